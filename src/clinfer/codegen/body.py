@@ -1,0 +1,241 @@
+"""The statements that compute one element of a value, or one vector of elements, and store it.
+
+An index that holds the variable `lane` stands for a whole vector. The index algebra tells whether the lanes of a load
+are adjacent in memory, all the same, or scattered; only scattered ones are visited in a loop.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from clinfer.codegen import scalars
+from clinfer.codegen.scalars import Term, literal, memory_type, suffix
+from clinfer.codegen.signature import Signature
+from clinfer.ir import primitives as p
+from clinfer.ir import reference, views
+from clinfer.ir.dtypes import FLOAT16, DType
+from clinfer.ir.expr import Size, depends_on, is_multiple, never_negative, stride, substitute, variable
+from clinfer.ir.indexing import Index, flatten
+from clinfer.ir.value import Value
+from clinfer.runtime.launch import stored_as
+
+LANE = "lane"
+
+
+class Body:
+    def __init__(self, signature: Signature, computed: Collection[Value], lanes: int, is_partial: bool) -> None:
+        self.signature, self._computed = signature, computed
+        self._lanes = lanes  # 1 inside a loop over the lanes
+        self._is_partial = is_partial  # only the first `count` lanes exist
+        self.lines: list[str] = []
+        self.given: dict[Value, Term] = {}  # what the template computes, such as an accumulator
+        self.shortcuts: dict[tuple[object, ...], Index] = {}
+        self.lane_loops = 0
+        self._known: ChainMap[tuple[Value, Index], Term] = ChainMap()
+        self._depth = self._names = 0
+
+    def element(self, value: Value, index: Index) -> Term:
+        if value in self.given:
+            return self.given[value]
+        if (value, index) not in self._known:
+            self._known[value, index] = self._compute(value, index)
+        return self._known[value, index]
+
+    def invert(self, view: Value, source: Index) -> Index:
+        """A view's index for one of its input. Going back then gives `source` itself, not a long way to say it."""
+        index = views.view_index(view, source)
+        self.shortcuts[view.op, view.shape, view.inputs[0].shape, index] = source
+        return index
+
+    def store(self, value: Value, index: Index) -> None:
+        term = self._compute_in_place(value, index).widened(self._lanes)
+        buffer, dtype = self.signature.buffer(value), stored_as(value)
+        offset = flatten(index, value.shape, value.order)
+        if self._lanes == 1:
+            self._line(_store_one(buffer, self.signature.index(offset), dtype, term.code))
+        elif stride(offset, LANE) == 1:
+            self._line(self._vector_access("store", buffer, offset, dtype, term.code) + ";")
+        else:
+            array = self._name()
+            self._line(f"{self.signature.type(dtype)} {array}[{self._lanes}];")
+            self._line(f"vstore{self._lanes}({term.code}, 0, {array});")
+            with self._each_lane():
+                self._line(_store_one(buffer, self.signature.index(offset), dtype, f"{array}[lane]"))
+
+    def _compute(self, value: Value, index: Index) -> Term:
+        if views.is_view(value) or is_generated(value) or value in self._computed:
+            return self._compute_in_place(value, index)
+        if value.is_constant and value.size == 1:
+            return literal(reference.evaluate([value])[0].item(), value.dtype)
+        return self._load(value, index)
+
+    def _compute_in_place(self, value: Value, index: Index) -> Term:
+        if value in self.given:
+            return self.given[value]
+        match value.op:
+            case p.Map(function):
+                return self._map(function, value, index)
+            case p.Cast():
+                return self._cast(self.element(value.inputs[0], index), value.dtype)
+            case p.Copy():
+                return self.element(value.inputs[0], index)
+            case p.Reshape() | p.Reindex():
+                return self._view(value, index)
+            case p.Concat(axis):
+                return self._concat(value, axis, index)
+            case p.Gather(axis):
+                return self._gather(value, axis, index)
+            case p.Iota():
+                return self._per_lane(index, value.dtype, lambda: self._number(index[0], value.dtype))
+            case p.Sizes(sizes):
+                at = flatten(index, value.shape)
+                options = [([place - at], partial(self._number, size, value.dtype)) for place, size in enumerate(sizes)]
+                return self._choose(options, value.dtype, index)
+        raise AssertionError(f"{value} needs a kernel of its own")
+
+    def _map(self, function: str, value: Value, index: Index) -> Term:
+        operands = [self.element(each, index) for each in value.inputs]
+        lanes = max(each.lanes for each in operands)
+        code = scalars.call(function, operands)
+        if function in scalars.INLINED_ON_CPUS and self.signature.target.is_cpu and scalars.is_float32(value.dtype):
+            self.signature.helper("exp", "float", lanes)  # the others build on it
+            code = f"{self.signature.helper(function, 'float', lanes)}({operands[0].code})"
+        return self._define(code, value.dtype, lanes)
+
+    def _cast(self, term: Term, dtype: DType) -> Term:
+        code = scalars.convert(term, dtype)
+        if dtype == FLOAT16:
+            source = term if term.dtype.kind == "f" else Term(code, dtype, term.lanes)
+            code = f"{self.signature.helper('to_half', scalars.c_type(source.dtype), term.lanes)}({source.code})"
+        return self._define(code, dtype, term.lanes)
+
+    def _number(self, index: Size, dtype: DType) -> Term:
+        return Term(f"(({self.signature.type(dtype)})({self.signature.index(index)}))", dtype)
+
+    def _view(self, view: Value, index: Index) -> Term:
+        source = self.shortcuts.get((view.op, view.shape, view.inputs[0].shape, index)) or views.source_index(view, index)
+        read = partial(self.element, view.inputs[0], source)
+        conditions = views.inside_conditions(view, source)
+        if not conditions:
+            return read()
+        assert isinstance(view.op, p.Reindex) and view.op.fill is not None
+        return self._choose([(conditions, read), ([], partial(literal, view.op.fill, view.dtype))], view.dtype, index)
+
+    def _concat(self, value: Value, axis: int, index: Index) -> Term:
+        options = []
+        start: Size = 0
+        for part in value.inputs:
+            read = partial(self.element, part, views.replaced(index, axis, index[axis] - start))
+            start = start + part.shape[axis]
+            options.append(([start - 1 - index[axis]], read))
+        return self._choose(options, value.dtype, index)
+
+    def _gather(self, value: Value, axis: int, index: Index) -> Term:
+        data, positions = value.inputs
+        position = self.element(positions, index)
+        if position.lanes > 1:
+            return self._per_lane(index, value.dtype, partial(self._gather, value, axis, index))
+        extent, name = self.signature.index(data.shape[axis]), self._name()
+        wide = self._define(f"(long){position.code} + ({position.code} < 0 ? {extent} : 0)", positions.dtype, 1, "long")
+        is_outside = f"{wide.code} < 0 || {wide.code} >= {extent}"
+        self._line(f"if ({is_outside}) {self.signature.fault_flag(value)} = 1;")
+        self._line(f"const index {name} = {is_outside} ? 0 : {wide.code};")
+        return self.element(data, views.replaced(index, axis, variable(name, data.shape[axis])))
+
+    def _choose(self, options: Sequence[tuple[list[Size], Callable[[], Term]]], dtype: DType, index: Index) -> Term:
+        """The first option whose conditions are all at least zero, or else the last. Only that one is read."""
+        lanes = self._lanes if self._varies(index) else 1
+        # Dividing by the width keeps the sign, and drops the lane where a vector never straddles the edge.
+        tests = [[each // lanes if self._varies([each]) else each for each in conditions] for conditions, _ in options]
+        if any(map(self._varies, tests[:-1])):
+            return self._per_lane(index, dtype, partial(self._choose, options, dtype, index))
+        branches = []
+        for place, (test, (_, read)) in enumerate(zip(tests, options, strict=True), 1):
+            if place == len(options) or all(map(never_negative, test)):
+                branches.append(("", read))
+                break
+            if not any(never_negative(-each - 1) for each in test):
+                branches.append(("if (" + " && ".join(f"{self.signature.index(each)} >= 0" for each in test) + ")", read))
+        if len(branches) == 1:
+            return branches[0][1]()
+        name = self._name()
+        self._line(f"{self.signature.type(dtype, lanes)} {name};")
+        for place, (header, read) in enumerate(branches):
+            with self._block(("else " if place else "") + header):
+                self._line(f"{name} = {read().widened(lanes).code};")
+        return Term(name, dtype, lanes)
+
+    def _load(self, value: Value, index: Index) -> Term:
+        buffer, dtype = self.signature.buffer(value), stored_as(value)
+        offset = flatten(index, value.shape, value.order)
+        if self._varies([offset]) and stride(offset, LANE) == 1:
+            return self._define(self._vector_access("load", buffer, offset, dtype), value.dtype, self._lanes)
+
+        def load_one() -> Term:
+            at = self.signature.index(offset)
+            return self._define(f"vload_half({at}, {buffer})" if dtype == FLOAT16 else f"{buffer}[{at}]", value.dtype, 1)
+
+        return self._per_lane([offset], value.dtype, load_one)
+
+    def _vector_access(self, verb: str, buffer: str, offset: Size, dtype: DType, *stored: str) -> str:
+        first = substitute(offset, {LANE: 0})
+        pointer = f"{buffer} + ({self.signature.index(first)})"
+        if self._is_partial:
+            helper = self.signature.helper(f"{verb}_part", memory_type(dtype), self._lanes)
+            return f"{helper}({', '.join([*stored, pointer, 'count'])})"
+        if is_multiple(first, self._lanes) and dtype != FLOAT16:  # vloadn may not assume this alignment
+            qualifiers = "global" if stored else "global const"
+            return " = ".join([f"*({qualifiers} {memory_type(dtype)}{self._lanes} *)({pointer})", *stored])
+        return f"v{verb}{'_half' if dtype == FLOAT16 else ''}{suffix(self._lanes)}({', '.join([*stored, '0', pointer])})"
+
+    def _varies(self, index: Sequence[Size]) -> bool:
+        return self._lanes > 1 and any(depends_on(each, LANE) for each in index)
+
+    def _per_lane(self, index: Sequence[Size], dtype: DType, compute: Callable[[], Term]) -> Term:
+        """Calls `compute` for a scalar: in a loop over the lanes, if they differ."""
+        if not self._varies(index):
+            return compute()
+        array = self._name()
+        self._line(f"{self.signature.type(dtype)} {array}[{self._lanes}] = {{0}};")
+        with self._each_lane():
+            self._line(f"{array}[lane] = {compute().code};")
+        return self._define(f"vload{self._lanes}(0, {array})", dtype, self._lanes)
+
+    @contextmanager
+    def _each_lane(self) -> Iterator[None]:
+        self.lane_loops += 1
+        lanes, known = self._lanes, self._known
+        self._lanes, self._known = 1, ChainMap()
+        with self._block(f"FOR_LANES({lanes})" + (" if (lane < count)" if self._is_partial else "")):
+            yield
+        self._lanes, self._known = lanes, known
+
+    @contextmanager
+    def _block(self, header: str) -> Iterator[None]:
+        self._line(header.strip() + " {")
+        self._depth, self._known = self._depth + 1, self._known.new_child()
+        yield
+        self._depth, self._known = self._depth - 1, self._known.parents
+        self._line("}")
+
+    def _define(self, code: str, dtype: DType, lanes: int, declared: str | None = None) -> Term:
+        name = self._name()
+        self._line(f"const {declared or self.signature.type(dtype, lanes)} {name} = {code};")
+        return Term(name, dtype, lanes)
+
+    def _name(self) -> str:
+        self._names += 1
+        return f"t{self._names}"
+
+    def _line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+
+def is_generated(value: Value) -> bool:
+    """Whether kernels make it from their own arguments rather than read it."""
+    return isinstance(value.op, p.Iota | p.Sizes)
+
+
+def _store_one(buffer: str, at: str, dtype: DType, code: str) -> str:
+    return f"vstore_half({code}, {at}, {buffer});" if dtype == FLOAT16 else f"{buffer}[{at}] = {code};"

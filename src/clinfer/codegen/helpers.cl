@@ -1,0 +1,69 @@
+{# Functions that hooks call. Each macro writes one, for an element type and a number of lanes. #}
+{% macro vector(element, lanes) %}{{ element }}{{ lanes if lanes > 1 }}{% endmacro %}
+
+{% macro load_part(element, lanes) %}
+{% set scalar = "float" if element == "half" else element %}
+// The first `count` lanes from memory, and zeros after them.
+HOOK {{ scalar }}{{ lanes }} load_part_{{ element }}{{ lanes }}(global const {{ element }} *from, index count) {
+    if (count >= {{ lanes }}) return vload{{ "_half" if element == "half" }}{{ lanes }}(0, from);
+    {{ scalar }} part[{{ lanes }}] = {0};
+    FOR_LANES({{ lanes - 1 }}) if (lane < count) part[lane] = {{ "vload_half(lane, from)" if element == "half" else "from[lane]" }};
+    return vload{{ lanes }}(0, part);
+}
+{% endmacro %}
+
+{% macro store_part(element, lanes) %}
+{% set scalar = "float" if element == "half" else element %}
+HOOK void store_part_{{ element }}{{ lanes }}({{ scalar }}{{ lanes }} x, global {{ element }} *to, index count) {
+    if (count >= {{ lanes }}) { vstore{{ "_half" if element == "half" }}{{ lanes }}(x, 0, to); return; }
+    {{ scalar }} part[{{ lanes }}];
+    vstore{{ lanes }}(x, 0, part);
+    FOR_LANES({{ lanes - 1 }}) if (lane < count) {{ "vstore_half(part[lane], lane, to)" if element == "half" else "to[lane] = part[lane]" }};
+}
+{% endmacro %}
+
+{% macro keep_first(element, lanes) %}
+{% set V = vector(element, lanes) %}
+HOOK {{ V }} keep_first_{{ element }}{{ lanes }}({{ V }} x, index count, {{ element }} otherwise) {
+    return ({{ V }})({{ range(lanes) | join(", ") }}) < ({{ V }})(({{ element }})LEAST(count, {{ lanes }})) ? x : ({{ V }})otherwise;
+}
+{% endmacro %}
+
+{% macro to_half(element, lanes) %}
+// Rounds to half precision, on devices with no half arithmetic too.
+HOOK {{ vector("float", lanes) }} to_half_{{ element }}{{ lanes }}({{ vector(element, lanes) }} x) {
+    {{ vector("ushort", lanes) }} bits;
+    {{ vector("vstore_half", lanes) }}(x, 0, (half *)&bits);
+    return {{ vector("vload_half", lanes) }}(0, (const half *)&bits);
+}
+{% endmacro %}
+
+{% macro exp(element, lanes) %}
+{% set V, I = vector("float", lanes), vector("int", lanes) %}
+// 2^n * e^r with |r| <= ln(2) / 2, within 2 ulp. The power comes in two halves, so that it may be subnormal or overflow.
+HOOK {{ V }} exp_float{{ lanes }}({{ V }} x) {
+    // An underflow costs a CPU a hundred cycles, and masked attention scores would cause one each.
+    const {{ I }} is_tiny = x < -104.0f;
+    x = is_tiny ? ({{ V }})0.0f : x > 89.0f ? ({{ V }})89.0f : x;
+    const {{ V }} rounded = x * 1.44269504f + 12582912.0f, n = rounded - 12582912.0f;
+    const {{ V }} r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+    const {{ V }} tail = (((1.3950334e-3f * r + 8.36882e-3f) * r + 4.166621e-2f) * r + 1.666652e-1f) * r + 0.5f;
+    const {{ I }} power = as_{{ I }}(rounded) - 0x4b400000, first = power >> 1;
+    const {{ V }} y = (tail * (r * r) + r + 1.0f) * as_{{ V }}((first + 127) << 23) * as_{{ V }}((power - first + 127) << 23);
+    return is_tiny ? ({{ V }})0.0f : y;
+}
+{% endmacro %}
+
+{% macro erf(element, lanes) %}
+{% set V, U = vector("float", lanes), vector("uint", lanes) %}
+// Minimax fits: erf(x) / x below 1, and log(erfc(x)) from there to 4, where erf rounds to 1.
+HOOK {{ V }} erf_float{{ lanes }}({{ V }} x) {
+    const {{ U }} sign = as_{{ U }}(x) & 0x80000000u;
+    const {{ V }} size = as_{{ V }}(as_{{ U }}(x) ^ sign), a = size > 4.0f ? ({{ V }})4.0f : size, s = a * a;
+    const {{ V }} near = (((((7.889123e-5f * s - 8.020842e-4f) * s + 5.1895357e-3f) * s - 2.6854444e-2f) * s
+                          + 1.12836e-1f) * s - 3.7612626e-1f) * s + 1.1283791f;
+    const {{ V }} far = (((((1.5902531e-4f * a - 2.6869874e-3f) * a + 2.0825174e-2f) * a - 1.01050965e-1f) * a
+                         - 6.404455e-1f) * a - 1.125742f) * a - 6.6439476e-4f;
+    return as_{{ V }}(as_{{ U }}(a < 1.0f ? near * a : 1.0f - exp_float{{ lanes }}(far)) | sign);
+}
+{% endmacro %}

@@ -1,0 +1,32 @@
+{% if signature.uses_float64 %}
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+{% endif %}
+#define index {{ index }}
+#define GROUP_SIZE {{ group_size }}
+{% for name, setting in macros.items() %}
+#define {{ name }} {{ setting }}
+{% endfor %}
+
+{% set pointers, sizes = signature.pointers, signature.sizes.values() %}
+// Each operand is a buffer and an offset into it. Hooks take them all, and use what they need.
+#define OPERANDS {{ (pointers | list + sizes | list) | join(", ") }}
+#define OPERAND_LIST {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ name }}{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
+#define KERNEL_ARGUMENTS {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *restrict {{ name }}, ulong {{ name }}_at{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
+#define FIND_OPERANDS(){% for name in pointers %} {{ name }} += {{ name }}_at{{ ";" if not loop.last }}{% endfor +%}
+
+#define HOOK static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+{% if signature.target.is_cpu %}
+// The hint stops a runtime from vectorising again across work-items, and the width stops it from halving ours.
+#define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float{{ signature.target.lanes }}), min_vector_width({{ 32 * signature.target.lanes }}))) void
+#define FOR_LANES(lanes) ROLLED for (index lane = 0; lane < lanes; lane++)
+{% else %}
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define FOR_LANES(lanes) UNROLL for (index lane = 0; lane < lanes; lane++)
+{% endif %}
+
+#define DIVIDE(a, b) ((index)((u{{ index }})(a) / (u{{ index }})(b)))
+#define CEIL_DIVIDE(a, b) DIVIDE((a) + (b) - 1, b)
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+HOOK index floor_divide(index a, index b) { return (a < 0 ? a - b + 1 : a) / b; }

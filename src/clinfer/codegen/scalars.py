@@ -1,0 +1,108 @@
+"""OpenCL C for types, literals and scalar functions. Each spelling holds for scalars and for vectors alike."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinfer.ir.dtypes import BOOL, FLOAT32, DType, Number, computed_as
+
+_NAMES = {"f2": "half", "f4": "float", "f8": "double", "i1": "char", "i2": "short", "i4": "int", "i8": "long"}
+
+
+@dataclass(frozen=True)
+class Term:
+    """A C expression. A bool is a uchar that holds 0 or 1."""
+
+    code: str
+    dtype: DType
+    lanes: int = 1
+
+    def widened(self, lanes: int) -> "Term":
+        return self if lanes == self.lanes else Term(f"({c_type(self.dtype, lanes)})({self.code})", self.dtype, lanes)
+
+
+def memory_type(dtype: DType) -> str:
+    return "u" + _NAMES[f"i{dtype.itemsize}"] if dtype.kind in "bu" else _NAMES[f"{dtype.kind}{dtype.itemsize}"]
+
+
+def c_type(dtype: DType, lanes: int = 1) -> str:
+    return memory_type(computed_as(dtype)) + suffix(lanes)
+
+
+def suffix(lanes: int) -> str:
+    return str(lanes) if lanes > 1 else ""
+
+
+def literal(number: Number, dtype: DType) -> Term:
+    name = c_type(dtype)
+    if dtype.kind != "f":
+        whole = int(number)
+        digits = "LONG_MIN" if whole == -(2**63) else f"{whole}{'UL' if whole >= 2**63 else ''}"
+        return Term(f"(({name}){digits})", dtype)
+    real = computed_as(dtype).type(number)
+    if math.isfinite(real):
+        text = np.format_float_scientific(real, trim="0") + ("f" if name == "float" else "")
+    else:
+        text = f"({name})" + ("NAN" if math.isnan(real) else "INFINITY" if real > 0 else "-INFINITY")
+    return Term(f"({text})" if text[0] in "(-" else text, dtype)
+
+
+_COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
+# {t} is the operands' type.
+_ANY = {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "neg": "-{0}",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "max": "{0} > {1} ? {0} : {1}",
+    "min": "{0} < {1} ? {0} : {1}",
+}
+_FLOAT = _ANY | {
+    "div": "{0} / {1}",
+    "abs": "fabs({0})",
+    "round": "rint({0})",
+    "pow": "pow({0}, {1})",
+    # fmax and fmin would drop a NaN.
+    "max": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "min": "{0} < {1} || {0} != {0} ? {0} : {1}",
+    **{name: name + "({0})" for name in ("sqrt", "exp", "log", "log1p", "tanh", "erf", "sin", "cos", "floor", "ceil")},
+}
+# A CPU traps on x / 0 and on the lowest integer over -1, so neither division may happen at all.
+_SIGNED = _ANY | {
+    "div": "{1} == ({t})0 || {1} == ({t})-1 ? {0} * {1} : {0} / ({1} == ({t})0 || {1} == ({t})-1 ? ({t})1 : {1})",
+    "abs": "{0} < ({t})0 ? -{0} : {0}",
+}
+_UNSIGNED = _ANY | {"div": "{1} == ({t})0 ? ({t})0 : {0} / ({1} == ({t})0 ? ({t})1 : {1})", "abs": "{0}"}
+
+# Float32 functions that math.cl spells out for CPUs, whose runtimes call a library for each lane or vector.
+INLINED_ON_CPUS = ("exp", "erf")
+
+
+def call(function: str, operands: Sequence[Term]) -> str:
+    lanes = max(each.lanes for each in operands)
+    if function == "where":
+        condition, chosen, otherwise = operands
+        mask = c_type(np.dtype(f"i{computed_as(chosen.dtype).itemsize}"), condition.lanes)
+        test = f"convert_{mask}({condition.code}) != ({mask})0" if condition.lanes > 1 else condition.code
+        return f"{test} ? {chosen.widened(lanes).code} : {otherwise.widened(lanes).code}"
+    dtype, codes = operands[0].dtype, [each.widened(lanes).code for each in operands]
+    if function in _COMPARISONS:
+        test = f" {_COMPARISONS[function]} ".join(codes)
+        return f"convert_uchar{lanes}(-({test}))" if lanes > 1 else test  # vectors compare to -1, scalars to 1
+    return {"f": _FLOAT, "i": _SIGNED}.get(dtype.kind, _UNSIGNED)[function].format(*codes, t=c_type(dtype, lanes))
+
+
+def convert(term: Term, dtype: DType) -> str:
+    if dtype == BOOL:
+        return call("not_equal", [term, literal(0, term.dtype)])
+    name = c_type(dtype, term.lanes)
+    return f"convert_{name}({term.code})" if term.lanes > 1 else f"({name}){term.code}"
+
+
+def is_float32(dtype: DType) -> bool:
+    return computed_as(dtype) == FLOAT32

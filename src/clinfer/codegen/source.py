@@ -1,0 +1,37 @@
+"""Putting a kernel's source together: its arguments, helpers and hooks, then its template."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import jinja2
+
+from clinfer.codegen.scalars import c_type
+from clinfer.codegen.signature import Signature
+from clinfer.ir.expr import Expr
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("clinfer", "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+
+
+def render(signature: Signature, template: str, group_size: int, hooks: Sequence[str], **settings: object) -> str:
+    """Settings in capitals become macros, and the others are the template's variables."""
+    macros = {
+        name: f"({signature.index(setting)})" if isinstance(setting, Expr) else setting
+        for name, setting in settings.items()
+        if name.isupper()
+    }
+    prelude = _templates().get_template("codegen/prelude.cl").render(
+        signature=signature, index=c_type(signature.index_type), group_size=group_size, macros=macros
+    )
+    helpers = _templates().get_template("codegen/helpers.cl").module if signature.helpers else None
+    called = [getattr(helpers, macro)(element, lanes) for macro, element, lanes in signature.helpers]
+    return "\n".join([prelude, *called, *hooks, _templates().get_template(template).render(settings)])

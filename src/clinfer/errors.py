@@ -1,0 +1,17 @@
+"""The errors that clinfer raises on purpose."""
+
+
+class Error(Exception):
+    """Base of every error that clinfer raises on purpose."""
+
+
+class ModelError(Error):
+    """The model is missing, damaged, or needs something that clinfer lacks."""
+
+
+class InputError(Error):
+    """The arguments of a call do not fit the model."""
+
+
+class DeviceError(Error):
+    """No device is usable, or the chosen one cannot do the job."""

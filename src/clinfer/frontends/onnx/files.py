@@ -1,0 +1,76 @@
+"""From whatever names a model to its protobuf message."""
+
+import importlib.util
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from clinfer.errors import InputError, ModelError
+
+_LFS_POINTER = b"version https://git-lfs"
+_LARGEST_MESSAGE = 2**31  # protobuf's limit; larger models keep their weights as external data
+
+
+@cache
+def schema() -> Any:
+    """onnx's generated protobuf module. Importing the package around it would take longer than loading a model."""
+    if "onnx" in sys.modules:
+        return sys.modules["onnx"]
+    package = importlib.util.find_spec("onnx")
+    assert package is not None and package.origin is not None
+    spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def read(source: Any) -> tuple[Any, Path | None]:
+    """The ModelProto, and the folder that holds its external data if it came from a file."""
+    if hasattr(source, "opset_import"):
+        return source, None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _parse(bytes(source), "the data"), None
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    path = locate(source)
+    try:
+        if path.stat().st_size >= _LARGEST_MESSAGE:
+            raise ModelError(f"'{path}' is not an ONNX model: those are under 2 GiB, with larger weights in other files")
+        return _parse(path.read_bytes(), f"'{path}'"), path.parent
+    except OSError as failure:
+        raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
+
+
+def locate(name: str | os.PathLike[str]) -> Path:
+    """The local path of a file, which is downloaded first if it is named hf:owner/repo/path."""
+    if not (isinstance(name, str) and name.startswith("hf:")):
+        return Path(name)
+    parts = name.removeprefix("hf:").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise InputError(f"'{name}' must have the form hf:owner/repo/path/in/repo.onnx")
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download("/".join(parts[:2]), parts[2]))
+    except Exception as failure:  # the hub's client passes on those of whichever HTTP library it uses
+        reason = " ".join(str(failure).split())[:300]
+        raise ModelError(f"cannot download '{name}': {reason}") from failure
+
+
+def _parse(data: bytes, described: str) -> Any:
+    if not data:
+        raise ModelError(f"{described} is empty")
+    if data.startswith(_LFS_POINTER):
+        raise ModelError(f"{described} is a Git LFS pointer, not the model: fetch it with `git lfs pull`")
+    try:
+        model = schema().ModelProto.FromString(data)
+    except DecodeError as failure:
+        raise ModelError(f"{described} is not an ONNX model, or is truncated or damaged") from failure
+    if not model.HasField("graph"):
+        raise ModelError(f"{described} is not an ONNX model, or is truncated: it holds no graph")
+    return model

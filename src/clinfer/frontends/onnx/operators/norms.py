@@ -1,0 +1,61 @@
+"""Softmax and the normalisation layers."""
+
+from clinfer.errors import ModelError
+from clinfer.frontends.onnx.operators.shapes import flatten
+from clinfer.frontends.onnx.registry import operator
+from clinfer.ir.dtypes import FLOAT32
+from clinfer.ir.value import Value, apply
+from clinfer.ir.views import along_axis
+from clinfer.nn import reductions as nn
+
+
+@operator("Softmax", since=13)
+def softmax(x: Value, *, axis: int = -1) -> Value:
+    return nn.softmax(x, axis)
+
+
+@operator("LogSoftmax", since=13)
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    return nn.log_softmax(x, axis)
+
+
+def _as_rows(x: Value, axis: int) -> Value:
+    """Before opset 13, all axes from `axis` on count as one."""
+    return x if x.axis(axis) == x.rank - 1 else flatten(x, axis=axis)
+
+
+@operator("Softmax")
+def softmax_flattened(x: Value, *, axis: int = 1) -> Value:
+    return nn.softmax(_as_rows(x, axis), -1).reshape(x.shape)
+
+
+@operator("LogSoftmax")
+def log_softmax_flattened(x: Value, *, axis: int = 1) -> Value:
+    return nn.log_softmax(_as_rows(x, axis), -1).reshape(x.shape)
+
+
+@operator("BatchNormalization", since=7)
+def batch_norm(
+    x: Value, scale: Value, bias: Value, mean: Value, variance: Value,
+    *, epsilon: float = 1e-5, momentum: float = 0.9, spatial: int = 1, training_mode: int = 0,
+) -> Value:  # fmt: skip
+    if training_mode:
+        raise ModelError("training mode is not supported")
+    scale, bias, mean, variance = (each.cast(x.dtype) for each in (scale, bias, mean, variance))
+    factor = scale / apply("sqrt", variance + epsilon)
+    shape = (*factor.shape, *[1] * (x.rank - 1 - factor.rank))
+    return x * factor.reshape(shape) + (bias - mean * factor).reshape(shape)
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Value]:
+    y, mean, inverse_deviation = nn.standardize(x, range(x.axis(axis), x.rank), epsilon)
+    return [y * scale if bias is None else y * scale + bias, mean.cast(FLOAT32), inverse_deviation.cast(FLOAT32)]
+
+
+@operator("InstanceNormalization", since=6)
+def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    y, _, _ = nn.standardize(x, range(2, x.rank), epsilon)
+    return y * along_axis(scale, 1, x.rank) + along_axis(bias, 1, x.rank)

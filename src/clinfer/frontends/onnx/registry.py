@@ -1,0 +1,58 @@
+"""An operator is an ordinary function: inputs are positional, and attributes are keywords.
+
+An input annotated `Sizes`, `Ints` or `Known` is one whose contents the operator needs while tracing. Where an opset
+turned an attribute into such an input, one parameter serves for both. A keyword `outputs` gets the number of outputs.
+"""
+
+import inspect
+import typing
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from clinfer.ir.dtypes import Array
+from clinfer.ir.expr import Size
+
+Sizes: TypeAlias = Annotated[list[Size], "sizes"]  # integers that may stay symbolic
+Ints: TypeAlias = Annotated[list[int], "ints"]
+Known: TypeAlias = Annotated[Array, "array"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable[..., Any]
+    since: int
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def known_inputs(self) -> dict[int, str]:
+        """The place of each input whose contents it needs, and the form in which it takes them."""
+        found = {}
+        for place, parameter in enumerate(self.signature.parameters.values()):
+            for annotation in (parameter.annotation, *typing.get_args(parameter.annotation)):
+                if typing.get_origin(annotation) is Annotated and parameter.kind != parameter.KEYWORD_ONLY:
+                    found[place] = annotation.__metadata__[0]
+        return found
+
+
+_VERSIONS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+
+
+def operator(name: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
+    def register(function: F) -> F:
+        _VERSIONS[domain, name].append(Operator(function, since))
+        return function
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Operator | None:
+    versions = [each for each in _VERSIONS.get((domain, name), []) if each.since <= opset]
+    return max(versions, key=lambda each: each.since, default=None)

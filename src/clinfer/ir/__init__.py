@@ -1,0 +1,1 @@
+"""The intermediate representation: sizes, types, primitives, graphs and their NumPy reference."""

@@ -1,0 +1,79 @@
+"""The shape rules of the primitives that are neither elementwise nor views."""
+
+from collections.abc import Iterable, Sequence
+
+from clinfer.errors import InputError, ModelError
+from clinfer.ir import primitives as p
+from clinfer.ir.expr import total
+from clinfer.ir.functions import FUNCTIONS
+from clinfer.ir.sizes import equal, same_shape, show
+from clinfer.ir.value import Value, broadcast_shape, common_type, require_shape
+from clinfer.ir.views import replaced, window_positions
+
+# Wider concatenations become trees, since a kernel takes only so many arguments.
+_WIDEST_CONCAT = 16
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    first, dtype, axis = parts[0], common_type(parts), parts[0].axis(axis)
+    for part in parts:
+        if part.rank != first.rank or not same_shape(replaced(part.shape, axis, 0), replaced(first.shape, axis, 0)):
+            raise InputError(f"cannot join shapes {show(first.shape)} and {show(part.shape)} along axis {axis}")
+    parts = [part for part in parts if part.shape[axis] != 0] or [first]
+    while len(parts) > _WIDEST_CONCAT:
+        parts = [concat(parts[start : start + _WIDEST_CONCAT], axis) for start in range(0, len(parts), _WIDEST_CONCAT)]
+    if len(parts) == 1:
+        return parts[0]
+    return Value(p.Concat(axis), parts, replaced(first.shape, axis, total(x.shape[axis] for x in parts)), dtype)
+
+
+def gather(data: Value, positions: Value, axis: int) -> Value:
+    axis = data.axis(axis)
+    if positions.dtype.kind not in "iu":
+        raise ModelError(f"indices must be integers, not {positions.dtype}")
+    others = zip(replaced(positions.shape, axis, 0), data.shape, strict=False)
+    if positions.rank != data.rank or any(wanted > size for wanted, size in others):
+        raise InputError(f"indices of shape {show(positions.shape)} do not fit data of shape {show(data.shape)}")
+    if equal(data.shape[axis], 0) and not equal(positions.size, 0):
+        raise InputError(f"cannot index the empty axis {axis} of shape {show(data.shape)}")
+    return Value(p.Gather(axis), [data, positions], positions.shape, data.dtype)
+
+
+def reduce(function: str, x: Value, axes: Iterable[int]) -> Value:
+    if x.dtype.kind not in FUNCTIONS[function].kinds:
+        raise ModelError(f"a reduction by '{function}' is not defined for {x.dtype}")
+    folded = tuple(axis for axis in sorted({x.axis(axis) for axis in axes}) if x.shape[axis] != 1)
+    shape = [1 if axis in folded else size for axis, size in enumerate(x.shape)]
+    return Value(p.Reduce(function, folded), [x], shape, x.dtype) if folded else x
+
+
+def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
+    """The product of two matrices or stacks of them."""
+    if min(a.rank, b.rank) < 2 or not equal(a.shape[-1], b.shape[-2]):
+        raise InputError(f"cannot multiply matrices of shapes {show(a.shape)} and {show(b.shape)}")
+    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+    inputs = [a.broadcast_to(batch + a.shape[-2:])]
+    if all(size == 1 for size in b.shape[:-2]):
+        inputs.append(b.reshape(b.shape[-2:]))
+    else:
+        inputs.append(b.broadcast_to(batch + b.shape[-2:]))
+    if bias is not None:
+        require_shape(bias, b.shape[-1:], "the bias")
+        inputs.append(bias)
+    return Value(p.MatMul(), inputs, (*batch, a.shape[-2], b.shape[-1]), common_type(inputs))
+
+
+def conv(x: Value, weights: Value, bias: Value | None, window: p.Window, groups: int = 1) -> Value:
+    if x.rank != weights.rank or x.rank < 3:
+        raise InputError(f"an input of shape {show(x.shape)} does not fit weights of shape {show(weights.shape)}")
+    filters, channels = int(weights.shape[0]), int(weights.shape[1]) * groups
+    if groups < 1 or filters % groups:
+        raise ModelError(f"{filters} filters cannot be split into {groups} groups")
+    if not equal(x.shape[1], channels):
+        raise InputError(f"the input has {show(x.shape[1:2])[1:-1]} channels but the weights expect {channels}")
+    require_shape(weights, (filters, channels // groups, *window.kernel), "the filter")
+    inputs = [x.broadcast_to(replaced(x.shape, 1, channels)), weights]
+    if bias is not None:
+        require_shape(bias, [filters], "the bias")
+        inputs.append(bias)
+    return Value(p.Conv(window, groups), inputs, (x.shape[0], filters, *window_positions(x, window)), common_type(inputs))

@@ -1,0 +1,133 @@
+"""The primitives. Equal ones applied to the same inputs give the same result."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from clinfer.ir.dtypes import Array, Number
+from clinfer.ir.expr import Size
+from clinfer.ir.sizes import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Primitive:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Input(Primitive):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Constant(Primitive):
+    key: Hashable  # stands for the contents, and outlives a trace so that plans can share weights
+    array: Array = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes(Primitive):
+    """A small tensor of symbolic sizes, in row-major order."""
+
+    sizes: tuple[Size, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Iota(Primitive):
+    """0, 1, 2, ... along one axis."""
+
+
+@dataclass(frozen=True, slots=True)
+class Map(Primitive):
+    """A scalar function of inputs that all have the result's shape."""
+
+    function: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cast(Primitive):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reshape(Primitive):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reindex(Primitive):
+    """A view: element (i0, i1, ...) is the input's element `index`, or `fill` where that lies outside the input."""
+
+    index: tuple[Size, ...]
+    fill: Number | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Copy(Primitive):
+    """Its input, stored in row-major order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Concat(Primitive):
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gather(Primitive):
+    """The data's element at the result's own index, but along `axis` at the position that the second input holds.
+
+    The positions have the result's shape. Negative ones count from the end, and any outside the axis is an error.
+    """
+
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Primitive):
+    """Folds `axes` with a scalar function, leaving each with size 1."""
+
+    function: str
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MatMul(Primitive):
+    """[..., M, K] times [K, N] or [..., K, N], plus a bias [N] if there is a third input.
+
+    The second input may have more columns than the result: they are padding.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """How a filter slides over the spatial axes."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    after: Shape
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+
+    def positions(self, spatial: Shape) -> Shape:
+        axes = zip(spatial, self.before, self.after, self.spans, self.strides, strict=True)
+        return tuple((size + before + after - span) // step + 1 for size, before, after, span, step in axes)
+
+
+@dataclass(frozen=True, slots=True)
+class Conv(Primitive):
+    """[N, C, ...] filtered by [M, C / groups, ...], plus a bias [M] if there is a third input."""
+
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True, slots=True)
+class Depthwise(Primitive):
+    """A convolution of each channel on its own, channels last: [N, ..., C] filtered by [..., C]."""
+
+    window: Window

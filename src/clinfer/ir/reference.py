@@ -1,0 +1,176 @@
+"""What each primitive means, in NumPy. It folds constants at load time, and the tests hold kernels to it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import singledispatch
+from itertools import product
+
+import numpy as np
+
+from clinfer.errors import InputError
+from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import Array, computed_as
+from clinfer.ir.expr import evaluate as evaluate_index
+from clinfer.ir.expr import stride
+from clinfer.ir.functions import FUNCTIONS, identity
+from clinfer.ir.graph import in_order
+from clinfer.ir.sizes import concrete, current
+from clinfer.ir.value import Value
+
+
+def evaluate(outputs: Iterable[Value], feeds: Mapping[str, Array] | None = None) -> list[Array]:
+    """The outputs for the present sizes. Half-precision values that were computed come as float32."""
+    outputs = list(outputs)
+    values = in_order(outputs)
+    last_user = {each: value for value in values for each in value.inputs if each not in outputs}
+    arrays: dict[Value, Array] = {}
+    for value in values:
+        if isinstance(value.op, p.Input):
+            arrays[value] = (feeds or {})[value.op.name]
+        else:
+            arrays[value] = compute(value, [arrays[each] for each in value.inputs])
+        for each in value.inputs:
+            if last_user.get(each) is value:
+                arrays.pop(each, None)
+    return [arrays[output] for output in outputs]
+
+
+def compute(value: Value, inputs: list[Array]) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(_compute(value.op, value, *inputs))
+
+
+def _widen(*arrays: Array) -> list[Array]:
+    return [array.astype(computed_as(array.dtype), copy=False) for array in arrays]
+
+
+@singledispatch
+def _compute(op: p.Primitive, value: Value, *inputs: Array) -> Array:
+    raise NotImplementedError(op)
+
+
+@_compute.register
+def _constant(op: p.Constant, value: Value) -> Array:
+    return op.array
+
+
+@_compute.register
+def _sizes(op: p.Sizes, value: Value) -> Array:
+    return np.array(concrete(op.sizes)).astype(computed_as(value.dtype)).reshape(concrete(value.shape))
+
+
+@_compute.register
+def _iota(op: p.Iota, value: Value) -> Array:
+    return np.arange(current(value.size)).astype(computed_as(value.dtype))
+
+
+@_compute.register
+def _map(op: p.Map, value: Value, *inputs: Array) -> Array:
+    return FUNCTIONS[op.function].reference(*_widen(*inputs))
+
+
+@_compute.register
+def _cast(op: p.Cast, value: Value, x: Array) -> Array:
+    return x.astype(value.dtype)
+
+
+@_compute.register
+def _reshape(op: p.Reshape, value: Value, x: Array) -> Array:
+    return x.reshape(concrete(value.shape))
+
+
+@_compute.register
+def _copy(op: p.Copy, value: Value, x: Array) -> Array:
+    return x
+
+
+@_compute.register
+def _reindex(op: p.Reindex, value: Value, x: Array) -> Array:
+    shape = concrete(value.shape)
+    if 0 in shape or x.size == 0:
+        return np.full(shape, op.fill or 0, x.dtype)
+    steps = [[stride(index, f"i{axis}") for axis in range(len(shape))] for index in op.index]
+    if x.dtype != object and not any(None in row for row in steps):
+        matrix = np.array([[current(step or 0) for step in row] for row in steps], np.int64).reshape(x.ndim, len(shape))
+        return _strided_view(x, shape, np.array(concrete(op.index), np.int64), matrix, op)
+
+    grid = {f"i{axis}": positions for axis, positions in enumerate(np.indices(shape, sparse=True))}
+    source = [np.broadcast_to(evaluate_index(index, grid), shape) for index in op.index]
+    nearest = [np.clip(positions, 0, extent - 1) for positions, extent in zip(source, x.shape, strict=True)]
+    picked = np.broadcast_to(np.asarray(x[tuple(nearest)], x.dtype), shape)
+    if op.fill is None:
+        return picked
+    return np.where(np.all(np.equal(source, nearest), axis=0), picked, np.array(op.fill, x.dtype))
+
+
+def _strided_view(x: Array, shape: tuple[int, ...], start: Array, steps: Array, op: p.Reindex) -> Array:
+    """An affine index needs no index arrays, which matters when packing large weights."""
+    reach = steps * (np.array(shape, np.int64) - 1)
+    before = np.maximum(-(start + np.minimum(reach, 0).sum(1)), 0)
+    after = np.maximum(start + np.maximum(reach, 0).sum(1) + 1 - np.array(x.shape, np.int64), 0)
+    if before.any() or after.any():
+        assert op.fill is not None
+        x = np.pad(x, np.stack([before, after], 1), constant_values=np.array(op.fill, x.dtype))
+    corner = x[(*(slice(first, None) for first in start + before), ...)]
+    return np.lib.stride_tricks.as_strided(corner, shape, np.array(x.strides, np.int64) @ steps, writeable=False)
+
+
+@_compute.register
+def _concat(op: p.Concat, value: Value, *parts: Array) -> Array:
+    return np.concatenate(parts, op.axis)
+
+
+@_compute.register
+def _gather(op: p.Gather, value: Value, data: Array, positions: Array) -> Array:
+    extent = data.shape[op.axis]
+    outside = positions[(positions < -extent) | (positions >= extent)]
+    if outside.size:
+        raise InputError(f"index {outside[0]} is out of range for an axis of size {extent}")
+    index = list(np.indices(positions.shape, sparse=True))
+    index[op.axis] = positions
+    return np.asarray(data[tuple(index)])
+
+
+@_compute.register
+def _reduce(op: p.Reduce, value: Value, x: Array) -> Array:
+    fold = FUNCTIONS[op.function].reference.reduce  # type: ignore[attr-defined]
+    dtype = computed_as(value.dtype)
+    return np.asarray(fold(x, op.axes, dtype, keepdims=True, initial=identity(op.function, dtype)))
+
+
+@_compute.register
+def _matmul(op: p.MatMul, value: Value, *inputs: Array) -> Array:
+    a, b, *bias = _widen(*inputs)
+    return np.asarray(sum(bias, a @ b[..., : current(value.shape[-1])]))
+
+
+def _taps(x: Array, window: p.Window, first_axis: int) -> Iterable[tuple[tuple[int, ...], Array]]:
+    """For each tap of a filter, the input elements that it meets."""
+    spatial = slice(first_axis, first_axis + len(window.kernel))
+    positions = concrete(window.positions(x.shape[spatial]))
+    pads = [(0, 0)] * x.ndim
+    pads[spatial] = zip(concrete(window.before), concrete(window.after), strict=True)
+    padded = np.pad(x, np.maximum(pads, 0))
+    for tap in product(*map(range, window.kernel)):
+        starts = (t * d - min(before, 0) for t, d, (before, _) in zip(tap, window.dilations, pads[spatial], strict=True))
+        cuts = (slice(at, at + n * step, step) for at, n, step in zip(starts, positions, window.strides, strict=True))
+        yield tap, padded[(*[slice(None)] * first_axis, *cuts)]
+
+
+@_compute.register
+def _conv(op: p.Conv, value: Value, *inputs: Array) -> Array:
+    x, weights, *bias = _widen(*inputs)
+    images, filters, *positions = concrete(value.shape)
+    channels, pixels = weights.shape[1], math.prod(positions)
+    result = np.zeros((images, op.groups, filters // op.groups, pixels), x.dtype)
+    for tap, met in _taps(x, op.window, 2):
+        matrices = weights[(..., *tap)].reshape(op.groups, filters // op.groups, channels)
+        result += matrices @ met.reshape(images, op.groups, channels, pixels)
+    result = result.reshape(images, filters, pixels)
+    return np.reshape(result + bias[0][:, None] if bias else result, concrete(value.shape))
+
+
+@_compute.register
+def _depthwise(op: p.Depthwise, value: Value, *inputs: Array) -> Array:
+    x, weights = _widen(*inputs)
+    return np.asarray(sum(met * weights[tap] for tap, met in _taps(x, op.window, 1)))

@@ -1,0 +1,90 @@
+"""Symbolic sizes: the symbols of one trace, and the guards under which that trace stays right."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from clinfer.ir.expr import Expr, Size, Symbol, evaluate, never_negative, scope_of, terms
+
+Shape: TypeAlias = tuple[Size, ...]
+
+# Sizes below this are traced as constants, since 0 and 1 change what broadcasting and reshaping mean.
+LEAST_SYMBOL = 2
+
+
+class Scope:
+    """Owns symbols, and remembers every question that was answered from their present values."""
+
+    def __init__(self) -> None:
+        self.symbols: list[Symbol] = []
+        self.guards: dict[str, None] = {}  # Python conditions, in order: a later one may rely on an earlier one
+        self.tuned = False  # whether a schedule was chosen for the present values
+
+    def symbol(self, value: int) -> Expr:
+        symbol = Symbol(f"s{len(self.symbols)}", value, LEAST_SYMBOL, self)
+        self.symbols.append(symbol)
+        self.guards[f"{symbol} >= {LEAST_SYMBOL}"] = None
+        return symbol.expr
+
+    def not_negative(self, size: Size) -> bool:
+        holds = current(size) >= 0
+        fact = size if holds else -size - 1
+        if not never_negative(fact):
+            self.guards[f"{fact} >= 0"] = None
+            match [term for term in terms(fact).items() if term[0]]:
+                case [((atom,), 1)]:
+                    atom.least = -terms(fact).get((), 0)
+        return holds
+
+    def is_zero(self, size: Size) -> bool:
+        holds = current(size) == 0
+        if not never_negative(size - 1) and not never_negative(-size - 1):
+            self.guards[f"{size} {'==' if holds else '!='} 0"] = None
+        return holds
+
+    def pin(self, size: Size) -> int:
+        self.is_zero(size - current(size))
+        return current(size)
+
+    def checker(self) -> Callable[..., bool]:
+        """A fast function from the symbols' values to whether all guards hold."""
+        return self._function(" and ".join(self.guards) or "True")
+
+    def evaluator(self, sizes: Iterable[Size]) -> Callable[..., list[int]]:
+        """A fast function from the symbols' values to those of `sizes`."""
+        return self._function(f"[{', '.join(map(str, sizes))}]")
+
+    def _function(self, body: str) -> Callable[..., Any]:
+        # The text holds only integers and the symbol names made above: nothing from a model reaches it.
+        function: Callable[..., Any] = eval(f"lambda {', '.join(self.symbols)}: {body}")
+        return function
+
+
+def current(size: Size) -> int:
+    """The present value, with no guard: for messages, and for choices that are right either way."""
+    return int(evaluate(size, {}))
+
+
+def estimate(size: Size) -> int:
+    """The present value, for choosing a schedule. Far larger or smaller runs then get a plan of their own."""
+    if scope := scope_of(size):
+        scope.tuned = True
+    return current(size)
+
+
+def equal(a: Size, b: Size) -> bool:
+    if a == b:
+        return True
+    scope = scope_of(a - b)
+    return scope is not None and scope.is_zero(a - b)
+
+
+def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return len(a) == len(b) and all(map(equal, a, b))
+
+
+def concrete(shape: Sequence[Size]) -> tuple[int, ...]:
+    return tuple(map(current, shape))
+
+
+def show(shape: Sequence[Size]) -> str:
+    return str(list(concrete(shape)))

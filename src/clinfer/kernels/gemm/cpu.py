@@ -1,0 +1,104 @@
+"""The CPU schedule: register tiles over a second operand that is packed in panels."""
+
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+
+from clinfer.codegen.hooks import Hook
+from clinfer.codegen.signature import Signature
+from clinfer.ir import primitives as p
+from clinfer.ir import views
+from clinfer.ir.dtypes import DType, computed_as
+from clinfer.ir.expr import Size, ceil_div, depends_on, stride, substitute, variable
+from clinfer.ir.value import Value, constant
+from clinfer.kernels.gemm.epilogue import store_hook
+from clinfer.kernels.group import Group
+from clinfer.runtime.launch import Launch
+from clinfer.runtime.target import Target
+
+_CACHED_PANEL_BYTES = 256 * 1024  # what can stay in a core's second-level cache beside the other operands
+_MOST_TILE_ROWS = 8  # each row takes an address register
+
+
+def _lanes(dtype: DType, target: Target) -> int:
+    return target.lanes // 2 if dtype.itemsize == 8 else target.lanes
+
+
+def _registers(target: Target) -> int:
+    return 32 if target.lanes == 16 else 16
+
+
+def panel_width(columns: Size, dtype: DType, target: Target) -> int:
+    """How many columns a register tile spans. A wider one loads less, unless much of the last would be padding."""
+    lanes, widest = _lanes(dtype, target), _registers(target) // 8
+    if not isinstance(columns, int):
+        return lanes * widest
+    loads = {4: 1.0, 3: 1.0, 2: 1.15, 1: 1.8}
+    return lanes * min(range(widest, 0, -1), key=lambda vectors: -(-columns // (lanes * vectors)) * vectors * loads[vectors])
+
+
+def _tile_rows(rows: Size, vectors: int, target: Target) -> int:
+    most = min(_MOST_TILE_ROWS, _registers(target) * 3 // 4 // vectors)
+    return -(-rows // -(-rows // most)) if isinstance(rows, int) and rows < 4 * most else most
+
+
+def emit(group: Group, target: Target) -> Launch:
+    product, signature = group.anchor, group.signature(target)
+    assert product is not None
+    (a, b), (batch, rows, columns) = product.inputs, product.shape
+    depth, lanes, width = a.shape[2], _lanes(product.dtype, target), panel_width(columns, product.dtype, target)
+    tile_rows, panels = _tile_rows(rows, width // lanes, target), ceil_div(columns, width)
+    if isinstance(rows, int) and rows > tile_rows > 4 and -rows % (tile_rows - 1) + 0.03 * rows < -rows % tile_rows:
+        tile_rows -= 1
+
+    run, step, find_run = _run_hook(a, signature)
+    axes = {"batch": batch, "panel": panels, "k": depth, "column": width}
+    hook = Hook(signature, "load_b", axes, vector="column", lanes=lanes)
+    matrix, panel, k, column = hook.index
+    hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
+
+    block = max(1, _CACHED_PANEL_BYTES // (depth * width * 4)) if isinstance(depth, int) else 1
+    block = max(count for count in range(1, block + 1) if panels % count == 0) if isinstance(panels, int) else 1
+    settings = {
+        "SCALAR": signature.type(product.dtype),
+        "VECTOR": signature.type(product.dtype, lanes),
+        "ROWS": rows,
+        "VECTORS": ceil_div(columns, lanes),
+        "TILE_ROWS": tile_rows,
+        "TILE_VECTORS": width // lanes,
+        "BLOCK_PANELS": block,
+        "RUNS": 1 if run == depth else depth // run,
+        "RUN_LENGTH": run,
+        "RUN_STEP": step,
+    }
+    return group.launch(
+        signature, "gemm/cpu.cl", hooks, settings,
+        groups=batch * ceil_div(rows, tile_rows) * (panels // block), group_size=1,
+        schedule=f"{tile_rows}x{width} tiles", operations=2 * product.size * depth,
+    )  # fmt: skip
+
+
+def _run_hook(a: Value, signature: Signature) -> tuple[Size, Size, str]:
+    """Cuts the rows of `a` into the longest runs of evenly spaced elements: their length, spacing and finder.
+
+    A plain matrix has one run a row, and a convolution one for each tap. A run of padding is read from zeros.
+    """
+    batch, rows, depth = a.shape
+    inner = accumulate(reversed(a.inputs[0].shape), mul) if isinstance(a.op, p.Reshape) else ()
+    lengths = {size for size in inner if isinstance(size, int) and isinstance(depth, int) and depth % size == 0}
+    for length in (depth, *sorted(lengths - {depth}, reverse=True), 1):
+        hook = Hook(signature, "find_run", {"batch": batch, "row": rows, "run": 1 if length == depth else depth // length})
+        matrix, row, run = hook.index
+        found = views.access(a, (matrix, row, run * length + variable("k", length)))
+        step = stride(found.offset, "k")
+        if step is None or (found.conditions and (step not in (0, 1) or not isinstance(length, int))):
+            continue
+        if not any(depends_on(condition, "k") for condition in found.conditions):
+            break
+    assert step is not None
+    address = f"{signature.buffer(found.base)} + ({signature.index(substitute(found.offset, {'k': 0}))})"
+    if found.conditions:
+        zeros = signature.buffer(constant(np.zeros(int(length), computed_as(a.dtype))))
+        address = " && ".join(f"{signature.index(each)} >= 0" for each in found.conditions) + f" ? {address} : {zeros}"
+    return length, step, hook.function(f"global const {signature.type(a.dtype)} *", f"return {address};")

@@ -1,0 +1,72 @@
+"""The tiles of the GPU schedule, and a model of their cost that picks one without timing anything."""
+
+import math
+from dataclasses import dataclass
+
+from clinfer.errors import DeviceError
+from clinfer.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class Problem:
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
+    depth: int  # of one step through K
+    item_rows: int
+    item_columns: int
+    slices: int = 1  # split-K: this many parts of the work-group each take a share of every step
+
+    def __str__(self) -> str:
+        split = f", K split {self.slices} ways" if self.slices > 1 else ""
+        return f"{self.rows}x{self.columns}x{self.depth} tiles, {self.item_rows}x{self.item_columns} an item{split}"
+
+    @property
+    def items(self) -> int:
+        return self.rows // self.item_rows * (self.columns // self.item_columns) * self.slices
+
+    @property
+    def shared_elements(self) -> int:
+        """Two stages of both operands; later the same memory holds each slice's sums."""
+        return max(2 * (self.rows + self.columns) * self.depth, self.rows * self.columns * self.slices * (self.slices > 1))
+
+
+TILES = (
+    Tile(128, 128, 16, 8, 8),
+    Tile(128, 64, 16, 8, 8),
+    Tile(64, 64, 16, 4, 4),
+    Tile(64, 32, 32, 4, 4, 2),
+    Tile(32, 32, 64, 4, 4, 4),
+    Tile(16, 16, 128, 4, 4, 16),
+    Tile(32, 32, 16, 4, 4),
+    Tile(4, 16, 128, 4, 4, 32),
+    Tile(16, 16, 8, 4, 4),
+    Tile(4, 4, 4, 4, 4),
+)
+
+
+def choose(problem: Problem, itemsize: int, target: Target) -> Tile:
+    fitting = [
+        tile
+        for tile in TILES
+        if tile.items <= target.group_size and tile.shared_elements * itemsize <= target.limits.local_memory
+    ]
+    if not fitting:
+        raise DeviceError("the device has too little local memory for a matrix product")
+    return min(fitting, key=lambda tile: _cycles(problem, tile, target.limits.compute_units))
+
+
+def _cycles(problem: Problem, tile: Tile, compute_units: int) -> float:
+    groups = problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
+    per_unit, steps = math.ceil(groups / compute_units), math.ceil(problem.depth / tile.depth)
+    products = tile.rows * tile.columns * tile.depth / 128
+    work = products * (1 + 2 / tile.item_rows + 2 / tile.item_columns) + (tile.rows + tile.columns) * tile.depth / 16
+    resident = max(1, 512 // max(tile.items, 64))
+    return (steps + 2) * max(per_unit * work, math.ceil(per_unit / resident) * (400 + work / 2))

@@ -1,0 +1,76 @@
+"""A group is the values that one kernel computes. Only its result reaches memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from clinfer.codegen import source
+from clinfer.codegen.hooks import Hook
+from clinfer.codegen.signature import Signature
+from clinfer.ir import primitives as p
+from clinfer.ir.expr import Size
+from clinfer.ir.graph import in_order
+from clinfer.ir.indexing import Index
+from clinfer.ir.value import Value
+from clinfer.ir.views import base_of
+from clinfer.runtime.launch import Launch
+from clinfer.runtime.target import Target
+
+
+@dataclass(eq=False)
+class Group:
+    result: Value
+    computed: set[Value] = field(default_factory=set)
+    # A matrix product or a depthwise convolution, whose template then runs the rest of the group as its epilogue.
+    anchor: Value | None = None
+    # The invertible views from the result down to the anchor or, with reductions, to the value that spans the rows.
+    views: tuple[Value, ...] = ()
+    # Each reduction's index in the axes of that value. Those that other ones need come last.
+    reductions: dict[Value, Index] = field(default_factory=dict)
+
+    def values(self) -> list[Value]:
+        """What it computes and the views that it looks through, in order."""
+        return in_order([self.result], stop=lambda value: base_of(value) is value and value not in self.computed)
+
+    def origins(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(v.origin for v in self.values() if v.origin and v in self.computed))
+
+    def signature(self, target: Target) -> Signature:
+        operands = [each for value in self.values() for each in value.inputs]
+        return Signature(target, self.result, list({value.size: None for value in [self.result, *operands]}))
+
+    def store(self, hook: Hook, index: Index) -> str:
+        """Finishes a hook that stores the result, given an index of the value at the end of `views`."""
+        for view in reversed(self.views):
+            index = hook.body.invert(view, index)
+        return hook.store(index)
+
+    def launch(
+        self,
+        signature: Signature,
+        template: str,
+        hooks: Sequence[str],
+        settings: Mapping[str, object],
+        *,
+        groups: Size,
+        group_size: int,
+        schedule: str,
+        operations: Size | None = None,
+    ) -> Launch:
+        if operations is None:
+            arithmetic = (value for value in self.computed if isinstance(value.op, p.Map | p.Reduce))
+            operations = sum((value.inputs[0].size for value in arithmetic), start=0)
+        text = source.render(signature, f"kernels/{template}", group_size, hooks, **settings)
+        return Launch(
+            name=template.partition("/")[0],
+            source=text,
+            writes=(self.result,),
+            reads=tuple(signature.reads),
+            checks=tuple(signature.checks),
+            sizes=tuple(signature.sizes),
+            index_type=signature.index_type,
+            groups=groups,
+            group_size=group_size,
+            schedule=schedule,
+            origins=self.origins(),
+            operations=operations,
+        )

@@ -1,0 +1,159 @@
+"""Reductions, and the arithmetic before and after them: softmax, the norms, pooling, sums.
+
+A row is one position of the axes that are kept. Vectors run along the row where its elements are adjacent in memory,
+and otherwise across neighbouring rows.
+"""
+
+from dataclasses import dataclass
+
+from clinfer.codegen import scalars
+from clinfer.codegen.hooks import Hook
+from clinfer.codegen.signature import Signature
+from clinfer.ir import primitives as p
+from clinfer.ir.expr import Size, ceil_div, depends_on, product
+from clinfer.ir.functions import identity
+from clinfer.ir.indexing import Index, compose, unflatten
+from clinfer.ir.sizes import estimate
+from clinfer.ir.value import Value
+from clinfer.kernels.group import Group
+from clinfer.kernels.vectors import lanes_for, power_of_two_from
+from clinfer.runtime.launch import Launch
+from clinfer.runtime.target import Target
+
+_LONGEST_UNROLLED = 9  # unrolling turns a small window's taps into constants
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One reduction, as the templates need it."""
+
+    type: str
+    row_type: str  # of its result: one lane for each row
+    identity: str
+    combine: str  # C for folding `a` and `b`
+    steps: str
+    is_short: bool
+
+
+def emit(group: Group, target: Target) -> Launch:
+    for direction in ("along", "across"):
+        rows = _Rows(group, target, direction)
+        if rows.lanes > 1:
+            launch = rows.emit()
+            if rows.is_contiguous:
+                return launch
+    return _Rows(group, target, "scalar").emit()
+
+
+class _Rows:
+    def __init__(self, group: Group, target: Target, direction: str) -> None:
+        self.group, self.target, self.signature = group, target, group.signature(target)
+        self.root = group.views[-1].inputs[0] if group.views else group.result
+        self.reductions = list(reversed(group.reductions))
+        self.is_across = direction == "across"
+        self.is_contiguous = True  # whether the reductions read whole vectors
+
+        index = group.reductions[self.reductions[0]]
+        axes = _storage_order(self.root)
+        kept = [axis for axis in axes if any(depends_on(each, f"i{axis}") for each in index)]
+        self.column_axes = [axis for axis in axes if axis not in kept]
+        self.outer_axes, self.inner_axes = (kept[:-1], kept[-1:]) if self.is_across else (kept, [])
+        self.outer, self.inner = _extent(self.root, self.outer_axes), _extent(self.root, self.inner_axes)
+        self.lengths = [_extent(each.inputs[0], _reduced_axes(each)) for each in self.reductions]
+        self.lanes = 1 if direction == "scalar" else lanes_for(self.inner if self.is_across else self.lengths[0], target)
+        self.row_lanes, self.step_lanes = (self.lanes, 1) if self.is_across else (1, self.lanes)
+
+    def emit(self) -> Launch:
+        signature, target = self.signature, self.target
+        hooks = [self._term_hook(number) for number in range(len(self.reductions))] + [self._finish_hook()]
+        steps = [ceil_div(length, self.step_lanes) for length in self.lengths]
+        inner = ceil_div(self.inner, self.row_lanes)
+        rows = self.outer * inner
+        team = 1 if target.is_cpu else self._team(estimate(rows), max(map(estimate, steps)))
+        if target.is_cpu:
+            per_group = max(1, 256 // max(steps[0], 1)) if isinstance(steps[0], int) else 1 if self.is_across else 8
+        else:
+            per_group = target.group_size // team
+        settings = {
+            "ROWS": rows,
+            "INNER": inner,
+            "COLUMN_STEPS": ceil_div(_extent(self.root, self.column_axes), self.step_lanes),
+            "ROWS_PER_GROUP": per_group,
+            "TEAM": team,
+            "passes": [_describe(signature, each, self, count) for each, count in zip(self.reductions, steps, strict=True)],
+            "step_lanes": self.step_lanes,
+            "team": team,
+            "is_across": self.is_across,
+        }
+        direction = "across rows" if self.is_across else "along a row"
+        return self.group.launch(
+            signature, f"rows/{target.schedule}.cl", hooks, settings,
+            groups=ceil_div(rows, per_group), group_size=target.group_size,
+            schedule=f"{self.lanes} lanes {direction}" + (f", {team} items a row" if team > 1 else ""),
+        )  # fmt: skip
+
+    def _team(self, rows: int, steps: int) -> int:
+        """How many work-items share a row: enough to fill the device, and to coalesce loads along a row."""
+        to_fill = power_of_two_from(self.target.limits.compute_units * 512 // max(rows, 1))
+        most = min(power_of_two_from(steps) // 2, self.target.group_size // (8 if self.is_across and rows >= 8 else 1))
+        return 1 if steps <= _LONGEST_UNROLLED else max(1, min(most, to_fill if self.is_across else max(to_fill, 32)))
+
+    def _hook(self, name: str, length: Size, known: int) -> tuple[Hook, dict[int, Size], Size]:
+        """A hook that is given the first `known` reductions, its row's position on each kept axis, and its step."""
+        axes = {"outer": self.outer, "inner": self.inner, "step": length}
+        vector = "inner" if self.is_across else "step"
+        lanes = 1 if axes[vector] == 1 else self.lanes
+        hook = Hook(self.signature, name, axes, vector=vector, lanes=lanes, computed=self.group.computed)
+        for number, reduction in enumerate(self.reductions[:known]):
+            hook.give(reduction, f"reduced{number}", self.row_lanes)
+        outer, inner, step = hook.index
+        return hook, _spread(self.root, self.outer_axes, outer) | _spread(self.root, self.inner_axes, inner), step
+
+    def _term_hook(self, number: int) -> str:
+        reduction = self.reductions[number]
+        assert isinstance(reduction.op, p.Reduce)
+        hook, row, step = self._hook(f"term{number}", self.lengths[number], number)
+        index = dict(enumerate(compose(self.group.reductions[reduction], _as_index(self.root, row))))
+        index |= _spread(reduction.inputs[0], _reduced_axes(reduction), step)
+        past_end = None if self.is_across else identity(reduction.op.function, reduction.dtype)
+        code = hook.load(reduction.inputs[0], _as_index(reduction, index), past_end)
+        self.is_contiguous &= not hook.body.lane_loops
+        return code
+
+    def _finish_hook(self) -> str:
+        hook, row, step = self._hook("finish", _extent(self.root, self.column_axes), len(self.reductions))
+        return self.group.store(hook, _as_index(self.root, row | _spread(self.root, self.column_axes, step)))
+
+
+def _describe(signature: Signature, reduction: Value, rows: _Rows, steps: Size) -> _Pass:
+    assert isinstance(reduction.op, p.Reduce)
+    function, dtype = reduction.op.function, reduction.dtype
+    return _Pass(
+        type=signature.type(dtype, rows.lanes),
+        row_type=signature.type(dtype, rows.row_lanes),
+        identity=scalars.literal(identity(function, dtype), dtype).code,
+        combine=scalars.call(function, [scalars.Term("(a)", dtype), scalars.Term("(b)", dtype)]),
+        steps=signature.index(steps),
+        is_short=isinstance(steps, int) and steps <= _LONGEST_UNROLLED,
+    )
+
+
+def _storage_order(value: Value) -> list[int]:
+    return [axis for axis in value.order or range(value.rank) if value.shape[axis] != 1]
+
+
+def _reduced_axes(reduction: Value) -> list[int]:
+    assert isinstance(reduction.op, p.Reduce)
+    return [axis for axis in _storage_order(reduction.inputs[0]) if axis in reduction.op.axes]
+
+
+def _extent(value: Value, axes: list[int]) -> Size:
+    return product(value.shape[axis] for axis in axes)
+
+
+def _spread(value: Value, axes: list[int], offset: Size) -> dict[int, Size]:
+    return dict(zip(axes, unflatten(offset, [value.shape[axis] for axis in axes]), strict=True))
+
+
+def _as_index(value: Value, positions: dict[int, Size]) -> Index:
+    return tuple(positions.get(axis, 0) for axis in range(value.rank))

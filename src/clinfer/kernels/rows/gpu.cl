@@ -1,0 +1,46 @@
+{% from "kernels/rows/passes.cl" import combiners, earlier, fold_lanes %}
+// A team of work-items shares a row, and a work-group holds as many teams as fit. Each member folds every TEAM-th
+// step of the row, and a tree in local memory folds the members. Neighbouring work-items read neighbouring vectors.
+{{ combiners(passes) }}
+KERNEL rows(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    const int item = get_local_id(0);
+{% if is_across %}
+    const int team = item % ROWS_PER_GROUP, member = item / ROWS_PER_GROUP, member_gap = ROWS_PER_GROUP;
+{% else %}
+    const int team = item / TEAM, member = item % TEAM, member_gap = 1;
+{% endif %}
+    // Teams past the last row repeat it, since all must reach the barriers.
+    const index own_row = (index)get_group_id(0) * ROWS_PER_GROUP + team, row = LEAST(own_row, ROWS - 1);
+    const index outer = DIVIDE(row, INNER), inner = row - outer * INNER;
+{% for pass in passes %}
+{% set n = loop.index0 %}
+
+    {{ pass.type }} partial{{ n }} = {{ pass.identity }};
+{% if team == 1 %}
+    {{ "UNROLL " if pass.is_short }}for (index step = 0; step < {{ pass.steps }}; step++) {
+{% else %}
+    for (index step = member; step < {{ pass.steps }}; step += TEAM) {
+{% endif %}
+        const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, step{{ earlier(n) }});
+        partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, term);
+    }
+    {{ fold_lanes(n, step_lanes) | indent(4) | trim }}
+{% if team == 1 %}
+    const {{ pass.row_type }} reduced{{ n }} = partial{{ n }}{{ ".s0" if step_lanes > 1 }};
+{% else %}
+    local {{ pass.row_type }} tree{{ n }}[GROUP_SIZE];
+    tree{{ n }}[item] = partial{{ n }}{{ ".s0" if step_lanes > 1 }};
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int reach = TEAM / 2; reach > 0; reach /= 2) {
+        if (member < reach) tree{{ n }}[item] = COMBINE{{ n }}(tree{{ n }}[item], tree{{ n }}[item + reach * member_gap]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    const {{ pass.row_type }} reduced{{ n }} = tree{{ n }}[item - member * member_gap];
+{% endif %}
+{% endfor %}
+
+    if (own_row < ROWS)
+        for (index step = member; step < COLUMN_STEPS; step += TEAM)
+            finish(OPERANDS, outer, inner, step{{ earlier(passes | length) }});
+}

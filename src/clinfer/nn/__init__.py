@@ -1,0 +1,1 @@
+"""The layers of neural networks as compositions of primitives, for all frontends to share."""

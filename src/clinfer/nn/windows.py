@@ -1,0 +1,95 @@
+"""Pooling and transposed convolution."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from clinfer.errors import InputError
+from clinfer.ir import build, views
+from clinfer.ir.dtypes import lowest
+from clinfer.ir.expr import Size, ceil_div, product
+from clinfer.ir.indexing import axes_of
+from clinfer.ir.primitives import Window
+from clinfer.ir.sizes import equal, show
+from clinfer.ir.value import Value, apply, iota, require_shape
+from clinfer.ir.views import along_axis, narrow, pad_axis, split_axis
+
+
+def pool(function: str, x: Value, window: Window) -> Value:
+    taps = views.windows(x, window, lowest(x.dtype) if function == "max" else 0)
+    return build.reduce(function, taps, range(x.rank, taps.rank)).reshape(taps.shape[: x.rank])
+
+
+def average_pool(x: Value, window: Window, counted_before: Sequence[Size], counted_after: Sequence[Size]) -> Value:
+    """Divides by how many taps of each window lie in the input, or in as much of the pads as is counted."""
+    total = pool("add", x, window)
+    if (tuple(counted_before), tuple(counted_after)) == (window.before, window.after):
+        return total / product(window.kernel)
+    for axis, (size, count) in enumerate(zip(x.shape[2:], total.shape[2:], strict=True)):
+        start = iota(count) * window.strides[axis] - window.before[axis]
+        dilation, low, high = window.dilations[axis], -counted_before[axis], size + counted_after[axis]
+        first = (apply("max", low - start, 0) + (dilation - 1)) / dilation
+        stop = apply("min", (high - start + (dilation - 1)) / dilation, window.kernel[axis])
+        total = total / along_axis(apply("max", stop - first, 1).cast(x.dtype), axis + 2, x.rank)
+    return total
+
+
+def with_ceil_mode(window: Window, spatial: Sequence[Size]) -> Window:
+    """Pads the ends so that a last, partial window fits, unless it would start past the input."""
+    after = []
+    for size, low, high, span, step in zip(spatial, window.before, window.after, window.spans, window.strides, strict=True):
+        last_start = ceil_div(size + low + high - span, step) * step
+        if last_start >= size + low:
+            last_start = last_start - step
+        after.append(last_start + span - size - low)
+    return replace(window, after=tuple(after))
+
+
+def conv_transpose(x: Value, weights: Value, bias: Value | None, window: Window, groups: int) -> Value:
+    """[N, C, ...] spread by [C, M / groups, ...]. The window's pads are cut from the result; negative ones extend it.
+
+    Outputs that are a stride apart meet the same taps. So this is one ordinary convolution that has a set of filters
+    for each such phase, and whose results interleave: nothing is multiplied by a stuffed zero.
+    """
+    if x.rank != weights.rank or not equal(x.shape[1], weights.shape[0]) or int(weights.shape[0]) % groups:
+        raise InputError(f"an input of shape {show(x.shape)} does not fit weights of shape {show(weights.shape)}")
+    require_shape(weights, (*weights.shape[:2], *window.kernel), "the filter")
+    rank, channels, filters = x.rank - 2, int(weights.shape[0]) // groups, weights.shape[1]
+    taps = tuple(-(-span // step) for span, step in zip(window.spans, window.strides, strict=True))
+
+    for axis, (dilation, span, step, count) in enumerate(zip(window.dilations, window.spans, window.strides, taps, strict=True), 2):
+        if dilation > 1:
+            stuffed = pad_axis(split_axis(weights, axis, weights.shape[axis], 1), axis + 1, 0, dilation - 1)
+            weights = stuffed.reshape(views.replaced(weights.shape, axis, weights.shape[axis] * dilation))
+        weights = pad_axis(narrow(weights, axis, 0, span), axis, 0, count * step - span)
+    shape = (groups, *window.strides, filters, channels, *taps)
+    group, *index = axes_of(shape)
+    phases, (own_filter, channel), places = index[:rank], index[rank : rank + 2], index[rank + 2 :]
+    flipped = [(n - 1 - tap) * step + phase for n, tap, step, phase in zip(taps, places, window.strides, phases, strict=True)]
+    phased = weights.reindex(shape, [group * channels + channel, own_filter, *flipped])
+
+    # Positions enough to cover the result, which may start before the first input's reach or end after the last's.
+    sizes = [
+        (size - 1) * step + span - low - high
+        for size, step, span, low, high in zip(x.shape[2:], window.strides, window.spans, window.before, window.after, strict=True)
+    ]
+    if any(size < 1 for size in sizes):
+        raise InputError(f"the pads leave nothing of the result for an input of shape {show(x.shape)}")
+    firsts = [low // step for low, step in zip(window.before, window.strides, strict=True)]
+    stops = [ceil_div(low + size, step) for low, size, step in zip(window.before, sizes, window.strides, strict=True)]
+    before = tuple(count - 1 - first for count, first in zip(taps, firsts, strict=True))
+    after = tuple(stop - size for stop, size in zip(stops, x.shape[2:], strict=True))
+    if bias is not None:
+        require_shape(bias, [groups * filters], "the bias")
+        bias = bias.reshape([groups, 1, filters]).broadcast_to([groups, product(window.strides), filters])
+        bias = bias.reshape([bias.size])
+    ones = (1,) * rank
+    phased = phased.reshape([product(shape[: rank + 2]), channels, *taps])
+    y = build.conv(x, phased, bias, Window(taps, ones, ones, before, after), groups)
+
+    interleaved = [axis for n in range(rank) for axis in (3 + rank + n, 2 + n)]
+    lengths = [count * step for count, step in zip(y.shape[2:], window.strides, strict=True)]
+    y = split_axis(y, 1, groups, *window.strides, filters).permute([0, 1, 2 + rank, *interleaved])
+    y = y.reshape([x.shape[0], groups * filters, *lengths])
+    for axis, (low, step, size) in enumerate(zip(window.before, window.strides, sizes, strict=True), 2):
+        y = narrow(y, axis, low % step, size)
+    return y

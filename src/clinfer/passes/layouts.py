@@ -1,0 +1,113 @@
+"""Chooses layouts, and brings convolutions and matrix products into the forms that their kernels take.
+
+A convolution becomes a product of a view of its channels-last input's windows and its packed weights. An operand
+that does not lie as its kernel wants is copied first; for a constant, that happens once, at load.
+"""
+
+from dataclasses import replace
+
+from clinfer.ir import primitives as p
+from clinfer.ir import views
+from clinfer.ir.dtypes import computed_as
+from clinfer.ir.expr import Size, ceil_div, is_multiple, product, stride
+from clinfer.ir.graph import Graph
+from clinfer.ir.indexing import axes_of
+from clinfer.ir.value import Value
+from clinfer.ir.views import move_axis, pad, pad_axis, split_axis
+from clinfer.kernels import depthwise
+from clinfer.kernels.gemm import cpu
+from clinfer.passes.orders import Orders
+from clinfer.runtime.launch import stored_as
+from clinfer.runtime.target import Target
+
+_FEW_CHANNELS = 8
+
+
+def run(graph: Graph, target: Target) -> Graph:
+    layouts = _Layouts(target)
+    return graph.rewrite(lambda value, _: layouts.orders.assign(layouts.lower(value)))
+
+
+class _Layouts:
+    def __init__(self, target: Target) -> None:
+        self.target, self.orders = target, Orders()
+
+    def lower(self, value: Value) -> Value:
+        if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul):
+            return value
+        if isinstance(value.op, p.MatMul):
+            return self._matmul(value)
+        filters, per_group = value.inputs[1].shape[:2]
+        if per_group == 1 and filters == value.op.groups > 1 and value.op.window.kernel[-1] <= depthwise.WIDEST_FILTER:
+            return self._depthwise(value, value.op)
+        return self._conv(value, value.op)
+
+    def _matmul(self, value: Value) -> Value:
+        a, b, *bias = value.inputs
+        batch, rows = (1, product(a.shape[:-1])) if b.rank == 2 else (product(a.shape[:-2]), a.shape[-2])
+        a, b = a.reshape([batch, rows, a.shape[-1]]), b.reshape([batch, *b.shape[-2:]])
+        a = self._full_precision(a) if self.target.is_cpu else a
+        if self._step(a, 2) is None:
+            a = a.copy()
+        result = self._product(a, b)
+        return (result + bias[0] if bias else result).reshape(value.shape)
+
+    def _conv(self, value: Value, op: p.Conv) -> Value:
+        (x, weights, *bias), window, groups = value.inputs, op.window, op.groups
+        rank, channels = len(window.kernel), int(weights.shape[1])
+        x = move_axis(self._full_precision(x) if self.target.is_cpu else x, 1, -1)
+        if channels < _FEW_CHANNELS and groups == 1 and product(window.kernel) != 1:
+            # With its padding stored, a whole line of the window is one run in memory. A GPU wants whole vectors.
+            extra, none = 0 if self.target.is_cpu else -channels % self.target.lanes, (0,) * rank
+            x = pad(x, (0, *window.before, 0), (0, *window.after, extra)).copy()
+            weights, window = pad_axis(weights, 1, 0, extra), replace(window, before=none, after=none)
+            channels += extra
+        else:
+            x = self._channels_adjacent(x)
+
+        # From [N, G, C/G, *positions, *taps] to [G, N, *positions, *taps, C/G], and the weights to match.
+        patches = split_axis(views.windows(move_axis(x, -1, 1), window), 1, groups, channels)
+        patches = patches.permute([1, 0, *range(3, 3 + 2 * rank), 2])
+        filters, depth = value.shape[1] // groups, product(window.kernel) * channels
+        weights = split_axis(weights, 0, groups, filters).permute([0, *range(3, 3 + rank), 2, 1])
+        pixels = (value.shape[0], *value.shape[2:])
+        result = self._product(patches.reshape([groups, product(pixels), depth]), weights.reshape([groups, depth, filters]))
+        if bias:
+            result = result + bias[0].reshape([groups, 1, filters])
+        return result.reshape([groups, *pixels, filters]).permute([1, 0, rank + 2, *range(2, rank + 2)]).reshape(value.shape)
+
+    def _depthwise(self, value: Value, op: p.Conv) -> Value:
+        x, weights, *bias = value.inputs
+        weights = move_axis(weights, 0, -1).reshape([*op.window.kernel, op.groups])
+        inputs = [self._channels_adjacent(move_axis(x, 1, -1)), weights.copy() if weights.is_constant else weights]
+        result = Value(p.Depthwise(op.window), inputs, (value.shape[0], *value.shape[2:], op.groups), value.dtype)
+        return move_axis(result + bias[0] if bias else result, -1, 1)
+
+    def _product(self, a: Value, b: Value) -> Value:
+        batch, depth, columns = b.shape
+        if self.target.is_cpu:
+            width = cpu.panel_width(columns, b.dtype, self.target)
+            # Packing pays once a panel is used by several tiles, unless it is the only one.
+            is_read_once = columns == width or (isinstance(a.shape[1], int) and a.shape[1] <= 8)
+            if b.is_constant or not (is_read_once and is_multiple(columns, width) and self._step(b, 2) == 1):
+                panels = ceil_div(columns, width)
+                packed = split_axis(pad_axis(b, 2, 0, panels * width - columns), 2, panels, width).permute([0, 2, 1, 3])
+                b = packed.copy().permute([0, 2, 1, 3]).reshape([batch, depth, panels * width])
+        elif b.is_constant:
+            b = pad_axis(b, 2, 0, -columns % self.target.lanes).copy()
+        return Value(p.MatMul(), [a, b], [batch, a.shape[1], columns], a.dtype)
+
+    def _channels_adjacent(self, x: Value) -> Value:
+        return x if self._step(x, x.rank - 1) == (x.shape[-1] != 1) else x.copy()
+
+    def _step(self, value: Value, axis: int) -> Size | None:
+        """The distance in memory between neighbours along an axis, if it is even and none of them is padding."""
+        found = views.access(self.orders.assign(value), axes_of(value.shape))
+        base = found.base
+        is_stored = not isinstance(base.op, p.Iota | p.Sizes)
+        return stride(found.offset, f"i{axis}") if is_stored and not found.conditions else None
+
+    @staticmethod
+    def _full_precision(value: Value) -> Value:
+        """The CPU's tile multiply reads its first operand straight from memory."""
+        return value if stored_as(value) == computed_as(value.dtype) else value * 1

@@ -1,0 +1,144 @@
+"""Listing devices and choosing one. A device counts only once a trial kernel has given the right answer."""
+
+import os
+import threading
+from functools import cache, cached_property
+from typing import Literal
+
+import numpy as np
+import pyopencl as cl
+
+from clinfer.errors import DeviceError, InputError
+from clinfer.runtime import drivers
+from clinfer.runtime.programs import Builder
+from clinfer.runtime.target import Limits, Target
+
+_TRIAL = "kernel void trial(global float *x) { x[get_global_id(0)] = sqrt(x[get_global_id(0)]) + 1.0f; }"
+_lock = threading.RLock()
+
+
+class Device:
+    """One OpenCL device, as one driver offers it."""
+
+    def __init__(self, device: cl.Device) -> None:
+        self._device, self._process = device, os.getpid()
+        self.name: str = device.name.strip()
+        self.platform: str = device.platform.name.strip()
+        self.driver: str = device.driver_version.strip()
+        self.kind: Literal["cpu", "gpu"] = (
+            "cpu" if device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU else "gpu"
+        )
+        self.limits = Limits(
+            compute_units=device.max_compute_units,
+            work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            local_memory=device.local_mem_size,
+            memory=device.global_mem_size,
+            largest_buffer=device.max_mem_alloc_size,
+            float_lanes=device.native_vector_width_float,
+            has_float64="cl_khr_fp64" in device.extensions.split(),
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name} ({self.platform})>"
+
+    @property
+    def index(self) -> int:
+        """Its place in `clinfer.devices()`."""
+        everything = candidates()
+        return sum(rejection(each) is None for each in everything[: everything.index(self)])
+
+    @property
+    def queue(self) -> cl.CommandQueue:
+        """The pyopencl queue that clinfer uses. Arrays for `run(on_device=True)` belong to its context."""
+        if os.getpid() != self._process:
+            raise DeviceError("OpenCL cannot be used after a fork: start workers with the 'spawn' method")
+        with _lock:
+            return self._queue
+
+    @cached_property
+    def _queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(cl.Context([self._device]))
+
+
+def candidates() -> list[Device]:
+    """Every device once, best first, usable or not."""
+    with _lock:
+        return _candidates()
+
+
+@cache
+def _candidates() -> list[Device]:
+    found: dict[tuple[str, str, str, int], cl.Device] = {}
+    for platform in drivers.platforms():
+        try:
+            listed = platform.get_devices(cl.device_type.CPU | cl.device_type.GPU)
+        except cl.Error:
+            continue
+        for place, device in enumerate(listed):
+            found.setdefault((platform.name, device.name, device.driver_version, place), device)
+    return [Device(device) for device in sorted(found.values(), key=_rank)]
+
+
+def _rank(device: cl.Device) -> tuple[bool, bool, bool, int]:
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    # Of two drivers for one CPU, PoCL takes longer to build programs.
+    is_pocl = device.platform.name == "Portable Computing Language"
+    return not is_gpu, bool(device.host_unified_memory), is_pocl, -device.max_compute_units * device.max_clock_frequency
+
+
+def rejection(device: Device) -> str | None:
+    """Why the device cannot be used, if it cannot."""
+    with _lock:
+        return _run_trial(device)
+
+
+@cache
+def _run_trial(device: Device) -> str | None:
+    data = np.array([0, 1, 4, 9], np.float32)
+    try:
+        queue = device.queue
+        kernel = cl.Kernel(Builder(queue.context).build_all([_TRIAL])[_TRIAL], "trial")
+        buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, data.shape, (1,))
+        cl.enqueue_copy(queue, data, buffer)
+    except (cl.Error, DeviceError) as failure:
+        return " ".join(str(failure).split())[:300]
+    return None if np.allclose(data, [1, 2, 3, 4]) else "a trial kernel gave a wrong result"
+
+
+def devices() -> list[Device]:
+    """Each usable device once, best first."""
+    return [device for device in candidates() if rejection(device) is None]
+
+
+def choose(wanted: Device | str | int | None) -> Device:
+    """The best usable device that is of a kind, has an index, or has some text in its name or its platform's."""
+    if isinstance(wanted, Device):
+        return wanted
+    text = str(os.environ.get("CLINFER_DEVICE", "") if wanted is None else wanted).strip().lower()
+    for device in candidates():
+        if _matches(device, text) and rejection(device) is None:
+            return device
+    if usable := devices():
+        listed = "; ".join(f"{each.index}: {each.name} ({each.kind}, {each.platform})" for each in usable)
+        raise DeviceError(f"no usable OpenCL device matches {text!r}. The devices are {listed}")
+    rejected = "".join(f" {device.name} was rejected: {rejection(device)}." for device in candidates())
+    raise DeviceError(f"no usable OpenCL device was found.{rejected} {drivers.installation_advice()}")
+
+
+def _matches(device: Device, text: str) -> bool:
+    if text in ("cpu", "gpu"):
+        return device.kind == text
+    if text.isdecimal() and int(text) < len(candidates()):  # a larger number is part of a name, such as 4090
+        return device.index == int(text)
+    is_small_number = text.lstrip("-").isdecimal() and len(text) < 3
+    return not is_small_number and text in f"{device.name}\n{device.platform}\n{device._device.version}".lower()
+
+
+def target_for(device: Device) -> Target:
+    match os.environ.get("CLINFER_SCHEDULE") or device.kind:
+        case "cpu" | "gpu" as schedule:
+            return Target("cpu" if schedule == "cpu" else "gpu", device.limits)
+        case other:
+            raise InputError(f"CLINFER_SCHEDULE is {other!r}, but must be 'cpu' or 'gpu'")

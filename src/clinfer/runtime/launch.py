@@ -1,0 +1,39 @@
+"""What the compiler hands to the runtime: kernel launches, with sizes that may still be symbolic."""
+
+from dataclasses import dataclass
+
+from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import DType, computed_as
+from clinfer.ir.expr import Size
+from clinfer.ir.value import Value
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launch over a one-dimensional grid.
+
+    The kernel's arguments are a buffer and an element offset for each of `writes` and `reads`, the same pair for the
+    fault flags if there are `checks`, and then `sizes`.
+    """
+
+    name: str
+    source: str
+    writes: tuple[Value, ...]
+    reads: tuple[Value, ...]
+    checks: tuple[Value, ...]  # gathers that raise their fault flag on an index out of range
+    sizes: tuple[Size, ...]
+    index_type: DType
+    groups: Size
+    group_size: int
+    schedule: str  # in words, for the profile
+    origins: tuple[str, ...]
+    operations: Size
+
+
+def stored_as(value: Value) -> DType:
+    """The type in memory: half precision only where that loses nothing."""
+    while isinstance(value.op, p.Reshape | p.Reindex | p.Copy):
+        value = value.inputs[0]
+    if isinstance(value.op, p.Constant):
+        return value.op.array.dtype
+    return value.dtype if isinstance(value.op, p.Input | p.Cast) else computed_as(value.dtype)

@@ -1,0 +1,167 @@
+"""A plan is a flat list of launches whose arguments are bound once for each set of sizes, and then replayed."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clinfer.errors import DeviceError, InputError
+from clinfer.ir import primitives as p
+from clinfer.ir.expr import Size
+from clinfer.ir.sizes import Scope
+from clinfer.ir.value import Value
+from clinfer.runtime.arena import assign_slots
+from clinfer.runtime.launch import Launch, stored_as
+from clinfer.runtime.workspace import Tensor, Workspace
+
+_OFFSET = struct.Struct("Q")
+_FLUSH_EVERY = 64  # launches; a desktop's watchdog resets a GPU that is given too much at once
+
+
+class GroupTooLargeError(DeviceError):
+    """A built kernel takes smaller work-groups than its device claims to."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One launch of a profiled run."""
+
+    launch: Launch
+    operations: int
+    bytes_moved: int  # each operand once
+    event: Any
+
+
+@dataclass
+class _Step:
+    launch: Launch
+    kernel: Any
+    slots: list[tuple[int, int, int]] = field(default_factory=list)  # argument, arena slot, bytes per element
+    sizes: list[tuple[int, int]] = field(default_factory=list)  # argument, place in the table of sizes
+    groups: int = 0  # place in the table of sizes
+
+
+class Plan:
+    def __init__(
+        self, launches: Sequence[Launch], inputs: Sequence[Value], outputs: Sequence[Value], scope: Scope, workspace: Workspace
+    ) -> None:
+        self.launches, self._scope, self._workspace = launches, scope, workspace
+        self._table: dict[Size, int] = {}  # every size that binding needs, evaluated together
+        self._ports: list[tuple[Any, int, int]] = []  # kernel, argument, which of the inputs and outputs
+        self._checks = [check for launch in launches for check in launch.checks]
+        self._faults = workspace.upload(np.zeros(len(self._checks), np.int32))
+        self._outputs = [([self._entry(size) for size in value.shape], stored_as(value)) for value in outputs]
+
+        slots = assign_slots(launches, set(outputs))
+        self._slot_sizes: list[set[int]] = [set() for _ in set(slots.values())]
+        for value, slot in slots.items():
+            self._slot_sizes[slot].add(self._entry(value.size * stored_as(value).itemsize))
+
+        workspace.build(launch.source for launch in launches)
+        ports = {value.op if isinstance(value.op, p.Input) else value: n for n, value in enumerate([*inputs, *outputs])}
+        self._steps: list[_Step] = []
+        first_check = 0
+        for launch in launches:
+            self._steps.append(self._prepare(launch, slots, ports, first_check))
+            first_check += len(launch.checks)
+
+        self._evaluate = scope.evaluator(self._table)
+        self._bound: tuple[tuple[int, ...], int] | None = None
+        self._ready: list[tuple[_Step, tuple[int], tuple[int]]] = []
+        self._sizes: list[int] = []
+        self.used_inputs = {port for _, _, port in self._ports if port < len(inputs)}
+
+    def _entry(self, size: Size) -> int:
+        return self._table.setdefault(size, len(self._table))
+
+    def _prepare(self, launch: Launch, slots: dict[Value, int], ports: dict[Any, int], first_check: int) -> _Step:
+        """Binds what never changes, and notes where the rest will come from."""
+        workspace = self._workspace
+        kernel: Any = cl.Kernel(workspace.programs[launch.source], launch.name)
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, workspace.queue.device)
+        if launch.group_size > most:
+            raise GroupTooLargeError(f"the kernel {launch.name} needs work-groups of {launch.group_size}, not {most}")
+
+        step = _Step(launch, kernel, groups=self._entry(launch.groups))
+        argument = 0
+        for value in launch.writes + launch.reads:
+            port = ports.get(value.op if isinstance(value.op, p.Input) else value)
+            if value in slots:
+                step.slots.append((argument, slots[value], stored_as(value).itemsize))
+            elif port is not None:
+                self._ports.append((kernel, argument, port))
+                _set_buffer(kernel, argument, None, 0)
+            else:
+                _set_buffer(kernel, argument, workspace.weights.buffer(value), 0)
+            argument += 2
+        if launch.checks:
+            _set_buffer(kernel, argument, self._faults.buffer, first_check)
+            argument += 2
+        step.sizes = [(place, self._entry(size)) for place, size in enumerate(launch.sizes, argument)]
+        return step
+
+    def _bind(self, symbols: tuple[int, ...]) -> None:
+        self._bound = None
+        sizes = self._sizes = self._evaluate(*symbols)
+        places = self._workspace.arena.place([max(sizes[entry] for entry in slot) for slot in self._slot_sizes])
+        self._ready = []
+        for step in self._steps:
+            kernel, launch = step.kernel, step.launch
+            for argument, slot, itemsize in step.slots:
+                _set_buffer(kernel, argument, places[slot][0], places[slot][1] // itemsize)
+            for argument, entry in step.sizes:
+                kernel._set_arg_buf(argument, struct.pack(launch.index_type.char, sizes[entry]))
+            if sizes[step.groups] > 0:
+                self._ready.append((step, (sizes[step.groups] * launch.group_size,), (launch.group_size,)))
+        self._bound = symbols, self._workspace.arena.generation
+
+    @property
+    def launch_count(self) -> int:
+        """For the sizes of the last run."""
+        return len(self._ready)
+
+    def run(
+        self, symbols: tuple[int, ...], inputs: Sequence[Tensor | None], timings: list[Timing] | None = None
+    ) -> list[Tensor]:
+        workspace, queue = self._workspace, self._workspace.queue
+        if self._bound != (symbols, workspace.arena.generation):
+            self._bind(symbols)
+        outputs = [workspace.allocate(tuple(self._sizes[n] for n in shape), dtype) for shape, dtype in self._outputs]
+        tensors: list[Any] = [*inputs, *outputs]
+        for kernel, argument, port in self._ports:
+            kernel.set_arg(argument, tensors[port].buffer)
+
+        enqueue = cl.enqueue_nd_range_kernel
+        for count, (step, grid, group) in enumerate(self._ready):
+            event = enqueue(queue, step.kernel, grid, group)
+            if timings is not None:
+                timings.append(self._timing(step.launch, symbols, event))
+            if count % _FLUSH_EVERY == 0:
+                queue.flush()
+        queue.flush()
+        if self._checks:
+            self._raise_fault(symbols)
+        return outputs
+
+    def _timing(self, launch: Launch, symbols: tuple[int, ...], event: Any) -> Timing:
+        operands = [value.size * stored_as(value).itemsize for value in launch.writes + launch.reads]
+        operations, *sizes = self._scope.evaluator([launch.operations, *operands])(*symbols)
+        return Timing(launch, operations, sum(sizes), event)
+
+    def _raise_fault(self, symbols: tuple[int, ...]) -> None:
+        flags = self._workspace.download(self._faults)
+        if flags.any():
+            cl.enqueue_copy(self._workspace.queue, self._faults.buffer, np.zeros_like(flags))
+            gather = self._checks[flags.argmax()]
+            assert isinstance(gather.op, p.Gather)
+            (extent,) = self._scope.evaluator([gather.inputs[0].shape[gather.op.axis]])(*symbols)
+            raise InputError(f"{gather.origin}: an index is out of range for an axis of size {extent}")
+
+
+def _set_buffer(kernel: Any, argument: int, buffer: Any, offset: int) -> None:
+    kernel.set_arg(argument, buffer)
+    # `set_arg` finds out that this is no buffer by catching an exception, which takes 30 times as long.
+    kernel._set_arg_buf(argument + 1, _OFFSET.pack(offset))

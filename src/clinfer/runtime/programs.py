@@ -1,0 +1,82 @@
+"""Building OpenCL programs, and keeping their binaries on disk."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import platformdirs
+import pyopencl as cl
+
+from clinfer.errors import DeviceError
+from clinfer.runtime.progress import track
+
+# pyopencl's own Program class adds a second disk cache and options that are not standard.
+Program: TypeAlias = Any
+_Program: Any = cl._cl._Program
+
+_OPTIONS = b"-cl-std=CL1.2 -w"
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("CLINFER_CACHE") or platformdirs.user_cache_dir("clinfer")) / "programs"
+
+
+class Builder:
+    def __init__(self, context: cl.Context) -> None:
+        self._context, self._device = context, context.devices[0]
+        device = self._device
+        self._identity = "\0".join([device.platform.version, device.name, device.version, device.driver_version])
+
+    def build_all(self, sources: Iterable[str]) -> dict[str, Program]:
+        programs = {source: self._load(source) for source in sources}
+        missing = [source for source, program in programs.items() if program is None]
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            built = track(pool.map(self._compile, missing), "Compiling kernels", len(missing))
+            programs.update(zip(missing, built, strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return programs
+
+    def _path(self, source: str) -> Path:
+        return cache_folder() / hashlib.sha256(f"{self._identity}\0{source}\0".encode() + _OPTIONS).hexdigest()
+
+    def _load(self, source: str) -> Program | None:
+        try:
+            entry = self._path(source).read_bytes()
+            digest, binary = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+            # Drivers crash on a damaged binary rather than refuse it.
+            return self._from_binary(binary) if hashlib.sha256(binary).digest() == digest else None
+        except (OSError, cl.Error):
+            return None
+
+    def _from_binary(self, binary: bytes) -> Program:
+        program = _Program(self._context, [self._device], [binary])
+        program._build(_OPTIONS, [self._device])
+        return program
+
+    def _compile(self, source: str) -> Program:
+        program = _Program(self._context, source)
+        try:
+            program._build(_OPTIONS, [self._device])
+        except cl.Error as failure:
+            log = program.get_build_info(self._device, cl.program_build_info.LOG).strip() or str(failure)
+            raise DeviceError(f"{self._device.name} could not build a kernel: {log[:2000]}") from failure
+        with contextlib.suppress(OSError, cl.Error):  # the cache only saves time
+            (binary,) = program.get_info(cl.program_info.BINARIES)
+            _write_atomically(self._path(source), hashlib.sha256(binary).digest() + binary)
+        return program
+
+
+def _write_atomically(path: Path, contents: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        draft.write_bytes(contents)
+        draft.replace(path)

@@ -1,0 +1,35 @@
+"""What the compiler needs to know of a device."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Limits:
+    compute_units: int
+    work_group_size: int
+    local_memory: int  # bytes, as are the next two
+    memory: int
+    largest_buffer: int
+    float_lanes: int  # in a native vector
+    has_float64: bool
+
+
+@dataclass(frozen=True)
+class Target:
+    schedule: Literal["cpu", "gpu"]
+    limits: Limits
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.schedule == "cpu"
+
+    @property
+    def lanes(self) -> int:
+        """The width of the vectors that kernels use: a register on a CPU, a 16-byte access on a GPU."""
+        return min(max(self.limits.float_lanes, 4), 16) if self.is_cpu else 4
+
+    @property
+    def group_size(self) -> int:
+        """The largest work-group that kernels use; a power of two."""
+        return 1 if self.is_cpu else min(256, 1 << (self.limits.work_group_size.bit_length() - 1))

@@ -1,0 +1,119 @@
+"""What one session holds on its device: programs, weights, the arena, and tensors on their way in and out."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from clinfer.errors import DeviceError, InputError
+from clinfer.ir.dtypes import Array, DType
+from clinfer.runtime.arena import Arena, require_fit
+from clinfer.runtime.devices import Device, target_for
+from clinfer.runtime.programs import Builder, Program
+from clinfer.runtime.weights import Weights
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A row-major tensor that starts at the start of a device buffer."""
+
+    buffer: Any
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Workspace:
+    def __init__(self, device: Device) -> None:
+        self.device, self.target, self.queue = device, target_for(device), device.queue
+        context = self.queue.context
+        self.programs: dict[str, Program] = {}
+        self.builds = 0
+        self.weights = Weights(context, device.limits)
+        self.arena = Arena(context, device.limits)
+        self._builder = Builder(context)
+        self._pool = MemoryPool(ImmediateAllocator(self.queue), leading_bits_in_bin_id=2)
+
+    @property
+    def device_bytes(self) -> int:
+        buffers = [*self.weights.buffers.values(), *self.arena.buffers]
+        return int(self._pool.managed_bytes + sum(buffer.size for buffer in buffers))
+
+    def build(self, sources: Iterable[str]) -> None:
+        self.programs |= self._builder.build_all(source for source in dict.fromkeys(sources) if source not in self.programs)
+        self.builds = len(self.programs)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        require_fit(size, self.device.limits)
+        return Tensor(self._pool.allocate(max(size, 1)), shape, dtype)
+
+    def upload(self, array: Array) -> Tensor:
+        tensor = self.allocate(array.shape, array.dtype)
+        if array.size:
+            cl.enqueue_copy(self.queue, tensor.buffer, np.ascontiguousarray(array))
+        return tensor
+
+    def download(self, tensor: Tensor) -> Array:
+        array = np.empty(tensor.shape, tensor.dtype)
+        if array.size:
+            cl.enqueue_copy(self.queue, array, tensor.buffer)
+        return array
+
+    def adopt(self, array: Any) -> Tensor:
+        """A user's pyopencl array as a tensor."""
+        if array.context != self.queue.context:
+            raise InputError("the array belongs to another OpenCL context: create it on `session.device.queue`")
+        if array.size and not array.flags.c_contiguous:
+            raise InputError("a pyopencl array must be C-contiguous")
+        if array.queue is not None and array.queue != self.queue:
+            array.queue.finish()
+        if array.size and not array.offset:
+            return Tensor(array.base_data, array.shape, array.dtype)
+        tensor = self.allocate(array.shape, array.dtype)  # kernels count on aligned tensors
+        if array.size:
+            cl.enqueue_copy(self.queue, tensor.buffer, array.base_data, byte_count=array.nbytes, src_offset=array.offset)
+        return tensor
+
+    def as_array(self, tensor: Tensor) -> Any:
+        from pyopencl.array import Array as DeviceArray  # slow to import, and only `on_device` needs it
+
+        return DeviceArray(self.queue, tensor.shape, tensor.dtype, data=tensor.buffer)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Refuses a forked process, and turns the driver's errors into ours."""
+        _ = self.device.queue
+        try:
+            yield
+        except cl.Error as failure:
+            raise DeviceError(f"{self.device.name} failed: {failure}") from failure
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Runs on a queue whose events carry times. It is slower, so it is not the usual one."""
+        self.queue.finish()
+        self.queue = cl.CommandQueue(self.queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        try:
+            yield
+        finally:
+            self.queue.finish()
+            self.queue = self.device.queue
+
+    def close(self) -> None:
+        self.programs.clear()
+        self.weights.buffers.clear()
+        self.arena.buffers.clear()
+        self._pool.stop_holding()
+
+
+def is_device_array(candidate: object) -> bool:
+    return hasattr(candidate, "base_data") and hasattr(candidate, "context")

@@ -1,0 +1,163 @@
+"""The public face of the engine for ONNX models."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from clinfer.compiler import Observer
+from clinfer.errors import Error, InputError
+from clinfer.frontends.onnx.model import Model, Port, TensorInfo
+from clinfer.ir.dtypes import Array
+from clinfer.runner import Runner
+from clinfer.runtime.devices import Device, choose
+from clinfer.runtime.plan import Timing
+from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
+
+_PRECISIONS = ("fp32", "tf32", "fp16")
+_MOST_RUNNERS = 16  # one for each set of outputs asked for; the one used longest ago makes room
+
+
+@dataclass(frozen=True)
+class Stats:
+    builds: int  # programs built or loaded so far
+    launches: int  # in the last run
+    host_ops: list[str]  # nodes computed on the host in the last run
+    device_bytes: int
+
+
+class InferenceSession:
+    """An ONNX model on an OpenCL device. Kernels are compiled at the first run, and serve later sizes too.
+
+    `model` is a path, bytes, an `onnx.ModelProto` or "hf:owner/repo/path.onnx". `device` is "gpu", "cpu", an index or
+    an element of `clinfer.devices()`, or part of a name. `precision` is the least that the caller accepts.
+    onnxruntime's options are accepted, and have no effect.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        sess_options: object = None,
+        providers: object = None,
+        provider_options: object = None,
+        *,
+        device: Device | str | int | None = None,
+        precision: str = "fp32",
+    ) -> None:
+        if precision not in _PRECISIONS:
+            raise InputError(f"precision is {precision!r}, but must be one of {', '.join(_PRECISIONS)}")
+        self._model = Model(model)
+        self._workspace = Workspace(choose(device))
+        self._runners: dict[tuple[tuple[str, ...], frozenset[str]], Runner] = {}
+        self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time
+        self._launches = 0
+        self._is_closed = False
+
+    @property
+    def device(self) -> Device:
+        return self._workspace.device
+
+    def get_inputs(self) -> list[TensorInfo]:
+        return [port.info for name, port in self._model.inputs.items() if name not in self._model.weights]
+
+    def get_outputs(self) -> list[TensorInfo]:
+        return list(self._model.outputs)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
+        *,
+        on_device: bool = False,
+    ) -> list[Any]:
+        """Computes the named tensors, or all outputs for None. Any tensor that the model names may be asked for.
+
+        With `on_device`, the results are pyopencl arrays on `device.queue`, which may still be at work on them.
+        Inputs may be NumPy or pyopencl arrays either way.
+        """
+        with self._using(output_names, input_feed) as (runner, feeds):
+            tensors = runner.run(feeds)
+            self._launches = runner.launches
+            return list(map(self._workspace.as_array if on_device else self._workspace.download, tensors))
+
+    def stats(self) -> Stats:
+        with self._lock:
+            return Stats(self._workspace.builds, self._launches, [], self._workspace.device_bytes)
+
+    def close(self) -> None:
+        """Frees the model's memory, on the device and on the host."""
+        with self._lock:
+            self._is_closed = True
+            self._runners.clear()
+            self._model.weights = dict.fromkeys(self._model.weights, np.empty(0))
+            self._workspace.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _profile(self, input_feed: Mapping[str, Any]) -> list[Timing]:
+        timings: list[Timing] = []
+        with self._using(None, input_feed) as (runner, feeds), self._workspace.timed():
+            runner.run(feeds, timings)
+        return timings
+
+    def _explain(self, input_feed: Mapping[str, Any], observe: Observer) -> None:
+        with self._using(None, input_feed) as (runner, feeds):
+            runner.explain(feeds, observe)
+
+    @contextmanager
+    def _using(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+    ) -> Iterator[tuple[Runner, dict[str, Array | Tensor]]]:
+        if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
+            raise InputError("run takes a list of output names or None, and then a dict of inputs by name")
+        with self._workspace.in_use(), self._lock:
+            if self._is_closed:
+                raise Error("the session is closed")
+            feeds = self._checked(input_feed)
+            names = tuple(output_names or (output.name for output in self._model.outputs))
+            key = names, frozenset(feeds)
+            self._runners[key] = self._runners.pop(key, None) or Runner(self._model, names, self._workspace)
+            if len(self._runners) > _MOST_RUNNERS:
+                del self._runners[next(iter(self._runners))]
+            yield self._runners[key], feeds
+
+    def _checked(self, input_feed: Mapping[str, Any]) -> dict[str, Array | Tensor]:
+        ports = self._model.inputs
+        unknown = [name for name in input_feed if name not in ports]
+        missing = [name for name in ports if name not in input_feed and name not in self._model.weights]
+        if unknown or missing:
+            problem = f"the model has no input named {unknown[0]!r}" if unknown else f"the input {missing[0]!r} is missing"
+            raise InputError(f"{problem}; its inputs are {', '.join(repr(each.name) for each in self.get_inputs())}")
+        return {name: self._checked_input(ports[name], given) for name, given in input_feed.items()}
+
+    def _checked_input(self, port: Port, given: Any) -> Array | Tensor:
+        name, wanted = port.info.name, port.info.shape
+        try:
+            tensor = self._workspace.adopt(given) if is_device_array(given) else _as_array(given, port)
+        except (InputError, OverflowError, TypeError, ValueError) as failure:
+            raise InputError(f"the input {name!r} cannot be read as {port.dtype}: {failure}") from failure
+        if tensor.dtype != port.dtype:
+            raise InputError(f"the input {name!r} has dtype {tensor.dtype}, but the model expects {port.dtype}")
+        sizes = zip(wanted, tensor.shape, strict=False)
+        fits = len(wanted) == len(tensor.shape) and all(a == b or not isinstance(a, int) for a, b in sizes)
+        if port.has_shape and not fits:
+            raise InputError(f"the input {name!r} has shape {list(tensor.shape)}, but the model expects {wanted}")
+        return tensor
+
+
+def _as_array(given: Any, port: Port) -> Array:
+    """Python's own numbers and lists take the input's type; an array keeps its own."""
+    array = np.asarray(given)
+    if hasattr(given, "dtype"):
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.size and (array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and port.dtype.kind != "f")):
+        raise TypeError(f"it holds {array.dtype}")
+    return np.asarray(given, port.dtype)

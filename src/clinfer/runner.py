@@ -89,7 +89,9 @@ class _Trace:
 
         if self.rest:
             produced = {name for node in nodes[:traced] for name in node.outputs}
-            left = {name: tracer.value(name) for name in needed_from_before(self.rest, runner.outputs) if name in produced}
+            left = {
+                name: tracer.value(name) for name in needed_from_before(self.rest, runner.outputs) if name in produced
+            }
             self.constants = {name: value for name, value in left.items() if value.is_constant}
             self.sizes = {name: value for name, value in left.items() if _is_whole_sizes(value)}
         else:
@@ -106,7 +108,9 @@ class _Trace:
         port, array = self._runner.model.inputs.get(name), _unwrapped(given)
         names = dict(enumerate(port.info.shape)) if port else {}
         shape = [
-            size if isinstance(names.get(axis), int) else self.pattern.size(int(size), _identity(names.get(axis), name, axis))
+            size
+            if isinstance(names.get(axis), int)
+            else self.pattern.size(int(size), _identity(names.get(axis), name, axis))
             for axis, size in enumerate(array.shape)
         ]
         self.pattern.shapes[name] = array.dtype, shape
@@ -133,7 +137,9 @@ class _Variant:
         self.plan = compiler.make_plan(trace.graph, list(trace.inputs.values()), scope, workspace)
         self._guards_hold = scope.checker()
         self._volume = math.prod(symbol.value for symbol in scope.symbols)
-        self._sizes = {name: scope.evaluator(v.op.sizes) for name, v in trace.sizes.items() if isinstance(v.op, p.Sizes)}
+        self._sizes = {
+            name: scope.evaluator(v.op.sizes) for name, v in trace.sizes.items() if isinstance(v.op, p.Sizes)
+        }
 
     def misfit(self, symbols: tuple[int, ...]) -> float:
         """How many times larger or smaller than its own sizes these are; infinite if it would be wrong for them."""
@@ -142,7 +148,9 @@ class _Variant:
         ratio = math.prod(symbols) / self._volume if self.trace.pattern.scope.tuned else 1
         return max(ratio, 1 / ratio)
 
-    def run(self, symbols: tuple[int, ...], data: dict[str, _Data], workspace: Workspace, timings: list[Timing] | None) -> None:
+    def run(
+        self, symbols: tuple[int, ...], data: dict[str, _Data], workspace: Workspace, timings: list[Timing] | None
+    ) -> None:
         trace, used = self.trace, self.plan.used_inputs
         inputs = [_on_device(data[name], workspace) if n in used else None for n, name in enumerate(trace.inputs)]
         data.update(zip(trace.outputs, self.plan.run(symbols, inputs, timings), strict=True))

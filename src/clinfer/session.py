@@ -134,7 +134,9 @@ class InferenceSession:
         unknown = [name for name in input_feed if name not in ports]
         missing = [name for name in ports if name not in input_feed and name not in self._model.weights]
         if unknown or missing:
-            problem = f"the model has no input named {unknown[0]!r}" if unknown else f"the input {missing[0]!r} is missing"
+            problem = (
+                f"the model has no input named {unknown[0]!r}" if unknown else f"the input {missing[0]!r} is missing"
+            )
             raise InputError(f"{problem}; its inputs are {', '.join(repr(each.name) for each in self.get_inputs())}")
         return {name: self._checked_input(ports[name], given) for name, given in input_feed.items()}
 

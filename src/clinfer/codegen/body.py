@@ -114,7 +114,9 @@ class Body:
         return Term(f"(({self.signature.type(dtype)})({self.signature.index(index)}))", dtype)
 
     def _view(self, view: Value, index: Index) -> Term:
-        source = self.shortcuts.get((view.op, view.shape, view.inputs[0].shape, index)) or views.source_index(view, index)
+        source = self.shortcuts.get((view.op, view.shape, view.inputs[0].shape, index)) or views.source_index(
+            view, index
+        )
         read = partial(self.element, view.inputs[0], source)
         conditions = views.inside_conditions(view, source)
         if not conditions:
@@ -156,7 +158,9 @@ class Body:
                 branches.append(("", read))
                 break
             if not any(never_negative(-each - 1) for each in test):
-                branches.append(("if (" + " && ".join(f"{self.signature.index(each)} >= 0" for each in test) + ")", read))
+                branches.append(
+                    ("if (" + " && ".join(f"{self.signature.index(each)} >= 0" for each in test) + ")", read)
+                )
         if len(branches) == 1:
             return branches[0][1]()
         name = self._name()
@@ -174,7 +178,9 @@ class Body:
 
         def load_one() -> Term:
             at = self.signature.index(offset)
-            return self._define(f"vload_half({at}, {buffer})" if dtype == FLOAT16 else f"{buffer}[{at}]", value.dtype, 1)
+            return self._define(
+                f"vload_half({at}, {buffer})" if dtype == FLOAT16 else f"{buffer}[{at}]", value.dtype, 1
+            )
 
         return self._per_lane([offset], value.dtype, load_one)
 
@@ -187,7 +193,9 @@ class Body:
         if is_multiple(first, self._lanes) and dtype != FLOAT16:  # vloadn may not assume this alignment
             qualifiers = "global" if stored else "global const"
             return " = ".join([f"*({qualifiers} {memory_type(dtype)}{self._lanes} *)({pointer})", *stored])
-        return f"v{verb}{'_half' if dtype == FLOAT16 else ''}{suffix(self._lanes)}({', '.join([*stored, '0', pointer])})"
+        return (
+            f"v{verb}{'_half' if dtype == FLOAT16 else ''}{suffix(self._lanes)}({', '.join([*stored, '0', pointer])})"
+        )
 
     def _varies(self, index: Sequence[Size]) -> bool:
         return self._lanes > 1 and any(depends_on(each, LANE) for each in index)

@@ -29,8 +29,10 @@ def render(signature: Signature, template: str, group_size: int, hooks: Sequence
         for name, setting in settings.items()
         if name.isupper()
     }
-    prelude = _templates().get_template("codegen/prelude.cl").render(
-        signature=signature, index=c_type(signature.index_type), group_size=group_size, macros=macros
+    prelude = (
+        _templates()
+        .get_template("codegen/prelude.cl")
+        .render(signature=signature, index=c_type(signature.index_type), group_size=group_size, macros=macros)
     )
     helpers = _templates().get_template("codegen/helpers.cl").module if signature.helpers else None
     called = [getattr(helpers, macro)(element, lanes) for macro, element, lanes in signature.helpers]

@@ -76,4 +76,6 @@ def conv(x: Value, weights: Value, bias: Value | None, window: p.Window, groups:
     if bias is not None:
         require_shape(bias, [filters], "the bias")
         inputs.append(bias)
-    return Value(p.Conv(window, groups), inputs, (x.shape[0], filters, *window_positions(x, window)), common_type(inputs))
+    return Value(
+        p.Conv(window, groups), inputs, (x.shape[0], filters, *window_positions(x, window)), common_type(inputs)
+    )

@@ -152,7 +152,9 @@ def _taps(x: Array, window: p.Window, first_axis: int) -> Iterable[tuple[tuple[i
     pads[spatial] = zip(concrete(window.before), concrete(window.after), strict=True)
     padded = np.pad(x, np.maximum(pads, 0))
     for tap in product(*map(range, window.kernel)):
-        starts = (t * d - min(before, 0) for t, d, (before, _) in zip(tap, window.dilations, pads[spatial], strict=True))
+        starts = (
+            t * d - min(before, 0) for t, d, (before, _) in zip(tap, window.dilations, pads[spatial], strict=True)
+        )
         cuts = (slice(at, at + n * step, step) for at, n, step in zip(starts, positions, window.strides, strict=True))
         yield tap, padded[(*[slice(None)] * first_axis, *cuts)]
 

@@ -98,7 +98,9 @@ def is_invertible(value: Value) -> bool:
     if not isinstance(value.op, p.Reindex):
         return isinstance(value.op, p.Reshape)
     own = {i: extent for i, extent in zip(axes_of(value.shape), value.shape, strict=True) if extent != 1}
-    used = [(i, extent) for i, extent in zip(value.op.index, value.inputs[0].shape, strict=True) if (i, extent) != (0, 1)]
+    used = [
+        (i, extent) for i, extent in zip(value.op.index, value.inputs[0].shape, strict=True) if (i, extent) != (0, 1)
+    ]
     return len(used) == len(own) and dict(used) == own
 
 

@@ -36,7 +36,9 @@ def average_pool(x: Value, window: Window, counted_before: Sequence[Size], count
 def with_ceil_mode(window: Window, spatial: Sequence[Size]) -> Window:
     """Pads the ends so that a last, partial window fits, unless it would start past the input."""
     after = []
-    for size, low, high, span, step in zip(spatial, window.before, window.after, window.spans, window.strides, strict=True):
+    for size, low, high, span, step in zip(
+        spatial, window.before, window.after, window.spans, window.strides, strict=True
+    ):
         last_start = ceil_div(size + low + high - span, step) * step
         if last_start >= size + low:
             last_start = last_start - step
@@ -56,7 +58,9 @@ def conv_transpose(x: Value, weights: Value, bias: Value | None, window: Window,
     rank, channels, filters = x.rank - 2, int(weights.shape[0]) // groups, weights.shape[1]
     taps = tuple(-(-span // step) for span, step in zip(window.spans, window.strides, strict=True))
 
-    for axis, (dilation, span, step, count) in enumerate(zip(window.dilations, window.spans, window.strides, taps, strict=True), 2):
+    for axis, (dilation, span, step, count) in enumerate(
+        zip(window.dilations, window.spans, window.strides, taps, strict=True), 2
+    ):
         if dilation > 1:
             stuffed = pad_axis(split_axis(weights, axis, weights.shape[axis], 1), axis + 1, 0, dilation - 1)
             weights = stuffed.reshape(views.replaced(weights.shape, axis, weights.shape[axis] * dilation))
@@ -64,13 +68,17 @@ def conv_transpose(x: Value, weights: Value, bias: Value | None, window: Window,
     shape = (groups, *window.strides, filters, channels, *taps)
     group, *index = axes_of(shape)
     phases, (own_filter, channel), places = index[:rank], index[rank : rank + 2], index[rank + 2 :]
-    flipped = [(n - 1 - tap) * step + phase for n, tap, step, phase in zip(taps, places, window.strides, phases, strict=True)]
+    flipped = [
+        (n - 1 - tap) * step + phase for n, tap, step, phase in zip(taps, places, window.strides, phases, strict=True)
+    ]
     phased = weights.reindex(shape, [group * channels + channel, own_filter, *flipped])
 
     # Positions enough to cover the result, which may start before the first input's reach or end after the last's.
     sizes = [
         (size - 1) * step + span - low - high
-        for size, step, span, low, high in zip(x.shape[2:], window.strides, window.spans, window.before, window.after, strict=True)
+        for size, step, span, low, high in zip(
+            x.shape[2:], window.strides, window.spans, window.before, window.after, strict=True
+        )
     ]
     if any(size < 1 for size in sizes):
         raise InputError(f"the pads leave nothing of the result for an input of shape {show(x.shape)}")

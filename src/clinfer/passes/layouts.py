@@ -71,10 +71,16 @@ class _Layouts:
         filters, depth = value.shape[1] // groups, product(window.kernel) * channels
         weights = split_axis(weights, 0, groups, filters).permute([0, *range(3, 3 + rank), 2, 1])
         pixels = (value.shape[0], *value.shape[2:])
-        result = self._product(patches.reshape([groups, product(pixels), depth]), weights.reshape([groups, depth, filters]))
+        result = self._product(
+            patches.reshape([groups, product(pixels), depth]), weights.reshape([groups, depth, filters])
+        )
         if bias:
             result = result + bias[0].reshape([groups, 1, filters])
-        return result.reshape([groups, *pixels, filters]).permute([1, 0, rank + 2, *range(2, rank + 2)]).reshape(value.shape)
+        return (
+            result.reshape([groups, *pixels, filters])
+            .permute([1, 0, rank + 2, *range(2, rank + 2)])
+            .reshape(value.shape)
+        )
 
     def _depthwise(self, value: Value, op: p.Conv) -> Value:
         x, weights, *bias = value.inputs

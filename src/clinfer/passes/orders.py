@@ -40,7 +40,10 @@ class Orders:
             return float(sum(evaluate(each, at) * step for each, step in zip(index, inner, strict=True)))
 
         start = offset({}) if 0 not in shape else 0
-        return [abs(offset({f"i{n}": size - 1}) - start) / (size - 1) if size > 1 and 0 not in shape else 0 for n, size in enumerate(shape)]
+        return [
+            abs(offset({f"i{n}": size - 1}) - start) / (size - 1) if size > 1 and 0 not in shape else 0
+            for n, size in enumerate(shape)
+        ]
 
     def _order_of(self, view: Value) -> tuple[int, ...] | None:
         """None for row-major, and for a broadcast, which has no say."""

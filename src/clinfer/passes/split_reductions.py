@@ -23,7 +23,9 @@ def run(graph: Graph, target: Target) -> Graph:
         if value.is_constant or not isinstance(value.op, p.MatMul | p.Reduce):
             return value
         x = value.inputs[0]
-        length = current(x.shape[-1]) if isinstance(value.op, p.MatMul) else current(x.size) // max(current(value.size), 1)
+        length = (
+            current(x.shape[-1]) if isinstance(value.op, p.MatMul) else current(x.size) // max(current(value.size), 1)
+        )
         if length < _SHORTEST_SPLIT:
             return value
         groups = estimate(value.size) // _RESULTS_PER_GROUP[type(value.op)] + 1

@@ -57,7 +57,8 @@ class Device:
 
     @cached_property
     def _queue(self) -> cl.CommandQueue:
-        return cl.CommandQueue(cl.Context([self._device]))
+        self._context = cl.Context([self._device])  # to Intel's runtime, a queue alone does not keep it valid
+        return cl.CommandQueue(self._context)
 
 
 def candidates() -> list[Device]:

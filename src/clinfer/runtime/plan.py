@@ -46,7 +46,12 @@ class _Step:
 
 class Plan:
     def __init__(
-        self, launches: Sequence[Launch], inputs: Sequence[Value], outputs: Sequence[Value], scope: Scope, workspace: Workspace
+        self,
+        launches: Sequence[Launch],
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        scope: Scope,
+        workspace: Workspace,
     ) -> None:
         self.launches, self._scope, self._workspace = launches, scope, workspace
         self._table: dict[Size, int] = {}  # every size that binding needs, evaluated together

@@ -48,7 +48,9 @@ class Workspace:
         return int(self._pool.managed_bytes + sum(buffer.size for buffer in buffers))
 
     def build(self, sources: Iterable[str]) -> None:
-        self.programs |= self._builder.build_all(source for source in dict.fromkeys(sources) if source not in self.programs)
+        self.programs |= self._builder.build_all(
+            source for source in dict.fromkeys(sources) if source not in self.programs
+        )
         self.builds = len(self.programs)
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
@@ -80,7 +82,9 @@ class Workspace:
             return Tensor(array.base_data, array.shape, array.dtype)
         tensor = self.allocate(array.shape, array.dtype)  # kernels count on aligned tensors
         if array.size:
-            cl.enqueue_copy(self.queue, tensor.buffer, array.base_data, byte_count=array.nbytes, src_offset=array.offset)
+            cl.enqueue_copy(
+                self.queue, tensor.buffer, array.base_data, byte_count=array.nbytes, src_offset=array.offset
+            )
         return tensor
 
     def as_array(self, tensor: Tensor) -> Any:

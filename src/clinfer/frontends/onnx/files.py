@@ -40,7 +40,9 @@ def read(source: Any) -> tuple[Any, Path | None]:
     path = locate(source)
     try:
         if path.stat().st_size >= _LARGEST_MESSAGE:
-            raise ModelError(f"'{path}' is not an ONNX model: those are under 2 GiB, with larger weights in other files")
+            raise ModelError(
+                f"'{path}' is not an ONNX model: those are under 2 GiB, with larger weights in other files"
+            )
         return _parse(path.read_bytes(), f"'{path}'"), path.parent
     except OSError as failure:
         raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure

@@ -118,7 +118,9 @@ def _all_nodes(graph: Any) -> Iterator[Any]:
 
 def _require_operators(graph: Any, opsets: dict[str, int]) -> None:
     missing = []
-    for domain, name in sorted({(_domain(node.domain), node.op_type) for node in _all_nodes(graph)} - {("", "Constant")}):
+    for domain, name in sorted(
+        {(_domain(node.domain), node.op_type) for node in _all_nodes(graph)} - {("", "Constant")}
+    ):
         if operators.find(domain, name, opsets.get(domain, 0)) is None:
             at_opset = f" (at opset {opsets.get(domain)})" if operators.find(domain, name, 2**31) else ""
             missing.append(".".join(filter(None, [domain, name])) + at_opset)

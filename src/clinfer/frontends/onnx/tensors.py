@@ -70,4 +70,6 @@ def _read_external(tensor: Any, folder: Path | None, dtype: DType, count: int) -
             raise ValueError(f"{location!r} is too short to hold it")
         return np.fromfile(folder / relative, dtype.newbyteorder("<"), count, offset=offset)
     except OSError as failure:
-        raise ModelError(f"cannot read the model's external data '{folder / relative}': {failure.strerror}") from failure
+        raise ModelError(
+            f"cannot read the model's external data '{folder / relative}': {failure.strerror}"
+        ) from failure

@@ -75,7 +75,9 @@ class Tracer:
 
     def _describe_inputs(self, node: Node) -> str:
         fed = [(name, self.values[name]) for name in node.inputs if name and not self.value(name).is_constant]
-        return f" ({', '.join(f'input {name!r} has shape {show(value.shape)}' for name, value in fed[:4])})" if fed else ""
+        return (
+            f" ({', '.join(f'input {name!r} has shape {show(value.shape)}' for name, value in fed[:4])})" if fed else ""
+        )
 
 
 def _in_form(contents: Array, form: str, value: Value) -> Any:

@@ -35,7 +35,9 @@ def panel_width(columns: Size, dtype: DType, target: Target) -> int:
     if not isinstance(columns, int):
         return lanes * widest
     loads = {4: 1.0, 3: 1.0, 2: 1.15, 1: 1.8}
-    return lanes * min(range(widest, 0, -1), key=lambda vectors: -(-columns // (lanes * vectors)) * vectors * loads[vectors])
+    return lanes * min(
+        range(widest, 0, -1), key=lambda vectors: -(-columns // (lanes * vectors)) * vectors * loads[vectors]
+    )
 
 
 def _tile_rows(rows: Size, vectors: int, target: Target) -> int:
@@ -88,7 +90,9 @@ def _run_hook(a: Value, signature: Signature) -> tuple[Size, Size, str]:
     inner = accumulate(reversed(a.inputs[0].shape), mul) if isinstance(a.op, p.Reshape) else ()
     lengths = {size for size in inner if isinstance(size, int) and isinstance(depth, int) and depth % size == 0}
     for length in (depth, *sorted(lengths - {depth}, reverse=True), 1):
-        hook = Hook(signature, "find_run", {"batch": batch, "row": rows, "run": 1 if length == depth else depth // length})
+        hook = Hook(
+            signature, "find_run", {"batch": batch, "row": rows, "run": 1 if length == depth else depth // length}
+        )
         matrix, row, run = hook.index
         found = views.access(a, (matrix, row, run * length + variable("k", length)))
         step = stride(found.offset, "k")

@@ -35,7 +35,9 @@ class Tile:
     @property
     def shared_elements(self) -> int:
         """Two stages of both operands; later the same memory holds each slice's sums."""
-        return max(2 * (self.rows + self.columns) * self.depth, self.rows * self.columns * self.slices * (self.slices > 1))
+        return max(
+            2 * (self.rows + self.columns) * self.depth, self.rows * self.columns * self.slices * (self.slices > 1)
+        )
 
 
 TILES = (

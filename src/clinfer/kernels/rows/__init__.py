@@ -60,7 +60,9 @@ class _Rows:
         self.outer_axes, self.inner_axes = (kept[:-1], kept[-1:]) if self.is_across else (kept, [])
         self.outer, self.inner = _extent(self.root, self.outer_axes), _extent(self.root, self.inner_axes)
         self.lengths = [_extent(each.inputs[0], _reduced_axes(each)) for each in self.reductions]
-        self.lanes = 1 if direction == "scalar" else lanes_for(self.inner if self.is_across else self.lengths[0], target)
+        self.lanes = (
+            1 if direction == "scalar" else lanes_for(self.inner if self.is_across else self.lengths[0], target)
+        )
         self.row_lanes, self.step_lanes = (self.lanes, 1) if self.is_across else (1, self.lanes)
 
     def emit(self) -> Launch:
@@ -80,7 +82,9 @@ class _Rows:
             "COLUMN_STEPS": ceil_div(_extent(self.root, self.column_axes), self.step_lanes),
             "ROWS_PER_GROUP": per_group,
             "TEAM": team,
-            "passes": [_describe(signature, each, self, count) for each, count in zip(self.reductions, steps, strict=True)],
+            "passes": [
+                _describe(signature, each, self, count) for each, count in zip(self.reductions, steps, strict=True)
+            ],
             "step_lanes": self.step_lanes,
             "team": team,
             "is_across": self.is_across,

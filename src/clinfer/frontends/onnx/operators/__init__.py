@@ -1,6 +1,27 @@
 """The operators, a file for each family. Importing them fills the registry."""
 
-from clinfer.frontends.onnx.operators import activations, arithmetic, indexing, linear, norms, reductions, resize, shapes, windows
+from clinfer.frontends.onnx.operators import (
+    activations,
+    arithmetic,
+    indexing,
+    linear,
+    norms,
+    reductions,
+    resize,
+    shapes,
+    windows,
+)
 from clinfer.frontends.onnx.registry import find
 
-__all__ = ["activations", "arithmetic", "find", "indexing", "linear", "norms", "reductions", "resize", "shapes", "windows"]
+__all__ = [
+    "activations",
+    "arithmetic",
+    "find",
+    "indexing",
+    "linear",
+    "norms",
+    "reductions",
+    "resize",
+    "shapes",
+    "windows",
+]

@@ -42,7 +42,9 @@ def clip(x: Value, min: Value | float | None = None, max: Value | float | None =
 
 
 @operator("Dropout", since=7)
-def dropout(x: Value, ratio: Value | float | None = None, training_mode: Known | None = None, *, seed: int = 0) -> list[Value]:
+def dropout(
+    x: Value, ratio: Value | float | None = None, training_mode: Known | None = None, *, seed: int = 0
+) -> list[Value]:
     if training_mode is not None and training_mode.any():
         raise ModelError("training mode is not supported")
     return [x, full(x.shape, True, BOOL)]

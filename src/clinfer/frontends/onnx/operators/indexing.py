@@ -14,7 +14,9 @@ from clinfer.nn import indexing as nn
 
 @operator("Slice")
 def slice_axes(x: Value, starts: Sizes, ends: Sizes, axes: Ints | None = None, steps: Ints | None = None) -> Value:
-    for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True):
+    for start, end, axis, step in zip(
+        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
+    ):
         if step == 0:
             raise InputError("a step is 0")
         size = x.shape[x.axis(axis)]

@@ -37,7 +37,10 @@ def _window(
     axes = zip(x.shape[2:], window.strides, window.spans, strict=True)
     totals = [(ceil_div(size, step) - 1) * step + span - size for size, step, span in axes]
     # A window at least as long as its stride always needs pads, which spares a guard.
-    totals = [total if span >= step else max(total, 0) for total, span, step in zip(totals, window.spans, window.strides, strict=True)]
+    totals = [
+        total if span >= step else max(total, 0)
+        for total, span, step in zip(totals, window.spans, window.strides, strict=True)
+    ]
     return _with_pads(window, totals, auto_pad)
 
 

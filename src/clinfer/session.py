@@ -61,7 +61,7 @@ class InferenceSession:
         return self._workspace.device
 
     def get_inputs(self) -> list[TensorInfo]:
-        return [port.info for name, port in self._model.inputs.items() if name not in self._model.weights]
+        return self._model.required_inputs
 
     def get_outputs(self) -> list[TensorInfo]:
         return list(self._model.outputs)

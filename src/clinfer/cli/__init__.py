@@ -1,0 +1,26 @@
+"""The `clinfer` command."""
+
+import sys
+
+import typer
+
+from clinfer.cli import bench, devices, inspect, profile, run
+from clinfer.cli.terminal import printable
+from clinfer.errors import Error
+
+app = typer.Typer(
+    help="Runs neural networks on any OpenCL device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (devices.devices, run.run, bench.bench, profile.profile, inspect.inspect):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="clinfer")
+    except Error as failure:
+        sys.exit(f"clinfer: {printable(' '.join(str(failure).split()))}")

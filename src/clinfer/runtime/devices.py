@@ -124,8 +124,12 @@ def choose(wanted: Device | str | int | None) -> Device:
     if usable := devices():
         listed = "; ".join(f"{each.index}: {each.name} ({each.kind}, {each.platform})" for each in usable)
         raise DeviceError(f"no usable OpenCL device matches {text!r}. The devices are {listed}")
+    raise no_device_error()
+
+
+def no_device_error() -> DeviceError:
     rejected = "".join(f" {device.name} was rejected: {rejection(device)}." for device in candidates())
-    raise DeviceError(f"no usable OpenCL device was found.{rejected} {drivers.installation_advice()}")
+    return DeviceError(f"no usable OpenCL device was found.{rejected} {drivers.installation_advice()}")
 
 
 def _matches(device: Device, text: str) -> bool:

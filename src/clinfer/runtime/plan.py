@@ -34,6 +34,15 @@ class Timing:
     bytes_moved: int  # each operand once
     event: Any
 
+    @property
+    def start(self) -> int:
+        """In nanoseconds on the device's clock, as is `end`."""
+        return int(self.event.profile.start)
+
+    @property
+    def end(self) -> int:
+        return int(self.event.profile.end)
+
 
 @dataclass
 class _Step:

@@ -31,6 +31,7 @@ class Port:
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    kind: str
     label: str
     operator: Operator
     inputs: tuple[str, ...]
@@ -59,12 +60,16 @@ class Model:
             operator = operators.find(_domain(each.domain), each.op_type, opsets[_domain(each.domain)])
             assert operator is not None
             label = f"{each.op_type} {each.name or next(iter(each.output), number)!r}"
-            node = Node(label, operator, tuple(each.input), tuple(each.output), attributes)
+            node = Node(each.op_type, label, operator, tuple(each.input), tuple(each.output), attributes)
             self._producers.update((name, node) for name in node.outputs if name)
         for output in self.outputs:
             if not self.has(output.name):
                 raise ModelError(f"nothing in the model computes its output {output.name!r}")
         self.nodes_for([output.name for output in self.outputs])
+
+    @property
+    def required_inputs(self) -> list[TensorInfo]:
+        return [port.info for name, port in self.inputs.items() if name not in self.weights]
 
     def has(self, name: str) -> bool:
         return name in self._producers or name in self.weights or name in self.inputs

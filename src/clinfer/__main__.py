@@ -1,0 +1,3 @@
+from clinfer.cli import main
+
+main()

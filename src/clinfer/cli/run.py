@@ -1,0 +1,64 @@
+"""`clinfer run`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from clinfer.cli import arrays, check, feeds
+from clinfer.cli.options import DeviceName, Inputs, Json, Model, Shapes
+from clinfer.cli.terminal import describe_device, finite, print_json, print_table, say
+from clinfer.errors import Error, InputError
+from clinfer.ir.dtypes import Array
+from clinfer.session import InferenceSession
+
+
+def run(
+    model: Model,
+    inputs: Inputs = None,
+    shapes: Shapes = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npy or .npz file to write.")] = None,
+    tensors: Annotated[
+        list[str] | None, typer.Option("--tensor", "-t", help="A tensor to compute instead of the model's outputs.")
+    ] = None,
+    compare: Annotated[bool, typer.Option("--check", help="Fail unless onnxruntime gives the same outputs.")] = False,
+    device: DeviceName = None,
+    as_json: Json = False,
+) -> None:
+    """Run a model once, on inputs from files or on random ones."""
+    session = InferenceSession(model, device=device)
+    outputs = [each.name for each in session.get_outputs()]
+    names = list(dict.fromkeys(tensors or outputs))
+    if output:
+        arrays.check_destination(output, len(names))
+    if compare and (inner := [name for name in names if name not in outputs]):
+        raise InputError(f"--check compares the model's own outputs, and {inner[0]!r} is not one")
+    fed = feeds.gather(session, inputs, shapes)
+    results = dict(zip(names, session.run(names, fed), strict=True))
+    if output:
+        arrays.save(output, results)
+    errors = check.against_onnxruntime(model, fed, results) if compare else {}
+
+    if as_json:
+        listed = [_summary(name, array) | ({"error": finite(errors[name])} if errors else {}) for name, array in results.items()]
+        print_json({"device": session.device.name, "outputs": listed})
+    else:
+        say(f"Ran on {describe_device(session.device)}")
+        rows = [
+            [name, array.dtype, list(array.shape), _first_values(array), *([f"{errors[name]:.1e}"] if errors else [])]
+            for name, array in results.items()
+        ]
+        print_table(["output", "dtype", "shape", "values", *(["error"] if errors else [])], rows)
+    for name, error in errors.items():
+        if not error <= check.TOLERANCE:
+            raise Error(f"{name!r} differs from onnxruntime's by a relative error of {error:.1e}")
+
+
+def _summary(name: str, array: Array) -> dict[str, Any]:
+    return {"name": name, "dtype": str(array.dtype), "shape": list(array.shape)}
+
+
+def _first_values(array: Array) -> str:
+    shown = " ".join(f"{each:.4g}" if isinstance(each, np.floating) else str(each) for each in array.flat[:4])
+    return shown + " ..." * (array.size > 4)

@@ -1,0 +1,42 @@
+"""What commands print. Names come from model files, so nothing in them may act on the terminal."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from clinfer.runtime.devices import Device
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def say(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))))
+
+
+def print_json(report: object) -> None:
+    print(json.dumps(report, indent=2, allow_nan=False))
+
+
+def finite(number: float) -> float | None:
+    """JSON has no NaN and no infinity."""
+    return number if math.isfinite(number) else None
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def describe_device(device: Device) -> str:
+    return f"{device.name} ({device.kind}, {device.platform})"

@@ -1,0 +1,1 @@
+"""clinfer beside its peers: `python -m benchmarks --help`."""

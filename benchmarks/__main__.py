@@ -1,0 +1,29 @@
+"""Times clinfer and its peers in turn, checks that their outputs agree, and prints medians and ratios."""
+
+import argparse
+import json
+from dataclasses import asdict
+
+from benchmarks.jobs import JOBS, NEED_DOWNLOAD
+from clinfer.cli.terminal import describe_device
+from clinfer.runtime.devices import choose
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)} (default: all)")
+parser.add_argument("--device", help="gpu, cpu, an index, or part of a name")
+parser.add_argument("--offline", action="store_true", help="leave out the jobs that download a model")
+parser.add_argument("--json", action="store_true", help="print a JSON object for each row")
+arguments = parser.parse_args()
+if unknown := set(arguments.jobs) - JOBS.keys():
+    parser.error(f"there is no job {min(unknown)!r}")
+
+device = choose(arguments.device)
+if not arguments.json:
+    print(describe_device(device))
+    print(f"{'job':44} {'ms':>9} {'peer ms':>9} {'speed':>7} {'error':>8}  peer")
+for name in arguments.jobs or [name for name in JOBS if not (arguments.offline and name in NEED_DOWNLOAD)]:
+    for row in JOBS[name](device):
+        if arguments.json:
+            print(json.dumps({"device": device.name, **asdict(row), "speed": row.speed}), flush=True)
+        else:
+            print(f"{row.job:44} {row.ms:9.3f} {row.peer_ms:9.3f} {row.speed:6.2f}x {row.error:8.0e}  {row.peer}", flush=True)

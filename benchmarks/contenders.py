@@ -1,0 +1,71 @@
+"""clinfer and its peers, each set up to do one job again and again."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import pyopencl.array
+import torch
+
+import clinfer
+from benchmarks.harness import Contender
+from clinfer.runtime.devices import Device
+
+onnxruntime.set_default_logger_severity(3)
+torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
+
+
+def has_cuda_peer(device: Device) -> bool:
+    return device.kind == "gpu" and torch.cuda.is_available()
+
+
+def on_device(name: str, function: Callable[..., Sequence[Any]], inputs: Sequence[np.ndarray], device: Device) -> Contender:
+    """A function of pyopencl arrays."""
+    arrays = [pyopencl.array.to_device(device.queue, each) for each in inputs]
+
+    def run() -> Sequence[Any]:
+        outputs = function(*arrays)
+        device.queue.finish()
+        return outputs
+
+    return Contender(name, run, lambda array: array.get())
+
+
+def clinfer_model(model: Any, inputs: Sequence[np.ndarray], device: Device, **options: Any) -> Contender:
+    """Inputs and outputs stay on the device where the peer's do."""
+    session = clinfer.InferenceSession(model, device=device, **options)
+    names, stays = [each.name for each in session.get_inputs()], has_cuda_peer(device)
+
+    def run(*arrays: Any) -> Sequence[Any]:
+        return session.run(None, dict(zip(names, arrays, strict=True)), on_device=stays)
+
+    return on_device("clinfer", run, inputs, device) if stays else Contender("clinfer", lambda: run(*inputs))
+
+
+def onnxruntime_model(model: Any, inputs: Sequence[np.ndarray]) -> Contender:
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    feeds = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
+    return Contender("onnxruntime, CPU", lambda: session.run(None, feeds))
+
+
+def cuda_graph(function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> Contender:
+    """PyTorch with no launch overhead, in true fp32."""
+    tensors, graph, stream = [torch.from_numpy(each).cuda() for each in inputs], torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    if isinstance(function, torch.nn.Module):
+        function.cuda()
+    torch.cuda.synchronize()
+    with torch.no_grad():
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                function(*tensors)
+        with torch.cuda.graph(graph):
+            outputs = function(*tensors)
+
+    def run(_kept_alive: object = (function, tensors)) -> Sequence[Any]:
+        graph.replay()
+        torch.cuda.synchronize()
+        return outputs if isinstance(outputs, tuple) else [outputs]
+
+    return Contender("PyTorch, CUDA graph", run, lambda tensor: tensor.cpu().numpy())

@@ -1,0 +1,66 @@
+"""Runs contenders in turn on one job, checks that they agree, and reports medians."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clinfer.cli.check import TOLERANCE, relative_error
+
+_ROUNDS = 5
+_SECONDS_A_TURN = 0.3
+_SETTLING_SECONDS = 0.1  # the last contender's threads go on spinning for a while
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    run: Callable[[], Sequence[Any]]  # returns once the device has finished
+    to_numpy: Callable[[Any], np.ndarray] = np.asarray
+    tolerance: float = TOLERANCE
+
+
+@dataclass(frozen=True)
+class Row:
+    job: str
+    peer: str
+    ms: float
+    peer_ms: float
+    error: float
+
+    @property
+    def speed(self) -> float:
+        """How many times as fast as the peer clinfer is."""
+        return self.peer_ms / self.ms
+
+
+def race(job: str, ours: Contender, *peers: Contender) -> list[Row]:
+    errors = [_error(ours, peer) for peer in peers]
+    for peer, error in zip(peers, errors, strict=True):
+        if not error <= max(ours.tolerance, peer.tolerance):
+            raise SystemExit(f"{job}: clinfer and {peer.name} differ by {error:.1e}")
+    times: dict[Contender, list[float]] = {each: [] for each in (ours, *peers)}
+    for _ in range(_ROUNDS):
+        for contender, own in times.items():
+            own += _turn(contender)
+    ms, *peer_ms = (1e3 * statistics.median(own) for own in times.values())
+    return [Row(job, peer.name, ms, *rest) for peer, *rest in zip(peers, peer_ms, errors, strict=True)]
+
+
+def _error(ours: Contender, peer: Contender) -> float:
+    found, wanted = ([each.to_numpy(output) for output in each.run()] for each in (ours, peer))
+    return float(np.max([relative_error(*pair) for pair in zip(found, wanted, strict=True)]))
+
+
+def _turn(contender: Contender) -> list[float]:
+    time.sleep(_SETTLING_SECONDS)
+    contender.run()
+    times: list[float] = []
+    end = time.perf_counter() + _SECONDS_A_TURN
+    while (start := time.perf_counter()) < end:
+        contender.run()
+        times.append(time.perf_counter() - start)
+    return times

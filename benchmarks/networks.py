@@ -1,0 +1,66 @@
+"""The networks that are timed. All but MiniLM are built with seeded weights, so they need no download."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+
+from clinfer.frontends.onnx.files import locate
+
+MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+
+
+def normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def sentences(batch: int, length: int) -> list[np.ndarray]:
+    """Token ids, attention mask and token types."""
+    tokens = np.random.default_rng(0).integers(1000, 10000, (batch, length))
+    return [tokens, np.ones_like(tokens), np.zeros_like(tokens)]
+
+
+def export(module: torch.nn.Module, inputs: Sequence[np.ndarray], free_axes: Sequence[str] = ()) -> bytes:
+    file, names = io.BytesIO(), [f"input{place}" for place in range(len(inputs))]
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            module.eval(), tuple(map(torch.from_numpy, inputs)), file, dynamo=False, opset_version=17,
+            input_names=names, dynamic_axes={name: dict(enumerate(free_axes)) for name in names},
+        )  # fmt: skip
+    return file.getvalue()
+
+
+@cache
+def resnet50() -> tuple[torch.nn.Module, bytes]:
+    import torchvision
+
+    torch.manual_seed(0)
+    module = torchvision.models.resnet50()
+    return module, export(module, [normal(2, 3, 224, 224)], ["batch"])
+
+
+class _Bert(torch.nn.Module):
+    def __init__(self) -> None:
+        import transformers
+
+        super().__init__()
+        self.net = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
+
+    def forward(self, tokens: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
+        # Given a plain mask, transformers reads it on the host, which a CUDA graph cannot hold.
+        bias = (1.0 - mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
+        return self.net(tokens, bias, types).last_hidden_state
+
+
+@cache
+def bert_base() -> tuple[torch.nn.Module, bytes]:
+    torch.manual_seed(0)
+    module = _Bert()
+    return module, export(module, sentences(2, 16), ["batch", "length"])
+
+
+def minilm() -> str:
+    return str(locate(MINILM))

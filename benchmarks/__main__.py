@@ -26,4 +26,7 @@ for name in arguments.jobs or [name for name in JOBS if not (arguments.offline a
         if arguments.json:
             print(json.dumps({"device": device.name, **asdict(row), "speed": row.speed}), flush=True)
         else:
-            print(f"{row.job:44} {row.ms:9.3f} {row.peer_ms:9.3f} {row.speed:6.2f}x {row.error:8.0e}  {row.peer}", flush=True)
+            print(
+                f"{row.job:44} {row.ms:9.3f} {row.peer_ms:9.3f} {row.speed:6.2f}x {row.error:8.0e}  {row.peer}",
+                flush=True,
+            )

@@ -21,7 +21,9 @@ def has_cuda_peer(device: Device) -> bool:
     return device.kind == "gpu" and torch.cuda.is_available()
 
 
-def on_device(name: str, function: Callable[..., Sequence[Any]], inputs: Sequence[np.ndarray], device: Device) -> Contender:
+def on_device(
+    name: str, function: Callable[..., Sequence[Any]], inputs: Sequence[np.ndarray], device: Device
+) -> Contender:
     """A function of pyopencl arrays."""
     arrays = [pyopencl.array.to_device(device.queue, each) for each in inputs]
 
@@ -52,7 +54,11 @@ def onnxruntime_model(model: Any, inputs: Sequence[np.ndarray]) -> Contender:
 
 def cuda_graph(function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> Contender:
     """PyTorch with no launch overhead, in true fp32."""
-    tensors, graph, stream = [torch.from_numpy(each).cuda() for each in inputs], torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    tensors, graph, stream = (
+        [torch.from_numpy(each).cuda() for each in inputs],
+        torch.cuda.CUDAGraph(),
+        torch.cuda.Stream(),
+    )
     if isinstance(function, torch.nn.Module):
         function.cuda()
     torch.cuda.synchronize()

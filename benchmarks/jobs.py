@@ -12,7 +12,9 @@ from benchmarks.networks import normal, sentences
 from clinfer.runtime.devices import Device
 
 
-def _race_model(job: str, module: torch.nn.Module, model: bytes, inputs: Sequence[np.ndarray], device: Device) -> list[Row]:
+def _race_model(
+    job: str, module: torch.nn.Module, model: bytes, inputs: Sequence[np.ndarray], device: Device
+) -> list[Row]:
     peer = cuda_graph(module, inputs) if has_cuda_peer(device) else onnxruntime_model(model, inputs)
     return race(job, clinfer_model(model, inputs, device), peer)
 

@@ -20,7 +20,9 @@ def against_onnxruntime(model: str, feeds: Mapping[str, Array], results: Mapping
     onnxruntime.set_default_logger_severity(4)
     try:
         peer = onnxruntime.InferenceSession(locate(model), providers=["CPUExecutionProvider"])
-        expected = peer.run(list(results), {name: array.astype(array.dtype.newbyteorder("=")) for name, array in feeds.items()})
+        expected = peer.run(
+            list(results), {name: array.astype(array.dtype.newbyteorder("=")) for name, array in feeds.items()}
+        )
     except Exception as failure:  # its errors share no narrower base
         raise Error(f"onnxruntime cannot run the model: {failure}") from failure
     return {name: relative_error(results[name], wanted) for name, wanted in zip(results, expected, strict=True)}

@@ -43,7 +43,9 @@ def inspect(
 
 def _show_model(model: OnnxModel, as_json: bool) -> None:
     ports = {"inputs": model.required_inputs, "outputs": model.outputs}
-    operators = dict(Counter(node.kind for node in model.nodes_for([each.name for each in model.outputs])).most_common())
+    operators = dict(
+        Counter(node.kind for node in model.nodes_for([each.name for each in model.outputs])).most_common()
+    )
     weights = sum(array.nbytes for array in model.weights.values())
     if as_json:
         listed = {role: list(map(asdict, infos)) for role, infos in ports.items()}

@@ -41,7 +41,10 @@ def run(
     errors = check.against_onnxruntime(model, fed, results) if compare else {}
 
     if as_json:
-        listed = [_summary(name, array) | ({"error": finite(errors[name])} if errors else {}) for name, array in results.items()]
+        listed = [
+            _summary(name, array) | ({"error": finite(errors[name])} if errors else {})
+            for name, array in results.items()
+        ]
         print_json({"device": session.device.name, "outputs": listed})
     else:
         say(f"Ran on {describe_device(session.device)}")

@@ -1,6 +1,7 @@
 """Listing devices and choosing one. A device counts only once a trial kernel has given the right answer."""
 
 import os
+import re
 import threading
 from functools import cache, cached_property
 from typing import Literal
@@ -142,8 +143,10 @@ def _matches(device: Device, text: str) -> bool:
 
 
 def target_for(device: Device) -> Target:
+    # OpenCL has no query for registers. Devices that describe themselves through these extensions have 255 or 256.
+    has_many_registers = re.search("cl_(nv|amd)_device_attribute_query", device._device.extensions)
     match os.environ.get("CLINFER_SCHEDULE") or device.kind:
         case "cpu" | "gpu" as schedule:
-            return Target("cpu" if schedule == "cpu" else "gpu", device.limits)
+            return Target("cpu" if schedule == "cpu" else "gpu", device.limits, 1024 if has_many_registers else 512)
         case other:
             raise InputError(f"CLINFER_SCHEDULE is {other!r}, but must be 'cpu' or 'gpu'")

@@ -14,6 +14,8 @@ import pyopencl as cl
 def platforms() -> list[cl.Platform]:
     # The loader reads these once, at the first OpenCL call.
     os.environ.setdefault("RUSTICL_ENABLE", "iris,radeonsi,panfrost,freedreno,asahi")
+    # PoCL would compile each kernel once for our cache and again at its first launch, for the same work-group size.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     if library := _pip_runtime():
         listed = os.environ.get("OCL_ICD_FILENAMES")
         os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, [listed, str(library)])))

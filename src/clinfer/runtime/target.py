@@ -19,6 +19,7 @@ class Limits:
 class Target:
     schedule: Literal["cpu", "gpu"]
     limits: Limits
+    register_bytes: int = 512  # what a GPU's work-item can hold without spilling
 
     @property
     def is_cpu(self) -> bool:

@@ -106,9 +106,9 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     }
 
 #define TILE_ROW(i) (((i) / 4 * ITEMS_DOWN + down) * 4 + (i) % 4)
+#define IS_INSIDE(row, vector) (first_row + (index)(row) < ROWS && first_column + 4 * (index)(vector) < COLUMNS)
 #define STORE(row, vector, value) \
-    if (first_row + (index)(row) < ROWS && first_column + 4 * (index)(vector) < COLUMNS) \
-        store(OPERANDS, batch, first_row + (index)(row), DIVIDE(first_column, 4) + (index)(vector), value)
+    store(OPERANDS, batch, first_row + (index)(row), DIVIDE(first_column, 4) + (index)(vector), value)
 {% if is_split %}
     const uint tile_vectors = TILE_ROWS * TILE_COLUMNS / 4;
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -119,12 +119,19 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     for (uint place = item; place < tile_vectors; place += GROUP_SIZE) {
         VECTOR total = 0;
         UNROLL for (int part = 0; part < SLICES; part++) total += shared[part * tile_vectors + place];
-        STORE(place / (TILE_COLUMNS / 4), place % (TILE_COLUMNS / 4), total);
+        const uint row = place / (TILE_COLUMNS / 4), vector = place % (TILE_COLUMNS / 4);
+        if (IS_INSIDE(row, vector)) STORE(row, vector, total);
     }
 {% else %}
-    UNROLL for (int i = 0; i < ITEM_ROWS; i++)
-        UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) {
-            STORE(TILE_ROW(i), j * ITEMS_ACROSS + across, sum[i][j]);
-        }
+    // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
+    if ((ROWS % TILE_ROWS == 0 && COLUMNS % TILE_COLUMNS == 0) || IS_INSIDE(TILE_ROWS - 1, TILE_COLUMNS / 4 - 1)) {
+        UNROLL for (int i = 0; i < ITEM_ROWS; i++)
+            UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) STORE(TILE_ROW(i), j * ITEMS_ACROSS + across, sum[i][j]);
+    } else {
+        UNROLL for (int i = 0; i < ITEM_ROWS; i++)
+            UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++)
+                if (IS_INSIDE(TILE_ROW(i), j * ITEMS_ACROSS + across))
+                    STORE(TILE_ROW(i), j * ITEMS_ACROSS + across, sum[i][j]);
+    }
 {% endif %}
 }

@@ -41,14 +41,18 @@ class Tile:
 
 
 TILES = (
-    Tile(128, 128, 16, 8, 8),
+    Tile(128, 128, 8, 16, 8),
     Tile(128, 64, 16, 8, 8),
-    Tile(64, 64, 16, 4, 4),
-    Tile(64, 32, 32, 4, 4, 2),
+    Tile(64, 128, 16, 8, 8),
+    Tile(64, 64, 16, 8, 4),
+    Tile(128, 16, 16, 4, 4),
+    Tile(64, 32, 64, 8, 4, 4),
+    Tile(64, 32, 32, 4, 4),
     Tile(32, 32, 64, 4, 4, 4),
+    Tile(16, 32, 128, 4, 4, 8),
     Tile(16, 16, 128, 4, 4, 16),
-    Tile(32, 32, 16, 4, 4),
-    Tile(4, 16, 128, 4, 4, 32),
+    Tile(4, 16, 256, 4, 4, 64),
+    # For devices with small work-groups or little local memory.
     Tile(16, 16, 8, 4, 4),
     Tile(4, 4, 4, 4, 4),
 )
@@ -58,17 +62,23 @@ def choose(problem: Problem, itemsize: int, target: Target) -> Tile:
     fitting = [
         tile
         for tile in TILES
-        if tile.items <= target.group_size and tile.shared_elements * itemsize <= target.limits.local_memory
+        if tile.items <= target.group_size
+        and tile.shared_elements * itemsize <= target.limits.local_memory
+        and tile.item_rows * tile.item_columns * itemsize <= target.register_bytes // 2
     ]
     if not fitting:
         raise DeviceError("the device has too little local memory for a matrix product")
-    return min(fitting, key=lambda tile: _cycles(problem, tile, target.limits.compute_units))
+    return min(fitting, key=lambda tile: _cost(problem, tile, target.limits.compute_units))
 
 
-def _cycles(problem: Problem, tile: Tile, compute_units: int) -> float:
+def _cost(problem: Problem, tile: Tile, compute_units: int) -> float:
+    """Blends the time to issue a compute unit's instructions with the time that its waves of groups wait for memory.
+
+    The constants are a least-squares fit to 31 tiles on 53 products from ResNet, BERT and OCR networks, on an H100.
+    """
     groups = problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
     per_unit, steps = math.ceil(groups / compute_units), math.ceil(problem.depth / tile.depth)
-    products = tile.rows * tile.columns * tile.depth / 128
-    work = products * (1 + 2 / tile.item_rows + 2 / tile.item_columns) + (tile.rows + tile.columns) * tile.depth / 16
-    resident = max(1, 512 // max(tile.items, 64))
-    return (steps + 2) * max(per_unit * work, math.ceil(per_unit / resident) * (400 + work / 2))
+    area, sums = tile.rows * tile.columns, tile.item_rows * tile.item_columns
+    work = steps * tile.depth * (area / 128 + 0.31 * (tile.rows + tile.columns)) + 0.12 * area * tile.slices
+    resident = min(32, 65536 // (tile.items * (1.5 * sums + 48)))
+    return math.hypot(per_unit * work, math.ceil(per_unit / resident) * (1900 * steps + 14 * sums))

@@ -1,0 +1,92 @@
+"""What a model costs before it runs at full speed: the first answer, memory, and sizes not seen before.
+
+`python -m benchmarks.startup` measures ResNet-50 and MiniLM, each time in a new process with a cache of its own.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+_WARM_UP_LENGTHS = (1, 4, 16, 64, 256)
+_UNSEEN_LENGTHS = range(5, 245, 8)
+
+
+def first_answer(model: str, feeds_file: str) -> dict[str, float]:
+    start = time.perf_counter()
+    import numpy as np
+
+    import clinfer
+
+    session = clinfer.InferenceSession(model)
+    session.run(None, dict(np.load(feeds_file)))
+    seconds = time.perf_counter() - start
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return {"seconds": seconds, "megabytes": resident_pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
+
+
+def unseen_lengths(model: str) -> str:
+    import clinfer
+    from benchmarks.networks import sentences
+
+    session = clinfer.InferenceSession(model)
+
+    def milliseconds(length: int) -> float:
+        feeds = dict(zip((each.name for each in session.get_inputs()), sentences(1, length), strict=True))
+        start = time.perf_counter()
+        session.run(None, feeds)
+        return 1e3 * (time.perf_counter() - start)
+
+    for length in _WARM_UP_LENGTHS:
+        milliseconds(length)
+    builds = session.stats().builds
+    extras = [milliseconds(n) - statistics.median(milliseconds(n) for _ in range(5)) for n in _UNSEEN_LENGTHS]
+    return (
+        f"{len(extras)} unseen lengths built {session.stats().builds - builds} programs, and cost "
+        f"{statistics.median(extras):.2f} ms extra in the median, {max(extras):.2f} ms at most"
+    )
+
+
+def _in_new_process(model: str, feeds_file: Path, cache: Path) -> dict[str, float]:
+    caches = dict.fromkeys(("CLINFER_CACHE", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"), str(cache))
+    command = [sys.executable, "-m", "benchmarks.startup", "--child", model, str(feeds_file)]
+    return json.loads(subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def main(folder: Path) -> None:
+    import numpy as np
+
+    from benchmarks import networks
+    from clinfer.cli.terminal import describe_device
+    from clinfer.runtime.devices import choose
+
+    print(describe_device(choose(None)))
+    (folder / "resnet50.onnx").write_bytes(networks.resnet50()[1])
+    words = dict(zip(("input_ids", "attention_mask", "token_type_ids"), networks.sentences(1, 128), strict=True))
+    for name, model, feeds in (
+        ("ResNet-50", str(folder / "resnet50.onnx"), {"input0": networks.normal(1, 3, 224, 224)}),
+        ("MiniLM", networks.minilm(), words),
+    ):
+        np.savez(folder / "feeds.npz", **feeds)
+        for caches in ("empty", "warm"):
+            cost = _in_new_process(model, folder / "feeds.npz", folder / name)
+            print(
+                f"{name}, {caches} caches: first answer after {cost['seconds']:.1f} s, "
+                f"{cost['megabytes']:.0f} MB resident for {Path(model).stat().st_size / 1e6:.0f} MB of weights"
+            )
+    print(f"MiniLM: {unseen_lengths(networks.minilm())}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.startup", description=__doc__)
+    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    if child := parser.parse_args().child:
+        print(json.dumps(first_answer(*child)))
+    else:
+        with tempfile.TemporaryDirectory() as temporary:
+            main(Path(temporary))

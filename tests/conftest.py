@@ -1,0 +1,51 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.cases import Case
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("CLINFER_CACHE", str(Path(__file__).parents[1] / ".cache"))
+
+_THOROUGH_SEEDS = 8  # times as many
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="more seeds for each property, and the slow tests")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "seeds(count): how many random cases a property test gets")
+
+
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("seeds")
+        scale = _THOROUGH_SEEDS if metafunc.config.getoption("thorough") else 1
+        metafunc.parametrize("case", range(marker.args[0] * scale if marker else 1), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture
+def case(request):
+    return Case(re.sub("[cg]pu_schedule", "", request.node.name))
+
+
+@pytest.fixture(params=["cpu", "gpu"], ids=["cpu_schedule", "gpu_schedule"])
+def schedule(request, monkeypatch):
+    monkeypatch.setenv("CLINFER_SCHEDULE", request.param)
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _oclgrind_stays_silent(capfd):
+    """Oclgrind reports a race or a stray access on standard error, and carries on."""
+    yield
+    if "oclgrind" in os.environ.get("LD_PRELOAD", ""):
+        assert capfd.readouterr().err[:3000] == ""

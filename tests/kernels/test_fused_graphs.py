@@ -1,0 +1,8 @@
+import pytest
+
+from tests import graphs
+
+
+@pytest.mark.seeds(30)
+def test_random_graphs(case, schedule):
+    case.check(*graphs.random_graph(case))

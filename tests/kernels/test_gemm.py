@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from clinfer.ir import build
+from clinfer.kernels.gemm import tiles
+from clinfer.nn import activations
+from tests import graphs
+
+
+@pytest.mark.seeds(16)
+def test_products(case, schedule):
+    rows, depth, columns = case.size(), case.size(), case.size()
+    batch = [case.size(3) for _ in range(case.choice([0, 0, 1, 2]))]
+    a = case.input([*batch, rows, depth])
+    b = case.operand([*case.choice([batch, batch[1:], []]), depth, columns])
+    case.check(build.matmul(a, b, case.choice([None, case.operand([columns])])))
+
+
+@pytest.mark.seeds(8)
+def test_operands_are_read_through_views(case, schedule):
+    a = case.operand([case.size(), case.size()])
+    for _ in range(2):
+        a = case.choice([graphs.permute, graphs.narrow, graphs.pad])(case, a)
+    b = graphs.permute(case, case.input([a.shape[1], a.shape[1]]))
+    case.check(build.matmul(a, b), build.matmul(b, a.permute([1, 0])))
+
+
+@pytest.mark.seeds(4)
+def test_an_epilogue_costs_no_launch(case, schedule):
+    rows, depth, columns = case.size(empty=0), case.fixed(), case.fixed()
+    y = build.matmul(case.input([rows, depth]), case.weights([depth, columns]), case.weights([columns]))
+    plan = case.check(activations.gelu(y + case.input([rows, columns])).permute([1, 0]))
+    assert len(plan.launches) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int32", "int64"])
+def test_other_types(case, schedule, dtype):
+    case.check(build.matmul(case.input([7, 19], dtype), case.operand([19, 21], dtype)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(0, 4, 4), (4, 0, 4), (4, 4, 0), (1, 1, 1), (1, 70, 1), (50, 3, 70)]
+)
+def test_empty_and_thin_products(case, schedule, rows, depth, columns):
+    case.check(build.matmul(case.input([rows, depth]), case.input([depth, columns]), case.input([columns])))
+
+
+@pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("tile", tiles.TILES, ids=str)
+def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed, monkeypatch):
+    monkeypatch.setattr(tiles, "choose", lambda *_: tile)
+    rows, depth, columns = tile.rows + 1, 2 * tile.depth + 3, tile.columns + 2
+    if is_transposed:
+        a, b = case.input([depth, rows]).permute([1, 0]), case.input([columns, depth]).permute([1, 0])
+    else:
+        a, b = case.input([rows, depth]), case.input([depth, columns])
+    assert case.check(build.matmul(a, b)).launches[-1].schedule == str(tile)
+
+
+def test_a_nan_stays_in_its_own_row_and_column(case, schedule):
+    a, b = np.ones((5, 7), np.float32), np.ones((7, 9), np.float32)
+    a[2, 6], b[6, 8] = np.nan, np.inf
+    case.check(build.matmul(case.fed(a), case.fed(b)))

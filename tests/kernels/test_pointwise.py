@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+import clinfer
+from clinfer.codegen import signature
+from clinfer.ir import build, reference
+from clinfer.ir.functions import FUNCTIONS
+from clinfer.ir.value import apply, where
+from clinfer.nn import indexing
+from tests import graphs
+
+_TYPES = [
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+]
+_UNARY = {"neg", "abs", "sqrt", "exp", "log", "log1p", "tanh", "erf", "sin", "cos", "floor", "ceil", "round"}
+
+
+def _edge_values(dtype):
+    if dtype.kind == "f":
+        return np.array([0, -0.0, 0.5, 1.5, -2.5, 1, -1, 3, -7.25, np.inf, -np.inf, np.nan], dtype)
+    if dtype.kind == "b":
+        return np.array([False, True])
+    limits = np.iinfo(dtype)
+    return np.array([0, 1, 2, 7, limits.max, limits.min, *([-1, -3] if limits.min else [])], dtype)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int64", "float32", "float64"])
+def test_each_function_on_edge_values(case, schedule, dtype):
+    dtype = np.dtype(dtype)
+    values = _edge_values(dtype)
+    a, b = case.fed(np.repeat(values, len(values))), case.fed(np.tile(values, len(values)))
+    names = [name for name, function in FUNCTIONS.items() if dtype.kind in function.kinds and name != "where"]
+    results = [apply(name, a) if name in _UNARY else apply(name, a, b) for name in names]
+    case.check(*results, where(case.input(a.shape, "bool"), a, b))
+
+
+@pytest.mark.parametrize(("function", "low", "high"), [("exp", -87, 88.7), ("erf", -5, 5), ("erf", -1e-3, 1e-3)])
+def test_inlined_functions_are_accurate_to_a_few_ulp(case, schedule, function, low, high):
+    x = case.fed(np.linspace(low, high, 2000, dtype=np.float32))
+    (exact,) = reference.evaluate([apply(function, x.cast(np.dtype("float64")))], case.feeds())
+    ratio = apply(function, x).cast(exact.dtype) / case.fed(exact)
+    case.check(apply("abs", ratio - 1) < 1e-6)
+
+
+@pytest.mark.seeds(12)
+def test_casts(case, schedule):
+    source, wanted = map(np.dtype, case.sample(_TYPES, 2))
+    x = case.input(
+        [case.size(), case.size()], source, lambda shape: np.abs(case.array(shape, source) * 3).astype(source)
+    )
+    case.check(x.cast(wanted))
+
+
+@pytest.mark.seeds(16)
+def test_views_joins_and_gathers(case, schedule):
+    case.check(*graphs.random_graph(case, graphs.VIEWS + graphs.ELEMENTWISE, length=5))
+
+
+def test_more_operands_than_a_kernel_takes(case, schedule):
+    parts = [case.input([2, 3]) for _ in range(70)]
+    case.check(sum(parts[1:], parts[0]), build.concat(parts, 1))
+
+
+@pytest.mark.parametrize("position", [5, -6, 2**32, -(2**63)])
+def test_a_gather_out_of_range_is_an_error(case, schedule, position):
+    with pytest.raises(clinfer.Error, match="an index is out of range for an axis of size 5"):
+        case.check(indexing.take(case.input([5, 4]), case.fed(np.array([0, position])), 0))
+
+
+@pytest.mark.seeds(4)
+def test_kernels_with_64_bit_indices(case, schedule, monkeypatch):
+    monkeypatch.setattr(signature, "_LARGEST_32_BIT_SIZE", -1)
+    plan = case.check(*graphs.random_graph(case, [graphs.conv, graphs.matmul, graphs.normalise, graphs.take], length=4))
+    assert all("#define index long" in launch.source for launch in plan.launches)

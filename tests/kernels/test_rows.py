@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from clinfer.ir import build
+from clinfer.nn import reductions
+
+
+@pytest.mark.seeds(16)
+def test_reductions(case, schedule):
+    dtype, rank = case.choice(["float32"] * 3 + ["float16", "float64", "int32", "int64", "uint8"]), case.randint(1, 3)
+    x = case.operand([case.size(33 if rank < 3 else 17) for _ in range(rank)], dtype)
+    axes = case.sample(range(rank), case.randint(1, rank))
+    case.check(build.reduce(case.choice(["add", "max", "min"]), x, axes))
+
+
+@pytest.mark.seeds(3)
+@pytest.mark.parametrize("layer", ["softmax", "log_softmax", "norm"])
+def test_softmax_and_norms_are_one_kernel(case, schedule, layer):
+    x, axis = case.input([case.size(9, least=2, empty=0) for _ in range(3)]), case.randrange(3)
+    if layer == "norm":
+        y = reductions.standardize(x, [axis], 1e-2)[0] * case.input(x.shape[-1:])
+    else:
+        y = getattr(reductions, layer)(x * 3, axis)
+    assert len(case.check(y).launches) == 1
+
+
+@pytest.mark.parametrize("shape", [(3, 1001), (1001, 3), (1, 20000), (300, 20)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_long_rows_and_many_rows(case, schedule, shape, axis):
+    case.check(reductions.softmax(case.input(shape), axis))
+
+
+@pytest.mark.parametrize("function", ["max", "min"])
+def test_nan_and_infinity_in_extremes(case, schedule, function):
+    rows = case.array([4, 37])
+    rows[0, 36], rows[1], rows[2, 5] = np.nan, -np.inf, np.inf
+    x = case.fed(rows)
+    case.check(build.reduce(function, x, [1]), reductions.arg_extreme(function, x, 1))
+
+
+def test_products_and_logic(case, schedule):
+    flags = case.input([5, 3], "bool")
+    case.check(
+        build.reduce("mul", case.input([5, 6]), [1]), build.reduce("max", flags, [1]), build.reduce("min", flags, [0])
+    )

@@ -43,9 +43,17 @@ def schedule(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def oclgrind_log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("oclgrind") / "log"
+    path.touch()
+    os.environ["OCLGRIND_LOG"] = str(path)
+    with path.open() as log:
+        yield log
+
+
 @pytest.fixture(autouse=True)
-def _oclgrind_stays_silent(capfd):
-    """Oclgrind reports a race or a stray access on standard error, and carries on."""
+def _oclgrind_stays_silent(oclgrind_log):
+    """When the tests run under Oclgrind, it logs a race or a stray access and carries on."""
     yield
-    if "oclgrind" in os.environ.get("LD_PRELOAD", ""):
-        assert capfd.readouterr().err[:3000] == ""
+    assert oclgrind_log.read()[:3000] == ""

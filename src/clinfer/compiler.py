@@ -10,7 +10,17 @@ from clinfer.ir.graph import Graph, describe
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value
 from clinfer.kernels.group import Group
-from clinfer.passes import fold, fold_affine, fuse, hoist_scales, layouts, merge_matmuls, share, split_reductions
+from clinfer.passes import (
+    cut_views,
+    fold,
+    fold_affine,
+    fuse,
+    hoist_scales,
+    layouts,
+    merge_matmuls,
+    share,
+    split_reductions,
+)
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.plan import GroupTooLargeError, Plan
 from clinfer.runtime.target import Target
@@ -38,7 +48,7 @@ def lower(graph: Graph, target: Target, observe: Observer | None = None) -> tupl
             observe(stage, text())
 
     show("import", graph.__str__)
-    for simplify in (fold.run, share.run, fold_affine.run, hoist_scales.run, merge_matmuls.run):
+    for simplify in (fold.run, cut_views.run, share.run, fold_affine.run, hoist_scales.run, merge_matmuls.run):
         graph = simplify(graph)
     show("simplify", graph.__str__)
     graph = share.run(layouts.run(split_reductions.run(graph, target), target))

@@ -98,7 +98,7 @@ class _Trace:
             left, self.constants, self.sizes = {name: tracer.value(name) for name in runner.outputs}, {}, {}
         self.outputs = [name for name in left if name not in self.constants and name not in self.sizes]
         self.graph = Graph(tuple(left[name] for name in self.outputs))
-        del self._data
+        del self._data, self._runner  # no cycle, so that dropping a runner frees its device memory at once
 
     def _start(self, name: str) -> Value:
         given = self._data[name]

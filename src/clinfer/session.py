@@ -124,7 +124,9 @@ class InferenceSession:
             feeds = self._checked(input_feed)
             names = tuple(output_names or (output.name for output in self._model.outputs))
             key = names, frozenset(feeds)
-            self._runners[key] = self._runners.pop(key, None) or Runner(self._model, names, self._workspace)
+            self._runners[key] = (
+                self._runners.pop(key) if key in self._runners else Runner(self._model, names, self._workspace)
+            )
             if len(self._runners) > _MOST_RUNNERS:
                 del self._runners[next(iter(self._runners))]
             yield self._runners[key], feeds

@@ -53,6 +53,5 @@ def bench(
         return
     say(f"{median:.3f} ms on {describe_device(session.device)}")
     say(f"That is the median of {runs} runs, which took from {min(times):.3f} to {max(times):.3f} ms.")
-    say(
-        f"{stats.launches} launches, {stats.device_bytes / 1e6:.1f} MB on the device, first answer after {first_answer:.1f} s."
-    )
+    say(f"The first answer came after {first_answer:.1f} s.")
+    say(f"A run is {stats.launches} launches, and the model holds {stats.device_bytes / 1e6:.1f} MB on the device.")

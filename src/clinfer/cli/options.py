@@ -15,7 +15,7 @@ Shapes = Annotated[
         "--shape",
         "-s",
         metavar="[NAME=]SIZES",
-        help="Sizes for random inputs: x=1x3x224x224 for an input, batch=8 for a named dimension, 1x128 for all inputs.",
+        help="Sizes for random inputs: x=1x3x224x224 for an input, batch=8 for a named dimension, 1x128 for all.",
     ),
 ]
 DeviceName = Annotated[str | None, typer.Option("--device", "-d", help="gpu, cpu, an index, or part of a name.")]

@@ -102,11 +102,15 @@ class Expr:
         return render(self.terms, str)
 
     def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
         return total((self, other)) if other != 0 else self
 
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, int):
             return self if other == 1 else _collect((monomial, c * other) for monomial, c in self.terms.items())
+        if not isinstance(other, Expr):
+            return NotImplemented
         return _collect(
             (tuple(sorted(left + right)), a * b) for left, a in self.terms.items() for right, b in other.terms.items()
         )
@@ -117,7 +121,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return self + -other if isinstance(other, int | Expr) else NotImplemented
 
     def __rsub__(self, other: int) -> Size:
         return -self + other
@@ -359,7 +363,7 @@ def _floor_divide(numerator: Size, denominator: Size) -> Size:
             if factor != 1 and smaller not in (None, 1) and never_negative(factor):
                 coarse, fine = _split(rest, factor)
                 if _below(fine, factor):
-                    return whole + coarse // smaller  # type: ignore[operator]
+                    return whole + coarse // smaller
 
     # (a // e + c) // d is (a + c*e) // (e*d).
     match [term for term in terms(rest).items() if term[0]]:

@@ -111,7 +111,7 @@ def _strided_view(x: Array, shape: tuple[int, ...], start: Array, steps: Array, 
     if before.any() or after.any():
         assert op.fill is not None
         x = np.pad(x, np.stack([before, after], 1), constant_values=np.array(op.fill, x.dtype))
-    corner = x[(*(slice(first, None) for first in start + before), ...)]
+    corner = x[tuple(slice(first, None) for first in start + before)] if x.ndim else x
     return np.lib.stride_tricks.as_strided(corner, shape, np.array(x.strides, np.int64) @ steps, writeable=False)
 
 
@@ -126,7 +126,7 @@ def _gather(op: p.Gather, value: Value, data: Array, positions: Array) -> Array:
     outside = positions[(positions < -extent) | (positions >= extent)]
     if outside.size:
         raise InputError(f"index {outside[0]} is out of range for an axis of size {extent}")
-    index = list(np.indices(positions.shape, sparse=True))
+    index: list[Array] = list(np.indices(positions.shape, sparse=True))
     index[op.axis] = positions
     return np.asarray(data[tuple(index)])
 
@@ -166,10 +166,10 @@ def _conv(op: p.Conv, value: Value, *inputs: Array) -> Array:
     channels, pixels = weights.shape[1], math.prod(positions)
     result = np.zeros((images, op.groups, filters // op.groups, pixels), x.dtype)
     for tap, met in _taps(x, op.window, 2):
-        matrices = weights[(..., *tap)].reshape(op.groups, filters // op.groups, channels)
+        matrices = weights[:, :, *tap].reshape(op.groups, filters // op.groups, channels)
         result += matrices @ met.reshape(images, op.groups, channels, pixels)
-    result = result.reshape(images, filters, pixels)
-    return np.reshape(result + bias[0][:, None] if bias else result, concrete(value.shape))
+    planes = result.reshape(images, filters, pixels)
+    return np.reshape(planes + bias[0][:, None] if bias else planes, concrete(value.shape))
 
 
 @_compute.register

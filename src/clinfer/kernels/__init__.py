@@ -9,5 +9,5 @@ from clinfer.runtime.target import Target
 
 def emit(group: Group, target: Target) -> Launch:
     if group.anchor is not None:
-        return (gemm if isinstance(group.anchor.op, p.MatMul) else depthwise).emit(group, target)
-    return (rows if group.reductions else pointwise).emit(group, target)
+        return (gemm.emit if isinstance(group.anchor.op, p.MatMul) else depthwise.emit)(group, target)
+    return (rows.emit if group.reductions else pointwise.emit)(group, target)

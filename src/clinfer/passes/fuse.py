@@ -19,6 +19,7 @@ from clinfer.ir.value import Value
 from clinfer.kernels.group import Group
 
 _MOST_VALUES = 64  # bounds a kernel's source, and the depth of the recursion that writes it
+_LONGEST_PATH = 32  # likewise
 _MOST_OPERANDS = 32  # OpenCL promises only 1024 bytes of arguments
 _MOST_PATHS = 4  # a value is computed anew for each way in which its kernel indexes it
 _MOST_REDUCTIONS = 3
@@ -48,9 +49,9 @@ def run(graph: Graph) -> list[Group]:
     groups: list[Group] = []
     outputs = set(graph.outputs)
 
-    def record(value: Value, kernel: _Kernel | None, path: Path, place: int = 0) -> None:
+    def record(value: Value, kernel: _Kernel | None, path: Path) -> None:
         steps = tuple((step.op, step.shape, step.inputs[0].shape) if views.is_view(step) else step for step in path)
-        uses[value].setdefault((kernel, steps, place), _Use(kernel, path))
+        uses[value].setdefault((kernel, steps), _Use(kernel, path))
 
     for value in reversed(graph.values):
         own = list(uses.pop(value, {}).values())
@@ -67,7 +68,7 @@ def run(graph: Graph) -> list[Group]:
             groups.append(kernel.group)
         kernel.group.computed.add(value)
         kernel.operands += sum(views.base_of(each).size != 1 for each in value.inputs) - 1
-        for place, each in enumerate(value.inputs):
+        for each in value.inputs:
             if isinstance(value.op, p.MatMul | p.Depthwise):
                 record(each, None, ())
             elif isinstance(value.op, p.Reduce):
@@ -75,7 +76,7 @@ def run(graph: Graph) -> list[Group]:
             else:
                 for path in paths:
                     is_plain = isinstance(value.op, p.Map | p.Cast | p.Copy)
-                    record(each, kernel, path if is_plain else (*path, value), 0 if is_plain else place)
+                    record(each, kernel, path if is_plain else (*path, value))
     return groups[::-1]
 
 
@@ -105,6 +106,8 @@ def _join(value: Value, uses: list[_Use], is_per_row: bool) -> tuple[_Kernel | N
         return None, []
     group = kernel.group
     if len(group.computed) >= _MOST_VALUES or kernel.operands + len(value.inputs) > _MOST_OPERANDS:
+        return None, []
+    if max(map(len, paths)) > _LONGEST_PATH:
         return None, []
     is_one_to_one = len(paths) == 1 and all(map(views.is_invertible, paths[0]))
     if is_one_to_one and isinstance(group.result.op, p.Copy) and len(group.computed) == 1:

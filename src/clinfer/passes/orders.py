@@ -1,4 +1,4 @@
-"""The order in which each value's axes lie in memory. A value follows its inputs, so channels-last spreads by itself."""
+"""The order in which each value's axes lie in memory. A value follows its inputs, so channels-last spreads."""
 
 from clinfer.ir import primitives as p
 from clinfer.ir import views

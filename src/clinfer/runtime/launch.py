@@ -35,5 +35,6 @@ def stored_as(value: Value) -> DType:
     while isinstance(value.op, p.Reshape | p.Reindex | p.Copy):
         value = value.inputs[0]
     if isinstance(value.op, p.Constant):
-        return value.op.array.dtype
+        dtype: DType = value.op.array.dtype
+        return dtype
     return value.dtype if isinstance(value.op, p.Input | p.Cast) else computed_as(value.dtype)

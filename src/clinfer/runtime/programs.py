@@ -36,7 +36,8 @@ class Builder:
     def build_all(self, sources: Iterable[str]) -> dict[str, Program]:
         programs = {source: self._load(source) for source in sources}
         missing = [source for source, program in programs.items() if program is None]
-        pool = ThreadPoolExecutor(os.cpu_count())
+        # The specification lets builds run in parallel, but the Oclgrind simulator crashes when they do.
+        pool = ThreadPoolExecutor(1 if self._device.platform.name == "Oclgrind" else os.cpu_count())
         try:
             built = track(pool.map(self._compile, missing), "Compiling kernels", len(missing))
             programs.update(zip(missing, built, strict=True))

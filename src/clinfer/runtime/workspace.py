@@ -22,7 +22,7 @@ from clinfer.runtime.weights import Weights
 class Tensor:
     """A row-major tensor that starts at the start of a device buffer."""
 
-    buffer: Any
+    buffer: Any  # None if it is empty
     shape: tuple[int, ...]
     dtype: DType
 
@@ -56,7 +56,7 @@ class Workspace:
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
         require_fit(size, self.device.limits)
-        return Tensor(self._pool.allocate(max(size, 1)), shape, dtype)
+        return Tensor(self._pool.allocate(size) if size else None, shape, dtype)
 
     def upload(self, array: Array) -> Tensor:
         tensor = self.allocate(array.shape, array.dtype)

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+from collections.abc import Iterator, MutableSequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from clinfer.errors import InputError, ModelError
 
+_PROSE = ("doc_string", "producer_name", "producer_version")
 _LFS_POINTER = b"version https://git-lfs"
 _LARGEST_MESSAGE = 2**31  # protobuf's limit; larger models keep their weights as external data
 
@@ -75,4 +77,17 @@ def _parse(data: bytes, described: str) -> Any:
         raise ModelError(f"{described} is not an ONNX model, or is truncated or damaged") from failure
     if not model.HasField("graph"):
         raise ModelError(f"{described} is not an ONNX model, or is truncated: it holds no graph")
+    if not all(isinstance(name, str) for name in _names(model)):  # protobuf gives bytes for what is not UTF-8
+        raise ModelError(f"{described} is damaged: it holds a name that is not text")
     return model
+
+
+def _names(message: Any) -> Iterator[object]:
+    for field in message.DESCRIPTOR.fields:
+        is_text = field.type == field.TYPE_STRING and field.name not in _PROSE
+        if is_text or (field.type == field.TYPE_MESSAGE and field.name != "metadata_props"):
+            contents = getattr(message, field.name)
+            for each in (
+                contents if isinstance(contents, MutableSequence) else [contents][: message.HasField(field.name)]
+            ):
+                yield from [each] if is_text else _names(each)

@@ -11,4 +11,4 @@ from clinfer.runtime.target import Target
 
 
 def emit(group: Group, target: Target) -> Launch:
-    return (cpu if target.is_cpu else gpu).emit(group, target)
+    return (cpu.emit if target.is_cpu else gpu.emit)(group, target)

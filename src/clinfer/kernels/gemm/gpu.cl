@@ -124,7 +124,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     }
 {% else %}
     // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
-    if ((ROWS % TILE_ROWS == 0 && COLUMNS % TILE_COLUMNS == 0) || IS_INSIDE(TILE_ROWS - 1, TILE_COLUMNS / 4 - 1)) {
+    if (ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || IS_INSIDE(TILE_ROWS - 1, TILE_COLUMNS / 4 - 1)) {
         UNROLL for (int i = 0; i < ITEM_ROWS; i++)
             UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) STORE(TILE_ROW(i), j * ITEMS_ACROSS + across, sum[i][j]);
     } else {

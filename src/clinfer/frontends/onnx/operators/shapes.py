@@ -96,7 +96,8 @@ def arange(start: Sizes, limit: Sizes, delta: Known, *, stash_type: int = 1) -> 
     if step == 0:
         raise InputError("the step is 0")
     count = math.ceil((stop - first) / step) if isinstance(step, float) else -((first - stop) // step)  # type: ignore[operator]
-    return iota(max(count, 0), delta.dtype) * step + first
+    steps: Value = iota(max(count, 0), delta.dtype) * step
+    return steps + first
 
 
 def _checked(shape: Sizes) -> list[Size]:

@@ -53,7 +53,8 @@ def _with_pads(window: Window, totals: Sequence[Size], auto_pad: str) -> Window:
 
 @operator("Conv")
 def conv(x: Value, weights: Value, bias: Value | None = None, *, group: int = 1, **geometry: Any) -> Value:
-    return build.conv(x, weights, bias, _window(x, **{"kernel_shape": weights.shape[2:]} | geometry), group)
+    geometry.setdefault("kernel_shape", weights.shape[2:])
+    return build.conv(x, weights, bias, _window(x, **geometry), group)
 
 
 @operator("ConvTranspose")
@@ -62,7 +63,8 @@ def conv_transpose(
     *, group: int = 1, output_padding: Sequence[int] = (), output_shape: Sequence[Size] = (), auto_pad: str = "NOTSET",
     **geometry: Any,
 ) -> Value:  # fmt: skip
-    window = _window(x, **{"kernel_shape": weights.shape[2:]} | geometry)
+    geometry.setdefault("kernel_shape", weights.shape[2:])
+    window = _window(x, **geometry)
     spatial, extra = x.shape[2:], output_padding or [0] * (x.rank - 2)
     if auto_pad.startswith("SAME") and not output_shape:
         output_shape = [size * step for size, step in zip(spatial, window.strides, strict=True)]

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: run test test-all test-pocl test-oclgrind lint bench
+
+run: .venv/installed
+	$(BIN)/python examples/sentence_search.py
+
+test: .venv/installed
+	$(PYTEST)
+
+# Eight times the random cases, and real models, which it downloads.
+test-all: .venv/installed
+	$(PYTEST) --thorough
+
+test-pocl: .venv/installed
+	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels
+
+test-oclgrind: .venv/installed
+	CLINFER_DEVICE=oclgrind oclgrind --data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks
+
+.venv/installed: EXTRAS := cpu,dev
+.venv-bench/installed: EXTRAS := cpu,bench
+.venv/installed .venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@

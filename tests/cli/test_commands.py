@@ -1,0 +1,149 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import clinfer
+from clinfer import cli
+from tests.models import parse
+
+X, W = np.arange(6, dtype=np.float32).reshape(2, 3), np.eye(3, dtype=np.float32) * 2
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse("(float[N, 3] x) => (float[N, 3] y)", "p = MatMul(x, w) y = Relu(p)", w=W), "one.onnx")
+    signature = "(float[N, L] a, float[N, L] b) => (float[N, L] file, float[N, L] less)"
+    onnx.save(parse(signature, "file = Add(a, b) less = Sub(a, b)"), "two.onnx")
+    np.save("x.npy", X)
+    np.save("double.npy", X.astype(np.float64))
+    np.savez("both.npz", a=X, b=X)
+    Path("junk").write_text("junk")
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs a command line, and gives what it printed. A failure raises SystemExit with its message."""
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["clinfer", *line.split()])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        if exit.value.code:
+            raise exit.value
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in line else printed
+
+    return run
+
+
+def test_devices(command):
+    assert [each["name"] for each in command("devices --json")["devices"]] == [each.name for each in clinfer.devices()]
+    assert clinfer.devices()[0].platform in command("devices")
+
+
+def test_devices_says_why_one_was_rejected(command, monkeypatch):
+    good, bad = clinfer.devices()[0], cli.devices.runtime.Device(clinfer.devices()[0]._device)
+    monkeypatch.setattr(cli.devices.runtime, "candidates", lambda: [good, bad])
+    monkeypatch.setattr(cli.devices.runtime, "_TRIAL", "kernel void trial(global float *x) {}")
+    assert "a trial kernel gave a wrong result" in command("devices").splitlines()[-1]
+
+
+def test_run_reads_and_writes_npy(command):
+    assert "0 2 4 6 ..." in command("run one.onnx -i x.npy -o y.npy")
+    assert np.array_equal(np.load("y.npy"), 2 * X)
+
+
+@pytest.mark.parametrize("inputs", ["-i both.npz", "-i a=x.npy -i b=x.npy"])
+def test_run_reads_and_writes_npz(command, inputs):
+    command(f"run two.onnx {inputs} -o out.npz")
+    assert {name: array.tolist() for name, array in np.load("out.npz").items()} == {
+        "file": (2 * X).tolist(),
+        "less": (0 * X).tolist(),
+    }
+
+
+@pytest.mark.parametrize("shapes", ["-s 4x5", "-s a=4,5", "-s N=4 -s L=5", "-s b=[4,5] -s a=1x5"])
+def test_run_on_random_inputs_agrees_with_onnxruntime(command, shapes):
+    outputs = command(f"run two.onnx {shapes} --check --json")["outputs"]
+    assert [each["shape"] for each in outputs] == [[4, 5]] * 2 and all(each["error"] < 1e-6 for each in outputs)
+
+
+def test_a_failed_check_fails_the_command(command, monkeypatch):
+    monkeypatch.setattr(clinfer.InferenceSession, "run", lambda *_: [X])
+    with pytest.raises(SystemExit, match="'y' differs from onnxruntime's"):
+        command("run one.onnx -i x.npy --check")
+
+
+def test_bench(command):
+    report = command("bench one.onnx -n 3 --json")
+    assert report["launches"] == 1 and report["min_ms"] <= report["median_ms"] <= report["max_ms"]
+    assert "median of 20 runs" in command("bench one.onnx")
+
+
+def test_profile_names_nodes_and_writes_a_trace(command):
+    (kernel,) = command("profile one.onnx -s N=64 --trace trace.json --json")["kernels"]
+    assert kernel["nodes"] == ["MatMul 'p'", "Relu 'y'"]
+    assert kernel["gflop_per_s"] * kernel["ms"] * 1e6 == pytest.approx(2 * 64 * 3 * 3)
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X"] == ["MatMul 'p'"]
+    assert "GFLOP/s" in command("profile one.onnx")
+
+
+def test_inspect(command):
+    assert command("inspect one.onnx --json")["inputs"] == [{"name": "x", "type": "tensor(float)", "shape": ["N", 3]}]
+    assert "1 MatMul, 1 Relu" in command("inspect one.onnx")
+    stages = {each["stage"]: each["text"] for each in command("inspect one.onnx --stage all --json")["stages"]}
+    assert list(stages) == ["import", "simplify", "layouts", "fuse", "kernels"]
+    assert "matmul(" in stages["import"] and "KERNEL gemm" in stages["kernels"]
+
+
+@pytest.mark.parametrize("line", ["run", "inspect", "inspect --stage all", "profile"])
+def test_names_cannot_act_on_the_terminal(command, line):
+    model = onnx.load("one.onnx")
+    model.graph.output[0].name = model.graph.node[1].output[0] = "\x1b[2J[/bold]"
+    onnx.save(model, "odd.onnx")
+    printed = command(f"{line} odd.onnx")
+    assert "\x1b" not in printed and r"\x1b[2J[/bold]" in printed
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run absent.onnx", "cannot read 'absent.onnx'"),
+        ("inspect junk", "not an ONNX model"),
+        ("run one.onnx -i absent.npy", "cannot read 'absent.npy'"),
+        ("run one.onnx -i junk", "not an .npy or .npz file"),
+        ("run one.onnx -i cut.npy", "damaged"),
+        ("run one.onnx -i double.npy", "has dtype float64"),
+        ("run one.onnx -i z=x.npy", "inputs are 'x'"),
+        ("run one.onnx -i both.npz", "no input named 'a'"),
+        ("run one.onnx -i x.npy -i x.npy", "given twice"),
+        ("run two.onnx -i x.npy", "say which input"),
+        ("run two.onnx -i a=x.npy", "'b' is missing"),
+        ("bench two.onnx", "pass --shape"),
+        ("bench one.onnx -s 2x4", "has shape"),
+        ("bench one.onnx -s x=big", "must hold sizes"),
+        ("bench one.onnx -s M=2", "fits no input or dimension"),
+        ("bench one.onnx -s N=99999999999999", "largest buffer"),
+        ("run two.onnx -s 1x1 -o y.npy", "use .npz"),
+        ("run one.onnx -o absent/y.npy", "cannot write"),
+        ("profile one.onnx -d nothing", "no usable OpenCL device matches"),
+        ("inspect one.onnx --stage last", "no stage 'last'"),
+    ],
+)
+def test_mistakes_are_named(command, line, message):
+    with pytest.raises(SystemExit, match=message):
+        command(line)
+
+
+def test_a_failure_is_one_line_and_a_status():
+    ended = subprocess.run([sys.executable, "-m", "clinfer", "run", "junk"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (1, "")
+    assert ended.stderr == "clinfer: 'junk' is not an ONNX model, or is truncated or damaged\n"

@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import clinfer
+from clinfer.runtime import devices, drivers
+
+
+def in_new_process(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120, check=True).stdout
+
+
+def test_each_device_is_listed_once_and_can_be_chosen():
+    listed = clinfer.devices()
+    assert [device.index for device in listed] == list(range(len(listed))) != []
+    for device in listed:
+        assert devices.choose(device.index) is devices.choose(str(device.index)) is device
+        assert devices.choose(device.kind).kind == device.kind
+        assert device.name in devices.choose(device.name.upper()).name
+        assert device.limits.compute_units > 0
+
+
+def test_the_environment_chooses_when_the_caller_does_not(monkeypatch):
+    last = clinfer.devices()[-1]
+    monkeypatch.setenv("CLINFER_DEVICE", str(last.index))
+    assert devices.choose(None) is last and devices.choose(0).index == 0
+
+
+@pytest.mark.parametrize("wanted", ["no such chip", 17, -1])
+def test_an_unknown_device_is_an_error_that_lists_the_known(wanted):
+    with pytest.raises(clinfer.Error, match=f"matches '{wanted}'. The devices are 0: "):
+        devices.choose(wanted)
+
+
+@pytest.mark.parametrize(
+    ("trial", "reason"), [("not C", "could not build"), ("kernel void trial(global float *x) {}", "wrong result")]
+)
+def test_a_device_that_fails_its_trial_is_rejected_with_the_reason(monkeypatch, trial, reason):
+    untried = devices.Device(clinfer.devices()[0]._device)
+    monkeypatch.setattr(devices, "_TRIAL", trial)
+    monkeypatch.setattr(devices, "candidates", lambda: [untried])
+    assert clinfer.devices() == []
+    with pytest.raises(clinfer.Error, match=f"was rejected: .*{reason}"):
+        devices.choose(None)
+
+
+@pytest.mark.parametrize(("system", "advice"), [("debian", "apt install pocl-opencl-icd"), ("arch", "pacman -S pocl")])
+def test_with_no_device_the_error_says_what_to_install(monkeypatch, system, advice):
+    monkeypatch.setattr(devices, "candidates", list)
+    monkeypatch.setattr(drivers.sys, "platform", "linux")
+    monkeypatch.setattr(drivers.platform, "freedesktop_os_release", lambda: {"ID": "derived", "ID_LIKE": system})
+    with pytest.raises(clinfer.Error, match=advice):
+        devices.choose(None)
+
+
+def test_importing_touches_no_driver():
+    assert in_new_process("import clinfer; print(clinfer.runtime.drivers.platforms.cache_info().misses)") == "0\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_is_told_rather_than_left_to_hang():
+    code = """
+import os, clinfer
+device = clinfer.devices()[0]
+if os.fork() == 0:
+    try:
+        device.queue
+    except clinfer.Error as failure:
+        print(failure, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert "spawn" in in_new_process(code)

@@ -1,0 +1,40 @@
+import pyopencl as cl
+import pytest
+
+from clinfer.runtime import devices, programs
+
+SOURCE = "kernel void one(global int *x) { *x = 1; }"
+
+
+@pytest.fixture
+def compiled(tmp_path, monkeypatch):
+    """Builds SOURCE with an empty cache in `tmp_path`, and tells whether it had to be compiled."""
+    builder, calls = programs.Builder(devices.choose(None).queue.context), []
+    compile_source = builder._compile
+    monkeypatch.setenv("CLINFER_CACHE", str(tmp_path))
+    monkeypatch.setattr(builder, "_compile", lambda source: calls.append(source) or compile_source(source))
+
+    def build(driver=""):
+        calls.clear()
+        builder._identity += driver
+        assert cl.Kernel(builder.build_all([SOURCE])[SOURCE], "one").num_args == 1
+        return bool(calls)
+
+    return build
+
+
+def test_a_program_is_compiled_once_for_each_driver(compiled):
+    assert [compiled(), compiled(), compiled(driver="newer"), compiled()] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_entry_is_rebuilt(compiled, kept):
+    compiled()
+    (entry,) = programs.cache_folder().iterdir()
+    entry.write_bytes(entry.read_bytes()[: int(kept * entry.stat().st_size)])
+    assert [compiled(), compiled()] == [True, False]
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(compiled):
+    programs.cache_folder().write_text("a file where the folder should be")
+    assert [compiled(), compiled()] == [True, True]

@@ -19,7 +19,7 @@ test-pocl: .venv/installed
 	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels
 
 test-oclgrind: .venv/installed
-	CLINFER_DEVICE=oclgrind oclgrind --data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
+	CLINFER_DEVICE=oclgrind oclgrind --data-races --uniform-writes --local-mem-size 49152 $(PYTEST) tests/kernels -k gpu_schedule
 
 lint: .venv/installed
 	$(BIN)/ruff check .

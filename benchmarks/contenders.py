@@ -52,6 +52,23 @@ def onnxruntime_model(model: Any, inputs: Sequence[np.ndarray]) -> Contender:
     return Contender("onnxruntime, CPU", lambda: session.run(None, feeds))
 
 
+def clinfer_op(name: str, function: Callable[..., Any], inputs: Sequence[np.ndarray], device: Device) -> Contender:
+    return on_device(name, lambda *arrays: [function(*arrays)], inputs, device)
+
+
+def torch_eager(function: Callable[..., torch.Tensor], inputs: Sequence[np.ndarray], device: Device) -> Contender:
+    is_cuda = has_cuda_peer(device)
+    tensors = [torch.from_numpy(each).to("cuda" if is_cuda else "cpu") for each in inputs]
+
+    def run() -> Sequence[Any]:
+        output = function(*tensors)
+        if is_cuda:
+            torch.cuda.synchronize()
+        return [output]
+
+    return Contender("PyTorch, eager" if is_cuda else "PyTorch, CPU", run, lambda tensor: tensor.cpu().numpy())
+
+
 def cuda_graph(function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> Contender:
     """PyTorch with no launch overhead, in true fp32."""
     tensors, graph, stream = (

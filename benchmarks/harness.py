@@ -38,10 +38,7 @@ class Row:
 
 
 def race(job: str, ours: Contender, *peers: Contender) -> list[Row]:
-    errors = [_error(ours, peer) for peer in peers]
-    for peer, error in zip(peers, errors, strict=True):
-        if not error <= max(ours.tolerance, peer.tolerance):
-            raise SystemExit(f"{job}: clinfer and {peer.name} differ by {error:.1e}")
+    errors = [check(job, ours, peer) for peer in peers]
     times: dict[Contender, list[float]] = {each: [] for each in (ours, *peers)}
     for _ in range(_ROUNDS):
         for contender, own in times.items():
@@ -50,9 +47,13 @@ def race(job: str, ours: Contender, *peers: Contender) -> list[Row]:
     return [Row(job, peer.name, ms, *rest) for peer, *rest in zip(peers, peer_ms, errors, strict=True)]
 
 
-def _error(ours: Contender, peer: Contender) -> float:
+def check(job: str, ours: Contender, peer: Contender) -> float:
+    """The largest relative error of an output. One beyond the tolerance ends the run."""
     found, wanted = ([each.to_numpy(output) for output in each.run()] for each in (ours, peer))
-    return float(np.max([relative_error(*pair) for pair in zip(found, wanted, strict=True)]))
+    error = float(np.max([relative_error(*pair) for pair in zip(found, wanted, strict=True)]))
+    if not error <= max(ours.tolerance, peer.tolerance):
+        raise SystemExit(f"{job}: {ours.name} and {peer.name} differ by {error:.1e}")
+    return error
 
 
 def _turn(contender: Contender) -> list[float]:

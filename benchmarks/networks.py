@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -40,6 +40,30 @@ def resnet50() -> tuple[torch.nn.Module, bytes]:
     torch.manual_seed(0)
     module = torchvision.models.resnet50()
     return module, export(module, [normal(2, 3, 224, 224)], ["batch"])
+
+
+def r3d_18() -> tuple[torch.nn.Module, bytes]:
+    import torchvision
+
+    torch.manual_seed(0)
+    module = torchvision.models.video.r3d_18()
+    return module, export(module, [normal(1, 3, 16, 112, 112)])
+
+
+class Function(torch.nn.Module):
+    """A function of tensors as a module, which can be exported."""
+
+    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.function(*inputs)
+
+
+class Lstm(torch.nn.LSTM):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x)[0]
 
 
 class _Bert(torch.nn.Module):

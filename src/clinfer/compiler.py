@@ -6,9 +6,10 @@ from dataclasses import replace
 from clinfer import kernels
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT16
-from clinfer.ir.graph import Graph, describe
+from clinfer.ir.graph import Graph, attribute, describe
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value
+from clinfer.ir.views import base_of
 from clinfer.kernels.group import Group
 from clinfer.passes import (
     cut_views,
@@ -20,6 +21,7 @@ from clinfer.passes import (
     merge_matmuls,
     share,
     split_reductions,
+    strassen,
 )
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.plan import GroupTooLargeError, Plan
@@ -30,18 +32,25 @@ STAGES = ("import", "simplify", "layouts", "fuse", "kernels")
 Observer = Callable[[str, str], None]  # is shown the name of a stage, and its result as text
 
 
-def make_plan(graph: Graph, inputs: Sequence[Value], scope: Scope, workspace: Workspace) -> Plan:
+def make_plan(
+    graph: Graph, inputs: Sequence[Value], scope: Scope, workspace: Workspace, rates: strassen.Rates | None = None
+) -> Plan:
     while True:
         target = workspace.target
-        outputs, launches = lower(graph, target)
+        outputs, launches = lower(graph, target, rates)
         try:
             return Plan(launches, inputs, outputs, scope, workspace)
         except GroupTooLargeError:
             workspace.target = replace(target, limits=replace(target.limits, work_group_size=target.group_size // 2))
 
 
-def lower(graph: Graph, target: Target, observe: Observer | None = None) -> tuple[Sequence[Value], list[Launch]]:
-    """The launches that compute a graph, and the values in which they leave its outputs."""
+def lower(
+    graph: Graph, target: Target, rates: strassen.Rates | None = None, observe: Observer | None = None
+) -> tuple[Sequence[Value], list[Launch]]:
+    """The launches that compute a graph, and the values in which they leave its outputs.
+
+    Given a device's `rates`, large products use Strassen's method where those say that it pays.
+    """
 
     def show(stage: str, text: Callable[[], str]) -> None:
         if observe:
@@ -50,23 +59,30 @@ def lower(graph: Graph, target: Target, observe: Observer | None = None) -> tupl
     show("import", graph.__str__)
     for simplify in (fold.run, cut_views.run, share.run, fold_affine.run, hoist_scales.run, merge_matmuls.run):
         graph = simplify(graph)
+    graph = strassen.run(graph, rates) if rates else graph
     show("simplify", graph.__str__)
     graph = share.run(layouts.run(split_reductions.run(graph, target), target))
-    graph = Graph(tuple(map(_as_output, graph.outputs)))
+    graph = _with_stored_outputs(graph)
     show("layouts", graph.__str__)
     groups = [group for group in fuse.run(graph) if 0 not in group.result.shape]
     show("fuse", lambda: _describe_groups(graph, groups))
-    launches = [kernels.emit(group, target) for group in groups]
+    launches = [launch for group in groups for launch in kernels.emit(group, target)]
     show("kernels", lambda: _describe_launches(launches))
     return graph.outputs, launches
 
 
-def _as_output(value: Value) -> Value:
-    """Outputs are row-major, and half precision is rounded only now."""
-    rounded = Value(p.Cast(), [value], value.shape, FLOAT16) if value.dtype == FLOAT16 else value
-    output = rounded.copy()
-    output.origin = rounded.origin = value.origin
-    return output
+def _with_stored_outputs(graph: Graph) -> Graph:
+    """Each output gets row-major memory of its own, and half precision is rounded only now."""
+    outputs: list[Value] = []
+    for value in graph.outputs:
+        part = value.inputs[0] if isinstance(value.op, p.Reshape) else value
+        is_stored = isinstance(part.op, p.Part) and not part.is_constant and part not in map(base_of, outputs)
+        if value.dtype == FLOAT16:
+            outputs.append(Value(p.Cast(), [value], value.shape, FLOAT16).copy())
+        else:
+            outputs.append(value if is_stored else value.copy())
+        attribute(outputs[-1:], value.origin)
+    return Graph(tuple(outputs))
 
 
 def _describe_groups(graph: Graph, groups: Sequence[Group]) -> str:

@@ -20,11 +20,11 @@ from clinfer.ir.expr import Expr, Size
 from clinfer.ir.graph import Graph
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope, concrete
 from clinfer.ir.value import Value, constant, from_sizes, placeholder
+from clinfer.passes.strassen import Rates
 from clinfer.runtime.plan import Timing
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _MOST_VARIANTS = 32  # for each segment; the one used longest ago makes room
-_SCHEDULE_REACH = 4  # a plan with schedules chosen for its sizes serves runs up to this many times larger or smaller
 
 
 @dataclass(frozen=True)
@@ -131,22 +131,13 @@ class _Trace:
 class _Variant:
     """A trace with its plan."""
 
-    def __init__(self, trace: _Trace, workspace: Workspace) -> None:
+    def __init__(self, trace: _Trace, workspace: Workspace, rates: Rates | None) -> None:
         scope = trace.pattern.scope
         self.trace = trace
-        self.plan = compiler.make_plan(trace.graph, list(trace.inputs.values()), scope, workspace)
-        self._guards_hold = scope.checker()
-        self._volume = math.prod(symbol.value for symbol in scope.symbols)
+        self.plan = compiler.make_plan(trace.graph, list(trace.inputs.values()), scope, workspace, rates)
         self._sizes = {
             name: scope.evaluator(v.op.sizes) for name, v in trace.sizes.items() if isinstance(v.op, p.Sizes)
         }
-
-    def misfit(self, symbols: tuple[int, ...]) -> float:
-        """How many times larger or smaller than its own sizes these are; infinite if it would be wrong for them."""
-        if not self._guards_hold(*symbols):
-            return math.inf
-        ratio = math.prod(symbols) / self._volume if self.trace.pattern.scope.tuned else 1
-        return max(ratio, 1 / ratio)
 
     def run(
         self, symbols: tuple[int, ...], data: dict[str, _Data], workspace: Workspace, timings: list[Timing] | None
@@ -162,8 +153,8 @@ class _Variant:
 class Runner:
     """Computes one set of a model's tensors from one set of its inputs."""
 
-    def __init__(self, model: Model, outputs: Sequence[str], workspace: Workspace) -> None:
-        self.model, self.outputs, self.workspace = model, outputs, workspace
+    def __init__(self, model: Model, outputs: Sequence[str], workspace: Workspace, rates: Rates | None) -> None:
+        self.model, self.outputs, self.workspace, self._rates = model, outputs, workspace, rates
         self._nodes = model.nodes_for(outputs)
         self._variants: dict[int, list[_Variant]] = {}  # by how many nodes are left; the last used comes first
         self.launches = 0
@@ -185,7 +176,7 @@ class Runner:
         nodes: Sequence[Node] = self._nodes
         while True:
             trace = _Trace(self, nodes, data)
-            compiler.lower(trace.graph, self.workspace.target, observe)
+            compiler.lower(trace.graph, self.workspace.target, self._rates, observe)
             if not trace.rest:
                 return
             variant, symbols = self._variant(nodes, data)
@@ -197,13 +188,13 @@ class Runner:
         best: tuple[float, _Variant, tuple[int, ...]] | None = None
         for variant in variants:
             symbols = variant.trace.pattern.match(data, self.workspace)
-            if symbols is not None and (misfit := variant.misfit(symbols)) <= _SCHEDULE_REACH:
+            if symbols is not None and (misfit := variant.plan.misfit(symbols)) < math.inf:
                 best = best if best and best[0] <= misfit else (misfit, variant, symbols)
         if best:
             _, variant, symbols = best
             variants.remove(variant)
         else:
-            variant = _Variant(_Trace(self, nodes, data), self.workspace)
+            variant = _Variant(_Trace(self, nodes, data), self.workspace, self._rates)
             symbols = tuple(symbol.value for symbol in variant.trace.pattern.scope.symbols)
         variants[:] = [variant, *variants[: _MOST_VARIANTS - 1]]
         return variant, symbols

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from clinfer.calibration import rates_of
 from clinfer.compiler import Observer
 from clinfer.errors import Error, InputError
 from clinfer.frontends.onnx.model import Model, Port, TensorInfo
@@ -34,6 +35,7 @@ class InferenceSession:
 
     `model` is a path, bytes, an `onnx.ModelProto` or "hf:owner/repo/path.onnx". `device` is "gpu", "cpu", an index or
     an element of `clinfer.devices()`, or part of a name. `precision` is the least that the caller accepts.
+    `strassen` speeds up large matrix products, and `quantize_rnn` runs LSTMs and GRUs in int8; both change rounding.
     onnxruntime's options are accepted, and have no effect.
     """
 
@@ -46,11 +48,14 @@ class InferenceSession:
         *,
         device: Device | str | int | None = None,
         precision: str = "fp32",
+        strassen: bool = False,
+        quantize_rnn: bool = False,
     ) -> None:
         if precision not in _PRECISIONS:
             raise InputError(f"precision is {precision!r}, but must be one of {', '.join(_PRECISIONS)}")
-        self._model = Model(model)
+        self._model = Model(model, quantize_rnn=quantize_rnn)
         self._workspace = Workspace(choose(device))
+        self._rates = rates_of(self.device) if strassen else None
         self._runners: dict[tuple[tuple[str, ...], frozenset[str]], Runner] = {}
         self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time
         self._launches = 0
@@ -125,7 +130,9 @@ class InferenceSession:
             names = tuple(output_names or (output.name for output in self._model.outputs))
             key = names, frozenset(feeds)
             self._runners[key] = (
-                self._runners.pop(key) if key in self._runners else Runner(self._model, names, self._workspace)
+                self._runners.pop(key)
+                if key in self._runners
+                else Runner(self._model, names, self._workspace, self._rates)
             )
             if len(self._runners) > _MOST_RUNNERS:
                 del self._runners[next(iter(self._runners))]

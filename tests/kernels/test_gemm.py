@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+from clinfer.codegen import multiply
 from clinfer.ir import build
+from clinfer.ir.graph import Graph
+from clinfer.ir.value import constant
 from clinfer.kernels.gemm import tiles
-from clinfer.nn import activations
+from clinfer.nn import activations, quantized
 from tests import graphs
 
 
@@ -62,3 +65,21 @@ def test_a_nan_stays_in_its_own_row_and_column(case, schedule):
     a, b = np.ones((5, 7), np.float32), np.ones((7, 9), np.float32)
     a[2, 6], b[6, 8] = np.nan, np.inf
     case.check(build.matmul(case.fed(a), case.fed(b)))
+
+
+@pytest.mark.seeds(4)
+@pytest.mark.parametrize("is_portable", [False, True])
+def test_products_of_bytes(case, schedule, is_portable, monkeypatch):
+    if is_portable:
+        monkeypatch.setattr(multiply, "reaches_vnni", lambda target: False)
+    rows, depth, columns = case.size(), case.size(), case.size()
+
+    def any_bytes(shape, dtype):
+        return case.input(shape, dtype, lambda shape: case.generator.integers(0, 256, shape).astype(dtype))
+
+    a, b = (any_bytes(shape, case.choice(["int8", "uint8"])) for shape in ([rows, depth], [depth, columns]))
+    a_zero, b_zero = any_bytes([], a.dtype), case.choice([constant(0, b.dtype), any_bytes([columns], b.dtype)])
+    a32, a_zero32, b32, b_zero32 = (each.cast(np.dtype("int32")) for each in (a, a_zero, b, b_zero))
+    found, wanted = quantized.integer_product(a, a_zero, b, b_zero), build.matmul(a32 - a_zero32, b32 - b_zero32)
+    case.check(found)
+    case.check_pass(lambda _: Graph((found,)), wanted)

@@ -45,7 +45,10 @@ def test_each_function_on_edge_values(case, schedule, dtype):
     case.check(*results, where(case.input(a.shape, "bool"), a, b))
 
 
-@pytest.mark.parametrize(("function", "low", "high"), [("exp", -87, 88.7), ("erf", -5, 5), ("erf", -1e-3, 1e-3)])
+@pytest.mark.parametrize(
+    ("function", "low", "high"),
+    [("exp", -87, 88.7), ("erf", -5, 5), ("erf", -1e-3, 1e-3), ("tanh", -1, 1), ("tanh", -50, 50)],
+)
 def test_inlined_functions_are_accurate_to_a_few_ulp(case, schedule, function, low, high):
     x = case.fed(np.linspace(low, high, 2000, dtype=np.float32))
     (exact,) = reference.evaluate([apply(function, x.cast(np.dtype("float64")))], case.feeds())

@@ -53,3 +53,8 @@ def test_half_precision_does_not_overflow_between_nodes():
 
 def test_old_softmax_spans_all_later_axes():
     assert run("y = Softmax<axis=1>(x)", f32(np.ones((1, 2, 4))), opset=11) == pytest.approx(1 / 8)
+
+
+def test_products_of_bytes_do_not_saturate():
+    found = run("y = MatMulInteger(x, b)", np.full((2, 6), 255, np.uint8), b=np.full((6, 3), -128, np.int8))
+    assert np.all(found == -6 * 255 * 128)

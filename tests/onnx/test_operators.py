@@ -43,6 +43,17 @@ _ON_ONE_TENSOR = [
     'y = Resize<mode="linear">(x, , uneven)',
     'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , doubled)',
     "y = Cast<to=7>(x)",
+    "v, y = TopK<axis=2, largest=0>(x, one)",
+    "k = Shape<start=-1>(x) y, i = TopK(x, k)",
+    "v, i = TopK(x, one) n = Neg(v) y = ScatterElements<axis=-1>(x, i, n)",
+    "v, i = TopK(x, one) j = Concat<axis=3>(i, i) u = Concat<axis=3>(v, v) "
+    'y = ScatterElements<axis=3, reduction="add">(x, j, u)',
+    'y = Einsum<equation="bcij,bckj->cbik">(x, x)',
+    'y = Einsum<equation="...ij, ...kj">(x, x)',
+    'a = Einsum<equation="bcij,bdij,c->cd">(x, x, channels) y = Einsum<equation="ii->i">(a)',
+    'y = Einsum<equation="bcij,d->jd">(x, channels)',
+    "y, scale, zero = DynamicQuantizeLinear(x)",
+    "q, scale, zero = DynamicQuantizeLinear(x) t = Transpose<perm=[0, 1, 3, 2]>(q) y = MatMulInteger(q, t, zero, zero)",
 ]
 _CONSTANTS = {
     "two": np.float32(2),

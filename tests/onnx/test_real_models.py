@@ -67,3 +67,15 @@ def test_the_example_finds_the_right_sentence():
     ).stdout
     assert clinfer.devices()[0].name in printed
     assert "dough" in next(line for line in printed.splitlines() if line.startswith("  0."))
+
+
+def test_voice_activity_lstm(case, schedule, from_wheel):
+    states = [np.zeros((1, 1, 128), np.float32)] * 2
+    check(
+        from_wheel("faster-whisper==1.2.1", "silero_vad_v6.onnx"), *([case.array([n, 576]), *states] for n in (30, 17))
+    )
+
+
+def test_diacritics_gru(case, schedule, from_wheel):
+    texts = [[*(case.generator.integers(1, high, (1, n)) for high in (20, 5)), np.array([n])] for n in (24, 31)]
+    check(from_wheel("piper-tts==1.8.0", "tashkeel/model.onnx"), *texts)

@@ -72,3 +72,8 @@ def test_a_size_that_does_not_fit_is_an_error_after_one_that_did(case):
     assert session.run(None, {"x": case.array([8])})[0].shape == (2, 4)
     with pytest.raises(clinfer.Error, match=r"cannot reshape \[9\]"):
         session.run(None, {"x": case.array([9])})
+
+
+def test_top_k_with_k_known_only_at_run_time(case, schedule):
+    feeds = [{"x": case.array([2, 3000]), "k": np.array([k])} for k in (5, 7, 1, 2500, 0, 3000)]
+    check_against_onnxruntime(of_node("v, y = TopK(x, k)", feeds[0]), *feeds)

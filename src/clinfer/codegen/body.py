@@ -48,8 +48,9 @@ class Body:
         self.shortcuts[view.op, view.shape, view.inputs[0].shape, index] = source
         return index
 
-    def store(self, value: Value, index: Index) -> None:
-        term = self._compute_in_place(value, index).widened(self._lanes)
+    def store(self, value: Value, index: Index, term: Term | None = None) -> None:
+        """Stores an element of a value: the one that it computes, unless a term is given."""
+        term = (term or self._compute_in_place(value, index)).widened(self._lanes)
         buffer, dtype = self.signature.buffer(value), stored_as(value)
         offset = flatten(index, value.shape, value.order)
         if self._lanes == 1:
@@ -86,6 +87,8 @@ class Body:
                 return self._concat(value, axis, index)
             case p.Gather(axis):
                 return self._gather(value, axis, index)
+            case p.Require():
+                return self._require(value, index)
             case p.Iota():
                 return self._per_lane(index, value.dtype, lambda: self._number(index[0], value.dtype))
             case p.Sizes(sizes):
@@ -133,17 +136,30 @@ class Body:
             options.append(([start - 1 - index[axis]], read))
         return self._choose(options, value.dtype, index)
 
+    def _require(self, value: Value, index: Index) -> Term:
+        holds, flag = self.element(value.inputs[1], index), self.signature.fault_flag(value)
+        if holds.lanes == 1:
+            self._line(f"if (!{holds.code}) {flag} = 1;")
+        else:
+            code = f"{self.signature.helper('keep_first', 'uchar', holds.lanes)}({holds.code}, count, 1)"
+            self._line(f"if (any({code if self._is_partial else holds.code} == (uchar)0)) {flag} = 1;")
+        return self.element(value.inputs[0], index)
+
     def _gather(self, value: Value, axis: int, index: Index) -> Term:
-        data, positions = value.inputs
-        position = self.element(positions, index)
-        if position.lanes > 1:
+        if self.element(value.inputs[1], index).lanes > 1:
             return self._per_lane(index, value.dtype, partial(self._gather, value, axis, index))
+        return self.element(value.inputs[0], self.addressed(value, axis, index))
+
+    def addressed(self, value: Value, axis: int, index: Index) -> Index:
+        """The index in its data that a gather or a scatter means. One out of range raises a flag, and becomes 0."""
+        data, positions = value.inputs[:2]
+        position = self.element(positions, index)
         extent, name = self.signature.index(data.shape[axis]), self._name()
         wide = self._define(f"(long){position.code} + ({position.code} < 0 ? {extent} : 0)", positions.dtype, 1, "long")
         is_outside = f"{wide.code} < 0 || {wide.code} >= {extent}"
         self._line(f"if ({is_outside}) {self.signature.fault_flag(value)} = 1;")
         self._line(f"const index {name} = {is_outside} ? 0 : {wide.code};")
-        return self.element(data, views.replaced(index, axis, variable(name, data.shape[axis])))
+        return views.replaced(index, axis, variable(name, data.shape[axis]))
 
     def _choose(self, options: Sequence[tuple[list[Size], Callable[[], Term]]], dtype: DType, index: Index) -> Term:
         """The first option whose conditions are all at least zero, or else the last. Only that one is read."""

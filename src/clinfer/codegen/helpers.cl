@@ -67,3 +67,55 @@ HOOK {{ V }} erf_float{{ lanes }}({{ V }} x) {
     return as_{{ V }}(as_{{ U }}(a < 1.0f ? near * a : 1.0f - exp_float{{ lanes }}(far)) | sign);
 }
 {% endmacro %}
+
+{% macro tanh(element, lanes) %}
+{% set V = vector("float", lanes) %}
+// The series near 0, where the usual form would cancel.
+HOOK {{ V }} tanh_float{{ lanes }}({{ V }} x) {
+    const {{ V }} s = x * x;
+    const {{ V }} near = ((((-1382.0f / 155925 * s + 62.0f / 2835) * s - 17.0f / 315) * s + 2.0f / 15) * s - 1.0f / 3) * s;
+    return s < 0.14f ? x * (1.0f + near) : 1.0f - 2.0f / (exp_float{{ lanes }}(x + x) + 1.0f);
+}
+{% endmacro %}
+
+{# Three ways to add to each lane of a sum the products of the four unsigned bytes of `a` and its own signed ones. #}
+{% macro dot_by_shifts(element, lanes) %}
+{% set V = vector("int", lanes) %}
+HOOK {{ V }} dot_by_shifts_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
+    return sum + (a & 255) * (b << 24 >> 24) + (a >> 8 & 255) * (b << 16 >> 24)
+               + (a >> 16 & 255) * (b << 8 >> 24) + (a >> 24 & 255) * (b >> 24);
+}
+{% endmacro %}
+
+{% macro dot_by_pairs(element, lanes) %}
+{% set width = [lanes, 8] | min %}
+{% set V, S, W = "int" ~ width, "short" ~ 2 * width, "int" ~ 2 * width %}
+// Compilers know this as a CPU's instruction that multiplies 16-bit pairs and adds them.
+HOOK {{ V }} dot_pairs({{ S }} a, {{ S }} b) {
+    const {{ W }} products = convert_{{ W }}(a) * convert_{{ W }}(b);
+    return products.even + products.odd;
+}
+
+HOOK {{ V }} dot_by_pairs_int{{ width }}({{ V }} sum, int a, {{ V }} b) {
+    const {{ S }} left = as_{{ S }}(({{ V }})a), right = as_{{ S }}(b), low_byte = 255;
+    return sum + dot_pairs(left & low_byte, right << 8 >> 8) + dot_pairs(left >> 8 & low_byte, right >> 8);
+}
+{% if lanes > width %}
+
+HOOK int16 dot_by_pairs_int16(int16 sum, int a, int16 b) {
+    return (int16)(dot_by_pairs_int8(sum.lo, a, b.lo), dot_by_pairs_int8(sum.hi, a, b.hi));
+}
+{% endif %}
+{% endmacro %}
+
+{% macro dot_by_vnni(element, lanes) %}
+{% set V = vector("int", lanes) %}
+HOOK __attribute__((min_vector_width({{ 32 * lanes }}))) {{ V }} dot_by_vnni_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
+{% if lanes == 16 %}
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(({{ V }})a), "v"(b));
+{% else %}
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(({{ V }})a), "x"(b));
+{% endif %}
+    return sum;
+}
+{% endmacro %}

@@ -43,6 +43,10 @@ class Hook:
         self._parameters.append(f"{self._signature.type(value.dtype, lanes)} {name}")
         self.body.given[value] = Term(name, value.dtype, lanes)
 
+    def take(self, *declarations: str) -> None:
+        """Adds parameters as they are."""
+        self._parameters += declarations
+
     def load(self, value: Value, index: Index, past_end: Number | None = None) -> str:
         """The hook as a function that returns an element. Lanes past the end are `past_end`, if it is given."""
         code = self.body.element(value, index).widened(self._lanes).code
@@ -53,7 +57,7 @@ class Hook:
 
     def store(self, index: Index) -> str:
         """The hook as a function that computes and stores an element of the kernel's result."""
-        self.body.store(self._signature.result, index)
+        self.body.store(self._signature.writes["result"], index)
         return self.function("void")
 
     def function(self, returned: str, *last: str) -> str:

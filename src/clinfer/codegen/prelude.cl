@@ -1,3 +1,4 @@
+{% set pointers, sizes = signature.pointers, signature.sizes %}
 {% if signature.uses_float64 %}
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 {% endif %}
@@ -7,7 +8,6 @@
 #define {{ name }} {{ setting }}
 {% endfor %}
 
-{% set pointers, sizes = signature.pointers, signature.sizes.values() %}
 // Each operand is a buffer and an offset into it. Hooks take them all, and use what they need.
 #define OPERANDS {{ (pointers | list + sizes | list) | join(", ") }}
 #define OPERAND_LIST {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ name }}{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}

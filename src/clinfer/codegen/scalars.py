@@ -77,10 +77,10 @@ _SIGNED = _ANY | {
     "div": "{1} == ({t})0 || {1} == ({t})-1 ? {0} * {1} : {0} / ({1} == ({t})0 || {1} == ({t})-1 ? ({t})1 : {1})",
     "abs": "{0} < ({t})0 ? -{0} : {0}",
 }
-_UNSIGNED = _ANY | {"div": "{1} == ({t})0 ? ({t})0 : {0} / ({1} == ({t})0 ? ({t})1 : {1})", "abs": "{0}"}
+_UNSIGNED = _ANY | {"div": "{0} / max({1}, ({t})1) * min({1}, ({t})1)", "abs": "{0}"}
 
-# Float32 functions that math.cl spells out for CPUs, whose runtimes call a library for each lane or vector.
-INLINED_ON_CPUS = ("exp", "erf")
+# Float32 functions that helpers.cl spells out for CPUs, whose runtimes call a library for each lane or vector.
+INLINED_ON_CPUS = ("exp", "erf", "tanh")
 
 
 def call(function: str, operands: Sequence[Term]) -> str:

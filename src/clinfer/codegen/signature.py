@@ -1,5 +1,7 @@
 """The arguments of one kernel, gathered while its hooks are written, and the helper functions that they call."""
 
+from typing import TypeVar
+
 from clinfer.codegen.scalars import c_type, memory_type
 from clinfer.errors import DeviceError
 from clinfer.ir.dtypes import FLOAT64, INT32, INT64, DType
@@ -8,26 +10,30 @@ from clinfer.ir.value import Value
 from clinfer.runtime.launch import stored_as
 from clinfer.runtime.target import Target
 
+T = TypeVar("T")
+
 # With room to spare, since tiles and windows reach a little past their tensors.
 _LARGEST_32_BIT_SIZE = 2**31 - 2**24
 
 
 class Signature:
-    def __init__(self, target: Target, result: Value, largest: list[Size]) -> None:
-        self.target, self.result = target, result
+    def __init__(self, target: Target, largest: list[Size]) -> None:
+        self.target = target
         self.index_type = INT32 if all(size <= _LARGEST_32_BIT_SIZE for size in largest) else INT64
-        self.reads: dict[Value, str] = {}
-        self.sizes: dict[Size, str] = {}
+        self.writes: dict[str, Value] = {}
+        self.reads: dict[str, Value] = {}
+        self.sizes: dict[str, Size] = {}
         self.checks: dict[Value, int] = {}
         self.helpers: dict[tuple[str, str, int], None] = {}  # macro in helpers.cl, element type, lanes
         self.uses_float64 = False
 
     def buffer(self, value: Value) -> str:
-        self.type(value.dtype)
-        return "result" if value is self.result else self.reads.setdefault(value, f"x{len(self.reads)}")
+        """The name of a stored value, which becomes an argument if it is not one yet."""
+        known = (name for name, each in (self.writes | self.reads).items() if each is value)
+        return next(known, None) or _add(self.reads, "x", value)
 
-    def fault_flag(self, gather: Value) -> str:
-        return f"faults[{self.checks.setdefault(gather, len(self.checks))}]"
+    def fault_flag(self, check: Value) -> str:
+        return f"faults[{self.checks.setdefault(check, len(self.checks))}]"
 
     def helper(self, macro: str, element: str, lanes: int) -> str:
         """The name of a function that the kernel will then include."""
@@ -50,7 +56,8 @@ class Signature:
             if isinstance(coefficient, int):
                 parts[varying] = coefficient
             else:
-                parts[Atom(self.sizes.setdefault(coefficient, f"size{len(self.sizes)}")), *varying] = 1
+                known = (name for name, size in self.sizes.items() if size == coefficient)
+                parts[Atom(next(known, None) or _add(self.sizes, "size", coefficient)), *varying] = 1
         return render(parts, self._atom)
 
     def _atom(self, atom: Atom) -> str:
@@ -64,6 +71,16 @@ class Signature:
     @property
     def pointers(self) -> dict[str, str]:
         """The declared type of each buffer, in the order that `Launch` lays down."""
-        pointers = {"result": f"global {memory_type(stored_as(self.result))}"}
-        pointers |= {name: f"global const {memory_type(stored_as(value))}" for value, name in self.reads.items()}
+        pointers = {name: f"global {self._element(value)}" for name, value in self.writes.items()}
+        pointers |= {name: f"global const {self._element(value)}" for name, value in self.reads.items()}
         return pointers | ({"faults": "global int"} if self.checks else {})
+
+    def _element(self, value: Value) -> str:
+        self.type(value.dtype)
+        return memory_type(stored_as(value))
+
+
+def _add(arguments: dict[str, T], prefix: str, argument: T) -> str:
+    name = f"{prefix}{len(arguments)}"
+    arguments[name] = argument
+    return name

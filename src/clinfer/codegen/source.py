@@ -27,7 +27,7 @@ def render(signature: Signature, template: str, group_size: int, hooks: Sequence
     macros = {
         name: f"({signature.index(setting)})" if isinstance(setting, Expr) else setting
         for name, setting in settings.items()
-        if name.isupper()
+        if name[0].isupper()
     }
     prelude = (
         _templates()
@@ -37,3 +37,9 @@ def render(signature: Signature, template: str, group_size: int, hooks: Sequence
     helpers = _templates().get_template("codegen/helpers.cl").module if signature.helpers else None
     called = [getattr(helpers, macro)(element, lanes) for macro, element, lanes in signature.helpers]
     return "\n".join([prelude, *called, *hooks, _templates().get_template(template).render(settings)])
+
+
+@cache
+def render_alone(template: str, **settings: object) -> str:
+    """A template that is a whole program."""
+    return _templates().get_template(template).render(settings)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from clinfer.errors import InputError, ModelError
 from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import INT64
 from clinfer.ir.expr import total
 from clinfer.ir.functions import FUNCTIONS
 from clinfer.ir.sizes import equal, same_shape, show
@@ -14,20 +15,33 @@ from clinfer.ir.views import replaced, window_positions
 _WIDEST_CONCAT = 16
 
 
-def concat(parts: Sequence[Value], axis: int) -> Value:
-    first, dtype, axis = parts[0], common_type(parts), parts[0].axis(axis)
-    for part in parts:
-        if part.rank != first.rank or not same_shape(replaced(part.shape, axis, 0), replaced(first.shape, axis, 0)):
-            raise InputError(f"cannot join shapes {show(first.shape)} and {show(part.shape)} along axis {axis}")
-    parts = [part for part in parts if part.shape[axis] != 0] or [first]
-    while len(parts) > _WIDEST_CONCAT:
-        parts = [concat(parts[start : start + _WIDEST_CONCAT], axis) for start in range(0, len(parts), _WIDEST_CONCAT)]
-    if len(parts) == 1:
-        return parts[0]
-    return Value(p.Concat(axis), parts, replaced(first.shape, axis, total(x.shape[axis] for x in parts)), dtype)
+def concat(pieces: Sequence[Value], axis: int) -> Value:
+    first, dtype, axis = pieces[0], common_type(pieces), pieces[0].axis(axis)
+    for piece in pieces:
+        if piece.rank != first.rank or not same_shape(replaced(piece.shape, axis, 0), replaced(first.shape, axis, 0)):
+            raise InputError(f"cannot join shapes {show(first.shape)} and {show(piece.shape)} along axis {axis}")
+    pieces = [piece for piece in pieces if piece.shape[axis] != 0] or [first]
+    while len(pieces) > _WIDEST_CONCAT:
+        pieces = [
+            concat(pieces[start : start + _WIDEST_CONCAT], axis) for start in range(0, len(pieces), _WIDEST_CONCAT)
+        ]
+    if len(pieces) == 1:
+        return pieces[0]
+    return Value(p.Concat(axis), pieces, replaced(first.shape, axis, total(x.shape[axis] for x in pieces)), dtype)
 
 
 def gather(data: Value, positions: Value, axis: int) -> Value:
+    return Value(p.Gather(_indexed_axis(data, positions, axis)), [data, positions], positions.shape, data.dtype)
+
+
+def scatter(data: Value, positions: Value, updates: Value, axis: int, function: str | None = None) -> Value:
+    op = p.Scatter(_indexed_axis(data, positions, axis), function)
+    require_shape(updates, positions.shape, "the updates")
+    dtype = common_type([data, updates])
+    return data if 0 in updates.shape else parts(Value(op, [data, positions, updates], data.shape, dtype))[0]
+
+
+def _indexed_axis(data: Value, positions: Value, axis: int) -> int:
     axis = data.axis(axis)
     if positions.dtype.kind not in "iu":
         raise ModelError(f"indices must be integers, not {positions.dtype}")
@@ -36,7 +50,21 @@ def gather(data: Value, positions: Value, axis: int) -> Value:
         raise InputError(f"indices of shape {show(positions.shape)} do not fit data of shape {show(data.shape)}")
     if equal(data.shape[axis], 0) and not equal(positions.size, 0):
         raise InputError(f"cannot index the empty axis {axis} of shape {show(data.shape)}")
-    return Value(p.Gather(axis), [data, positions], positions.shape, data.dtype)
+    return axis
+
+
+def require(value: Value, condition: Value, message: str) -> Value:
+    return Value(p.Require(message), [value, condition.broadcast_to(value.shape)], value.shape, value.dtype)
+
+
+def parts(whole: Value) -> list[Value]:
+    """The results of a standalone primitive."""
+    results = [(whole.shape, whole.dtype)]
+    if isinstance(whole.op, p.TopK):
+        results.append((whole.shape, INT64))
+    elif isinstance(whole.op, p.Recurrent):
+        results.append((whole.inputs[3].shape, whole.dtype))
+    return [Value(p.Part(number), [whole], *result) for number, result in enumerate(results)]
 
 
 def reduce(function: str, x: Value, axes: Iterable[int]) -> Value:
@@ -47,7 +75,7 @@ def reduce(function: str, x: Value, axes: Iterable[int]) -> Value:
     return Value(p.Reduce(function, folded), [x], shape, x.dtype) if folded else x
 
 
-def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
+def matmul(a: Value, b: Value, bias: Value | None = None, *, of_bytes: bool = False) -> Value:
     """The product of two matrices or stacks of them."""
     if min(a.rank, b.rank) < 2 or not equal(a.shape[-1], b.shape[-2]):
         raise InputError(f"cannot multiply matrices of shapes {show(a.shape)} and {show(b.shape)}")
@@ -60,7 +88,7 @@ def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
     if bias is not None:
         require_shape(bias, b.shape[-1:], "the bias")
         inputs.append(bias)
-    return Value(p.MatMul(), inputs, (*batch, a.shape[-2], b.shape[-1]), common_type(inputs))
+    return Value(p.MatMul(of_bytes), inputs, (*batch, a.shape[-2], b.shape[-1]), common_type(inputs))
 
 
 def conv(x: Value, weights: Value, bias: Value | None, window: p.Window, groups: int = 1) -> Value:

@@ -9,6 +9,8 @@ Array: TypeAlias = np.ndarray[Any, Any]
 Number: TypeAlias = bool | int | float
 
 BOOL = np.dtype(np.bool_)
+INT8 = np.dtype(np.int8)
+UINT8 = np.dtype(np.uint8)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)

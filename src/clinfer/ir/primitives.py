@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from clinfer.ir.dtypes import Array, Number
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import Shape
+
+if TYPE_CHECKING:
+    from clinfer.ir.value import Value
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +88,13 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True, slots=True)
+class Require(Primitive):
+    """Its first input. The run fails with `message` unless the second is true everywhere."""
+
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Reduce(Primitive):
     """Folds `axes` with a scalar function, leaving each with size 1."""
 
@@ -97,6 +108,8 @@ class MatMul(Primitive):
 
     The second input may have more columns than the result: they are padding.
     """
+
+    of_bytes: bool = False  # each int32 holds four steps of K, lowest first: unsigned in the first input, else signed
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,3 +144,56 @@ class Depthwise(Primitive):
     """A convolution of each channel on its own, channels last: [N, ..., C] filtered by [..., C]."""
 
     window: Window
+
+
+@dataclass(frozen=True, slots=True)
+class Standalone(Primitive):
+    """Has kernels of its own, which fuse with nothing. Its results are its `Part`s; it has the first one's shape."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part(Primitive):
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter(Standalone):
+    """The data, with each update put where a `Gather` would read it, or folded into what is there by `function`."""
+
+    axis: int
+    function: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TopK(Standalone):
+    """The first elements of each row of a matrix in sorted order, and their int64 positions.
+
+    Ties keep their order. NaN is above everything, and -0.0 equals 0.0.
+    """
+
+    largest: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """One dependent matrix product of a recurrent step, and the arithmetic on each unit that follows it."""
+
+    gates: range  # which of the weights multiply state 0
+    states: tuple[Value, ...]  # the new ones, from scalar inputs named product[i], input[i], parameter[i] and state[i]
+
+
+@dataclass(frozen=True, slots=True)
+class Recurrent(Standalone):
+    """A recurrence over T steps, in D directions, for B rows of U units. U is padded; the first `units` are real.
+
+    Its inputs are the projected input [T, B, D, *, U], weights [D, G, K, U], parameters [D, *, U], initial states
+    [S, D, B, U], and each row's length [B]. Its results are state 0 after each step [T, D, B, U], which is 0 past a
+    row's length, and the last states.
+
+    With a sixth input, the weights' sums over K [D, G, U], the weights are bytes as `MatMul` takes them. State 0 is
+    then quantised to bytes before each product, by its range across all rows, and the product is scaled back.
+    """
+
+    stages: tuple[Stage, ...]
+    is_reversed: tuple[bool, ...]
+    units: int

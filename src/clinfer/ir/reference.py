@@ -9,7 +9,7 @@ import numpy as np
 
 from clinfer.errors import InputError
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import Array, computed_as
+from clinfer.ir.dtypes import INT8, UINT8, Array, DType, computed_as
 from clinfer.ir.expr import evaluate as evaluate_index
 from clinfer.ir.expr import stride
 from clinfer.ir.functions import FUNCTIONS, identity
@@ -122,13 +122,24 @@ def _concat(op: p.Concat, value: Value, *parts: Array) -> Array:
 
 @_compute.register
 def _gather(op: p.Gather, value: Value, data: Array, positions: Array) -> Array:
-    extent = data.shape[op.axis]
+    return np.asarray(data[_addressed(data, positions, op.axis)])
+
+
+def _addressed(data: Array, positions: Array, axis: int) -> tuple[Array, ...]:
+    extent = data.shape[axis]
     outside = positions[(positions < -extent) | (positions >= extent)]
     if outside.size:
         raise InputError(f"index {outside[0]} is out of range for an axis of size {extent}")
     index: list[Array] = list(np.indices(positions.shape, sparse=True))
-    index[op.axis] = positions
-    return np.asarray(data[tuple(index)])
+    index[axis] = positions
+    return tuple(index)
+
+
+@_compute.register
+def _require(op: p.Require, value: Value, x: Array, condition: Array) -> Array:
+    if not condition.all():
+        raise InputError(op.message)
+    return x
 
 
 @_compute.register
@@ -141,7 +152,14 @@ def _reduce(op: p.Reduce, value: Value, x: Array) -> Array:
 @_compute.register
 def _matmul(op: p.MatMul, value: Value, *inputs: Array) -> Array:
     a, b, *bias = _widen(*inputs)
-    return np.asarray(sum(bias, a @ b[..., : current(value.shape[-1])]))
+    b = b[..., : current(value.shape[-1])]
+    return np.asarray(sum(bias, _bytes(a, UINT8, -1) @ _bytes(b, INT8, -2) if op.of_bytes else a @ b))
+
+
+def _bytes(words: Array, dtype: DType, axis: int) -> Array:
+    """Each word as four numbers along an axis."""
+    last = np.ascontiguousarray(np.moveaxis(words, axis, -1), "<i4")
+    return np.moveaxis(last.view(dtype).astype(np.int32), -1, axis)
 
 
 def _taps(x: Array, window: p.Window, first_axis: int) -> Iterable[tuple[tuple[int, ...], Array]]:
@@ -166,7 +184,7 @@ def _conv(op: p.Conv, value: Value, *inputs: Array) -> Array:
     channels, pixels = weights.shape[1], math.prod(positions)
     result = np.zeros((images, op.groups, filters // op.groups, pixels), x.dtype)
     for tap, met in _taps(x, op.window, 2):
-        matrices = weights[:, :, *tap].reshape(op.groups, filters // op.groups, channels)
+        matrices = np.moveaxis(weights, (0, 1), (-2, -1))[tap].reshape(op.groups, filters // op.groups, channels)
         result += matrices @ met.reshape(images, op.groups, channels, pixels)
     planes = result.reshape(images, filters, pixels)
     return np.reshape(planes + bias[0][:, None] if bias else planes, concrete(value.shape))
@@ -176,3 +194,60 @@ def _conv(op: p.Conv, value: Value, *inputs: Array) -> Array:
 def _depthwise(op: p.Depthwise, value: Value, *inputs: Array) -> Array:
     x, weights = _widen(*inputs)
     return np.asarray(sum(met * weights[tap] for tap, met in _taps(x, op.window, 1)))
+
+
+@_compute.register
+def _part(op: p.Part, value: Value, results: Array) -> Array:
+    return np.asarray(results[op.number])
+
+
+def _as_results(*arrays: Array) -> Array:
+    return np.fromiter(arrays, object)
+
+
+@_compute.register
+def _scatter(op: p.Scatter, value: Value, data: Array, positions: Array, updates: Array) -> Array:
+    result, index = data.astype(computed_as(data.dtype)), _addressed(data, positions, op.axis)
+    if op.function is None:
+        result[index] = updates
+    else:
+        FUNCTIONS[op.function].reference.at(result, index, updates)  # type: ignore[attr-defined]
+    return _as_results(result)
+
+
+@_compute.register
+def _top_k(op: p.TopK, value: Value, x: Array) -> Array:
+    # Sorting the mirrored rows and mirroring the result keeps ties in order, with no negation that could overflow.
+    mirrored = x.shape[1] - 1 - np.argsort(x[:, ::-1], stable=True)[:, ::-1]
+    order = (mirrored if op.largest else np.argsort(x, stable=True))[:, : current(value.shape[1])].astype(np.int64)
+    return _as_results(np.take_along_axis(x, order, 1), order)
+
+
+@_compute.register
+def _recurrent(op: p.Recurrent, value: Value, *inputs: Array) -> Array:
+    projected, weights, parameters, initial, lengths, *sums = inputs
+    sequence, last, rows = np.zeros(concrete(value.shape), value.dtype), initial.copy(), np.arange(len(lengths))
+    for direction, step in product(range(len(weights)), range(len(projected))):
+        is_running, states = step < lengths, last[:, direction]
+        time = np.where(is_running & op.is_reversed[direction], lengths - 1 - step, step)
+        for stage in op.stages:
+            operand, matrices = states[0, :, : op.units], weights[direction, stage.gates]
+            groups = {
+                "product": _quantised_product(operand, matrices) if sums else operand @ matrices,
+                "input": projected[time, rows, direction].swapaxes(0, 1),
+                "parameter": parameters[direction],
+                "state": states.copy(),
+            }
+            feeds = {f"{name}[{n}]": each for name, group in groups.items() for n, each in enumerate(group)}
+            for state, new in zip(states, evaluate(stage.states, feeds), strict=True):
+                np.copyto(state, new, where=is_running[:, None])
+        sequence[time, direction, rows] = np.where(is_running[:, None], states[0], 0)
+    return _as_results(sequence, last)
+
+
+def _quantised_product(x: Array, words: Array) -> Array:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (high - low) / 255 if high > low else x.dtype.type(1)
+    zero = np.rint(-low / scale)
+    centred = (np.clip(np.rint(x / scale) + zero, 0, 255) - zero).astype(np.int32)
+    return np.asarray((centred @ _bytes(words, INT8, -2)[:, : x.shape[1]]).astype(x.dtype) * scale)

@@ -1,13 +1,22 @@
 """Kernel families. Each has a schedule in Python and its OpenCL C in templates."""
 
 from clinfer.ir import primitives as p
-from clinfer.kernels import depthwise, gemm, pointwise, rows
+from clinfer.kernels import depthwise, gemm, pointwise, recurrent, rows, scatter, topk
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 
-def emit(group: Group, target: Target) -> Launch:
-    if group.anchor is not None:
-        return (gemm.emit if isinstance(group.anchor.op, p.MatMul) else depthwise.emit)(group, target)
-    return (rows.emit if group.reductions else pointwise.emit)(group, target)
+def emit(group: Group, target: Target) -> list[Launch]:
+    match (group.anchor or group.result).op:
+        case p.MatMul():
+            return [gemm.emit(group, target)]
+        case p.Depthwise():
+            return [depthwise.emit(group, target)]
+        case p.Recurrent():
+            return [recurrent.emit(group, target)]
+        case p.Scatter():
+            return scatter.emit(group, target)
+        case p.TopK():
+            return topk.emit(group, target)
+    return [rows.emit(group, target) if group.reductions else pointwise.emit(group, target)]

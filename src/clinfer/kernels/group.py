@@ -7,6 +7,7 @@ from clinfer.codegen import source
 from clinfer.codegen.hooks import Hook
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size
 from clinfer.ir.graph import in_order
 from clinfer.ir.indexing import Index
@@ -26,6 +27,8 @@ class Group:
     views: tuple[Value, ...] = ()
     # Each reduction's index in the axes of that value. Those that other ones need come last.
     reductions: dict[Value, Index] = field(default_factory=dict)
+    # What reaches memory instead, if the result is a standalone primitive.
+    parts: Sequence[Value] = ()
 
     def values(self) -> list[Value]:
         """What it computes and the views that it looks through, in order."""
@@ -34,9 +37,13 @@ class Group:
     def origins(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(v.origin for v in self.values() if v.origin and v in self.computed))
 
-    def signature(self, target: Target) -> Signature:
+    def signature(self, target: Target, **writes: Value) -> Signature:
+        """The arguments of a kernel that writes the result, or else the values that are named here."""
+        writes = writes or {"result": self.result}
         operands = [each for value in self.values() for each in value.inputs]
-        return Signature(target, self.result, list({value.size: None for value in [self.result, *operands]}))
+        signature = Signature(target, list({value.size: None for value in [*writes.values(), *operands]}))
+        signature.writes = writes
+        return signature
 
     def store(self, hook: Hook, index: Index) -> str:
         """Finishes a hook that stores the result, given an index of the value at the end of `views`."""
@@ -55,6 +62,7 @@ class Group:
         group_size: int,
         schedule: str,
         operations: Size | None = None,
+        repeats: Size = 1,
     ) -> Launch:
         if operations is None:
             arithmetic = (value for value in self.computed if isinstance(value.op, p.Map | p.Reduce))
@@ -63,14 +71,20 @@ class Group:
         return Launch(
             name=template.partition("/")[0],
             source=text,
-            writes=(self.result,),
-            reads=tuple(signature.reads),
+            writes=tuple(signature.writes.values()),
+            reads=tuple(signature.reads.values()),
             checks=tuple(signature.checks),
-            sizes=tuple(signature.sizes),
+            sizes=tuple(signature.sizes.values()),
             index_type=signature.index_type,
             groups=groups,
             group_size=group_size,
             schedule=schedule,
             origins=self.origins(),
             operations=operations,
+            repeats=repeats,
         )
+
+
+def scratch(size: Size, dtype: DType) -> Value:
+    """Memory that only a standalone primitive's own kernels use."""
+    return Value(p.Primitive(), [], [size], dtype)

@@ -60,6 +60,8 @@ def fold(value: Value) -> Value:
     """A small value whose inputs are constants or sizes, as a constant or as sizes itself."""
     if not all(isinstance(each.op, p.Constant | p.Sizes) for each in value.inputs) or not value.inputs:
         return value
+    if isinstance(value.op, p.Standalone):
+        return value
     if not all(isinstance(size, int) for size in value.shape) or int(value.size) > _LARGEST_FOLDED:
         return value
     if value.is_constant:
@@ -98,6 +100,8 @@ def _fold_sizes(value: Value) -> Array | None:
 
 
 def _without_empties(value: Value) -> Value | None:
+    if isinstance(value.op, p.Standalone):  # if it is empty, so are its parts
+        return None
     if 0 in value.shape:
         return full(value.shape, 0, value.dtype)
     if not any(0 in each.shape for each in value.inputs):

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from clinfer.codegen.body import is_generated
+from clinfer.ir import build, views
 from clinfer.ir import primitives as p
-from clinfer.ir import views
 from clinfer.ir.expr import product, variable, variables
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import Index, axes_of
@@ -43,7 +43,7 @@ class _Use:
 
 
 def run(graph: Graph) -> list[Group]:
-    """The kernels, in an order in which they can run. The graph's outputs must be copies."""
+    """The kernels, in an order in which they can run. The graph's outputs must be copies or parts."""
     per_row = _per_row_values(graph)
     uses: dict[Value, dict[Hashable, _Use]] = defaultdict(dict)
     groups: list[Group] = []
@@ -61,6 +61,13 @@ def run(graph: Graph) -> list[Group]:
             for use in own:
                 record(value.inputs[0], use.kernel, (*use.path, value))
             continue
+        if isinstance(value.op, p.Part):
+            continue
+        if isinstance(value.op, p.Standalone):
+            groups.append(Group(value, {value}, parts=_parts(value, graph)))
+            for each in value.inputs:
+                record(each, None, ())
+            continue
 
         kernel, paths = _join(value, own, value in per_row)
         if kernel is None:
@@ -75,9 +82,15 @@ def run(graph: Graph) -> list[Group]:
                 record(each, kernel, (value,))
             else:
                 for path in paths:
-                    is_plain = isinstance(value.op, p.Map | p.Cast | p.Copy)
+                    is_plain = isinstance(value.op, p.Map | p.Cast | p.Copy | p.Require)
                     record(each, kernel, path if is_plain else (*path, value))
     return groups[::-1]
+
+
+def _parts(whole: Value, graph: Graph) -> list[Value]:
+    """All its results, since its kernels write those that nothing reads too."""
+    used = {user.op: user for user in graph.users[whole] if user}
+    return [used.get(part.op, part) for part in build.parts(whole)]
 
 
 def _per_row_values(graph: Graph) -> set[Value]:

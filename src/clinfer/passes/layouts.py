@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from clinfer.ir import primitives as p
 from clinfer.ir import views
+from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.dtypes import computed_as
 from clinfer.ir.expr import Size, ceil_div, is_multiple, product, stride
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis, pad, pad_axis, split_axis
-from clinfer.kernels import depthwise
+from clinfer.kernels import depthwise, recurrent
 from clinfer.kernels.gemm import cpu
 from clinfer.passes.orders import Orders
 from clinfer.runtime.launch import stored_as
@@ -33,10 +34,16 @@ class _Layouts:
         self.target, self.orders = target, Orders()
 
     def lower(self, value: Value) -> Value:
-        if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul):
+        if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul | p.TopK | p.Recurrent):
             return value
         if isinstance(value.op, p.MatMul):
             return self._matmul(value)
+        if isinstance(value.op, p.TopK):
+            return value.with_inputs([self._row_major(self._full_precision(value.inputs[0]))])
+        if isinstance(value.op, p.Recurrent):
+            projected, weights, *others = value.inputs
+            packed = stored_blocked(weights, recurrent.weights_tag(weights.dtype, self.target))
+            return value.with_inputs([self._row_major(projected), packed, *map(self._row_major, others)])
         filters, per_group = value.inputs[1].shape[:2]
         if per_group == 1 and filters == value.op.groups > 1 and value.op.window.kernel[-1] <= depthwise.WIDEST_FILTER:
             return self._depthwise(value, value.op)
@@ -49,7 +56,7 @@ class _Layouts:
         a = self._full_precision(a) if self.target.is_cpu else a
         if self._step(a, 2) is None:
             a = a.copy()
-        result = self._product(a, b)
+        result = self._product(a, b, value.op)
         return (result + bias[0] if bias else result).reshape(value.shape)
 
     def _conv(self, value: Value, op: p.Conv) -> Value:
@@ -72,7 +79,7 @@ class _Layouts:
         weights = split_axis(weights, 0, groups, filters).permute([0, *range(3, 3 + rank), 2, 1])
         pixels = (value.shape[0], *value.shape[2:])
         result = self._product(
-            patches.reshape([groups, product(pixels), depth]), weights.reshape([groups, depth, filters])
+            patches.reshape([groups, product(pixels), depth]), weights.reshape([groups, depth, filters]), p.MatMul()
         )
         if bias:
             result = result + bias[0].reshape([groups, 1, filters])
@@ -89,19 +96,24 @@ class _Layouts:
         result = Value(p.Depthwise(op.window), inputs, (value.shape[0], *value.shape[2:], op.groups), value.dtype)
         return move_axis(result + bias[0] if bias else result, -1, 1)
 
-    def _product(self, a: Value, b: Value) -> Value:
+    def _product(self, a: Value, b: Value, op: p.Primitive) -> Value:
         batch, depth, columns = b.shape
         if self.target.is_cpu:
             width = cpu.panel_width(columns, b.dtype, self.target)
             # Packing pays once a panel is used by several tiles, unless it is the only one.
             is_read_once = columns == width or (isinstance(a.shape[1], int) and a.shape[1] <= 8)
             if b.is_constant or not (is_read_once and is_multiple(columns, width) and self._step(b, 2) == 1):
-                panels = ceil_div(columns, width)
-                packed = split_axis(pad_axis(b, 2, 0, panels * width - columns), 2, panels, width).permute([0, 2, 1, 3])
-                b = packed.copy().permute([0, 2, 1, 3]).reshape([batch, depth, panels * width])
+                b = stored_blocked(b, f"aCb{width}c", [batch, depth, ceil_div(columns, width) * width])
         elif b.is_constant:
             b = pad_axis(b, 2, 0, -columns % self.target.lanes).copy()
-        return Value(p.MatMul(), [a, b], [batch, a.shape[1], columns], a.dtype)
+        return Value(op, [a, b], [batch, a.shape[1], columns], a.dtype)
+
+    def _row_major(self, value: Value) -> Value:
+        """For a kernel that takes a plain pointer."""
+        base = self.orders.assign(value)
+        while isinstance(base.op, p.Reshape):
+            base = base.inputs[0]
+        return value.copy() if base.order or isinstance(base.op, p.Reindex | p.Iota | p.Sizes) else value
 
     def _channels_adjacent(self, x: Value) -> Value:
         return x if self._step(x, x.rank - 1) == (x.shape[-1] != 1) else x.copy()
@@ -115,5 +127,5 @@ class _Layouts:
 
     @staticmethod
     def _full_precision(value: Value) -> Value:
-        """The CPU's tile multiply reads its first operand straight from memory."""
+        """For a kernel that reads straight from memory, as the CPU's tile multiply does its first operand."""
         return value if stored_as(value) == computed_as(value.dtype) else value * 1

@@ -34,7 +34,7 @@ def run(graph: Graph) -> Graph:
 
 def _is_projection(value: Value) -> bool:
     return (
-        isinstance(value.op, p.MatMul)
+        value.op == p.MatMul()
         and not value.is_constant
         and value.inputs[1].rank == 2
         and all(each.is_constant for each in value.inputs[1:])

@@ -43,9 +43,11 @@ def _in_parts(x: Value, axis: int, parts: int, fill: Number, multiple: int) -> V
 
 
 def _split_product(value: Value, parts: int) -> Value:
+    assert isinstance(value.op, p.MatMul)
     a, b, *bias = value.inputs
     a, b = _in_parts(a, a.rank - 1, parts, 0, 16), _in_parts(b, b.rank - 2, parts, 0, 16)
-    result = build.reduce("add", build.matmul(move_axis(a, -2, -3), b), [-3]).reshape(value.shape)
+    products = build.matmul(move_axis(a, -2, -3), b, of_bytes=value.op.of_bytes)
+    result = build.reduce("add", products, [-3]).reshape(value.shape)
     return result + bias[0] if bias else result
 
 

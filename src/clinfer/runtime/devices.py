@@ -3,13 +3,14 @@
 import os
 import re
 import threading
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Literal
 
 import numpy as np
 import pyopencl as cl
 
 from clinfer.errors import DeviceError, InputError
+from clinfer.ir.dtypes import Array
 from clinfer.runtime import drivers
 from clinfer.runtime.programs import Builder
 from clinfer.runtime.target import Limits, Target
@@ -23,6 +24,7 @@ class Device:
 
     def __init__(self, device: cl.Device) -> None:
         self._device, self._process = device, os.getpid()
+        self._probed: dict[str, bool] = {}
         self.name: str = device.name.strip()
         self.platform: str = device.platform.name.strip()
         self.driver: str = device.driver_version.strip()
@@ -62,6 +64,15 @@ class Device:
         return cl.CommandQueue(self._context)
 
 
+def behind(queue: cl.CommandQueue) -> Device:
+    """The device of a user's own queue, set up to work on that queue."""
+    if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        raise InputError("the array's queue runs out of order, and clinfer needs one that runs in order")
+    device = Device(queue.device)
+    device._context, device._queue = queue.context, queue
+    return device
+
+
 def candidates() -> list[Device]:
     """Every device once, best first, usable or not."""
     with _lock:
@@ -96,17 +107,31 @@ def rejection(device: Device) -> str | None:
 
 @cache
 def _run_trial(device: Device) -> str | None:
-    data = np.array([0, 1, 4, 9], np.float32)
     try:
-        queue = device.queue
-        kernel = cl.Kernel(Builder(queue.context).build_all([_TRIAL])[_TRIAL], "trial")
-        buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
-        kernel.set_arg(0, buffer)
-        cl.enqueue_nd_range_kernel(queue, kernel, data.shape, (1,))
-        cl.enqueue_copy(queue, data, buffer)
+        data = _run_alone(device, _TRIAL, "trial", np.array([0, 1, 4, 9], np.float32))
     except (cl.Error, DeviceError) as failure:
         return " ".join(str(failure).split())[:300]
     return None if np.allclose(data, [1, 2, 3, 4]) else "a trial kernel gave a wrong result"
+
+
+def _probe(device: Device, source: str) -> bool:
+    if source not in device._probed:
+        try:
+            device._probed[source] = bool(_run_alone(device, source, "probe", np.zeros(1, np.int32))[0] == 1)
+        except (cl.Error, DeviceError):
+            device._probed[source] = False
+    return device._probed[source]
+
+
+def _run_alone(device: Device, source: str, name: str, data: Array) -> Array:
+    """What a kernel makes of its only argument, with a work-item for each element."""
+    queue = device.queue
+    kernel = cl.Kernel(Builder(queue.context).build_all([source])[source], name)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
+    kernel.set_arg(0, buffer)
+    cl.enqueue_nd_range_kernel(queue, kernel, data.shape, (1,))
+    cl.enqueue_copy(queue, data, buffer)
+    return data
 
 
 def devices() -> list[Device]:
@@ -147,6 +172,7 @@ def target_for(device: Device) -> Target:
     has_many_registers = re.search("cl_(nv|amd)_device_attribute_query", device._device.extensions)
     match os.environ.get("CLINFER_SCHEDULE") or device.kind:
         case "cpu" | "gpu" as schedule:
-            return Target("cpu" if schedule == "cpu" else "gpu", device.limits, 1024 if has_many_registers else 512)
+            registers, probe = 1024 if has_many_registers else 512, partial(_probe, device)
+            return Target("cpu" if schedule == "cpu" else "gpu", device.limits, registers, probe)
         case other:
             raise InputError(f"CLINFER_SCHEDULE is {other!r}, but must be 'cpu' or 'gpu'")

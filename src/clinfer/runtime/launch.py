@@ -20,7 +20,7 @@ class Launch:
     source: str
     writes: tuple[Value, ...]
     reads: tuple[Value, ...]
-    checks: tuple[Value, ...]  # gathers that raise their fault flag on an index out of range
+    checks: tuple[Value, ...]  # gathers, scatters and requirements, each with a flag to raise
     sizes: tuple[Size, ...]
     index_type: DType
     groups: Size
@@ -28,6 +28,7 @@ class Launch:
     schedule: str  # in words, for the profile
     origins: tuple[str, ...]
     operations: Size
+    repeats: Size = 1  # launched this often in a row; `get_global_id(1)` counts the times
 
 
 def stored_as(value: Value) -> DType:

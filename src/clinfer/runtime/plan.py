@@ -1,5 +1,6 @@
 """A plan is a flat list of launches whose arguments are bound once for each set of sizes, and then replayed."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,14 @@ from clinfer.ir import primitives as p
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value
+from clinfer.ir.views import base_of
 from clinfer.runtime.arena import assign_slots
 from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.workspace import Tensor, Workspace
 
+_Pair = tuple[int, int]
 _OFFSET = struct.Struct("Q")
+_SCHEDULE_REACH = 4  # a plan with schedules chosen for its sizes serves runs up to this many times larger or smaller
 _FLUSH_EVERY = 64  # launches; a desktop's watchdog resets a GPU that is given too much at once
 
 
@@ -50,7 +54,8 @@ class _Step:
     kernel: Any
     slots: list[tuple[int, int, int]] = field(default_factory=list)  # argument, arena slot, bytes per element
     sizes: list[tuple[int, int]] = field(default_factory=list)  # argument, place in the table of sizes
-    groups: int = 0  # place in the table of sizes
+    groups: int = 0  # place in the table of sizes, as is the next
+    repeats: int = 0
 
 
 class Plan:
@@ -69,6 +74,7 @@ class Plan:
         self._faults = workspace.upload(np.zeros(len(self._checks), np.int32))
         self._outputs = [([self._entry(size) for size in value.shape], stored_as(value)) for value in outputs]
 
+        outputs = [base_of(value) for value in outputs]
         slots = assign_slots(launches, set(outputs))
         self._slot_sizes: list[set[int]] = [set() for _ in set(slots.values())]
         for value, slot in slots.items():
@@ -82,9 +88,10 @@ class Plan:
             self._steps.append(self._prepare(launch, slots, ports, first_check))
             first_check += len(launch.checks)
 
+        self._guards_hold, self._volume = scope.checker(), math.prod(symbol.value for symbol in scope.symbols)
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
-        self._ready: list[tuple[_Step, tuple[int], tuple[int]]] = []
+        self._ready: list[tuple[_Step, _Pair, _Pair, _Pair | None]] = []  # grid, work-group, offset
         self._sizes: list[int] = []
         self.used_inputs = {port for _, _, port in self._ports if port < len(inputs)}
 
@@ -99,7 +106,7 @@ class Plan:
         if launch.group_size > most:
             raise GroupTooLargeError(f"the kernel {launch.name} needs work-groups of {launch.group_size}, not {most}")
 
-        step = _Step(launch, kernel, groups=self._entry(launch.groups))
+        step = _Step(launch, kernel, groups=self._entry(launch.groups), repeats=self._entry(launch.repeats))
         argument = 0
         for value in launch.writes + launch.reads:
             port = ports.get(value.op if isinstance(value.op, p.Input) else value)
@@ -128,9 +135,19 @@ class Plan:
                 _set_buffer(kernel, argument, places[slot][0], places[slot][1] // itemsize)
             for argument, entry in step.sizes:
                 kernel._set_arg_buf(argument, struct.pack(launch.index_type.char, sizes[entry]))
-            if sizes[step.groups] > 0:
-                self._ready.append((step, (sizes[step.groups] * launch.group_size,), (launch.group_size,)))
+            if items := sizes[step.groups] * launch.group_size:
+                times = range(sizes[step.repeats])
+                self._ready += [
+                    (step, (items, 1), (launch.group_size, 1), (0, time) if time else None) for time in times
+                ]
         self._bound = symbols, self._workspace.arena.generation
+
+    def misfit(self, symbols: tuple[int, ...]) -> float:
+        """How many times larger or smaller than its own sizes these are; infinite if it should not serve them."""
+        if not self._guards_hold(*symbols):
+            return math.inf
+        ratio = math.prod(symbols) / self._volume if self._scope.tuned else 1
+        return max(ratio, 1 / ratio) if 1 / _SCHEDULE_REACH <= ratio <= _SCHEDULE_REACH else math.inf
 
     @property
     def launch_count(self) -> int:
@@ -149,8 +166,8 @@ class Plan:
             kernel.set_arg(argument, tensors[port].buffer)
 
         enqueue = cl.enqueue_nd_range_kernel
-        for count, (step, grid, group) in enumerate(self._ready):
-            event = enqueue(queue, step.kernel, grid, group)
+        for count, (step, grid, group, offset) in enumerate(self._ready):
+            event = enqueue(queue, step.kernel, grid, group, offset)
             if timings is not None:
                 timings.append(self._timing(step.launch, symbols, event))
             if count % _FLUSH_EVERY == 0:
@@ -169,10 +186,14 @@ class Plan:
         flags = self._workspace.download(self._faults)
         if flags.any():
             cl.enqueue_copy(self._workspace.queue, self._faults.buffer, np.zeros_like(flags))
-            gather = self._checks[flags.argmax()]
-            assert isinstance(gather.op, p.Gather)
-            (extent,) = self._scope.evaluator([gather.inputs[0].shape[gather.op.axis]])(*symbols)
-            raise InputError(f"{gather.origin}: an index is out of range for an axis of size {extent}")
+            check = self._checks[flags.argmax()]
+            if isinstance(check.op, p.Gather | p.Scatter):
+                (extent,) = self._scope.evaluator([check.inputs[0].shape[check.op.axis]])(*symbols)
+                message = f"an index is out of range for an axis of size {extent}"
+            else:
+                assert isinstance(check.op, p.Require)
+                message = check.op.message
+            raise InputError(f"{check.origin}: {message}" if check.origin else message)
 
 
 def _set_buffer(kernel: Any, argument: int, buffer: Any, offset: int) -> None:

@@ -1,5 +1,6 @@
 """What the compiler needs to know of a device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +21,7 @@ class Target:
     schedule: Literal["cpu", "gpu"]
     limits: Limits
     register_bytes: int = 512  # what a GPU's work-item can hold without spilling
+    probe: Callable[[str], bool] = lambda source: False  # whether a program's kernel `probe` builds and stores a 1
 
     @property
     def is_cpu(self) -> bool:

@@ -72,12 +72,9 @@ class Workspace:
 
     def adopt(self, array: Any) -> Tensor:
         """A user's pyopencl array as a tensor."""
-        if array.context != self.queue.context:
-            raise InputError("the array belongs to another OpenCL context: create it on `session.device.queue`")
+        self._wait_for(array)
         if array.size and not array.flags.c_contiguous:
             raise InputError("a pyopencl array must be C-contiguous")
-        if array.queue is not None and array.queue != self.queue:
-            array.queue.finish()
         if array.size and not array.offset:
             return Tensor(array.base_data, array.shape, array.dtype)
         tensor = self.allocate(array.shape, array.dtype)  # kernels count on aligned tensors
@@ -86,6 +83,19 @@ class Workspace:
                 self.queue, tensor.buffer, array.base_data, byte_count=array.nbytes, src_offset=array.offset
             )
         return tensor
+
+    def adopt_buffer(self, array: Any) -> Tensor:
+        """All of the buffer that a user's pyopencl array is a view of, as a vector."""
+        self._wait_for(array)
+        return Tensor(array.base_data, (array.base_data.size // array.dtype.itemsize,), array.dtype)
+
+    def _wait_for(self, array: Any) -> None:
+        if array.queue is self.queue:
+            return
+        if array.context != self.queue.context:
+            raise InputError("the array belongs to another OpenCL context: create it on the device's `queue`")
+        if array.queue is not None and array.queue != self.queue:
+            array.queue.finish()
 
     def as_array(self, tensor: Tensor) -> Any:
         from pyopencl.array import Array as DeviceArray  # slow to import, and only `on_device` needs it

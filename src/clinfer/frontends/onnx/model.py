@@ -40,7 +40,7 @@ class Node:
 
 
 class Model:
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, *, quantize_rnn: bool = False) -> None:
         proto, folder = files.read(source)
         graph = proto.graph
         opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
@@ -59,6 +59,8 @@ class Model:
                 continue
             operator = operators.find(_domain(each.domain), each.op_type, opsets[_domain(each.domain)])
             assert operator is not None
+            if "quantize_rnn" in operator.signature.parameters:
+                attributes["quantize_rnn"] = quantize_rnn
             label = f"{each.op_type} {each.name or next(iter(each.output), number)!r}"
             node = Node(each.op_type, label, operator, tuple(each.input), tuple(each.output), attributes)
             self._producers.update((name, node) for name in node.outputs if name)

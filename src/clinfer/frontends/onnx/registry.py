@@ -1,7 +1,8 @@
 """An operator is an ordinary function: inputs are positional, and attributes are keywords.
 
 An input annotated `Sizes`, `Ints` or `Known` is one whose contents the operator needs while tracing. Where an opset
-turned an attribute into such an input, one parameter serves for both. A keyword `outputs` gets the number of outputs.
+turned an attribute into such an input, one parameter serves for both. A keyword `outputs` gets the number of outputs,
+and `quantize_rnn` the session's option of that name.
 """
 
 import inspect

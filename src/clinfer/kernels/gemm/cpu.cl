@@ -21,7 +21,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
                 VECTOR b[TILE_VECTORS];
                 UNROLL for (int j = 0; j < TILE_VECTORS; j++) b[j] = load_b(OPERANDS, batch, panel, run * RUN_LENGTH + k, j);
                 UNROLL for (int i = 0; i < TILE_ROWS; i++)
-                    UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] += (VECTOR)a[i][k * RUN_STEP] * b[j];
+                    UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = MULTIPLY_ADD(sum[i][j], a[i][k * RUN_STEP], b[j]);
             }
         }
 

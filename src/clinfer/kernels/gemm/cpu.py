@@ -6,6 +6,7 @@ from operator import mul
 import numpy as np
 
 from clinfer.codegen.hooks import Hook
+from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import views
@@ -47,7 +48,7 @@ def _tile_rows(rows: Size, vectors: int, target: Target) -> int:
 
 def emit(group: Group, target: Target) -> Launch:
     product, signature = group.anchor, group.signature(target)
-    assert product is not None
+    assert product is not None and isinstance(product.op, p.MatMul)
     (a, b), (batch, rows, columns) = product.inputs, product.shape
     depth, lanes, width = a.shape[2], _lanes(product.dtype, target), panel_width(columns, product.dtype, target)
     tile_rows, panels = _tile_rows(rows, width // lanes, target), ceil_div(columns, width)
@@ -65,6 +66,7 @@ def emit(group: Group, target: Target) -> Launch:
     settings = {
         "SCALAR": signature.type(product.dtype),
         "VECTOR": signature.type(product.dtype, lanes),
+        **multiply_add(signature, lanes, product.op.of_bytes),
         "ROWS": rows,
         "VECTORS": ceil_div(columns, lanes),
         "TILE_ROWS": tile_rows,
@@ -77,7 +79,7 @@ def emit(group: Group, target: Target) -> Launch:
     return group.launch(
         signature, "gemm/cpu.cl", hooks, settings,
         groups=batch * ceil_div(rows, tile_rows) * (panels // block), group_size=1,
-        schedule=f"{tile_rows}x{width} tiles", operations=2 * product.size * depth,
+        schedule=f"{tile_rows}x{width} tiles", operations=(8 if product.op.of_bytes else 2) * product.size * depth,
     )  # fmt: skip
 
 

@@ -96,10 +96,10 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
             UNROLL for (int i = 0; i < ITEM_ROWS / 4; i++) {
                 const VECTOR a = staged_a[k * (TILE_ROWS / 4) + i * ITEMS_DOWN + (down ^ SWIZZLE_A(k))];
                 UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) {
-                    sum[4 * i + 0][j] += a.s0000 * b[j];
-                    sum[4 * i + 1][j] += a.s1111 * b[j];
-                    sum[4 * i + 2][j] += a.s2222 * b[j];
-                    sum[4 * i + 3][j] += a.s3333 * b[j];
+                    sum[4 * i + 0][j] = MULTIPLY_ADD(sum[4 * i + 0][j], a.s0, b[j]);
+                    sum[4 * i + 1][j] = MULTIPLY_ADD(sum[4 * i + 1][j], a.s1, b[j]);
+                    sum[4 * i + 2][j] = MULTIPLY_ADD(sum[4 * i + 2][j], a.s2, b[j]);
+                    sum[4 * i + 3][j] = MULTIPLY_ADD(sum[4 * i + 3][j], a.s3, b[j]);
                 }
             }
         }

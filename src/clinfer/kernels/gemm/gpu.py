@@ -2,7 +2,9 @@
 
 from clinfer.codegen.body import LANE
 from clinfer.codegen.hooks import Hook
+from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.signature import Signature
+from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.dtypes import computed_as
 from clinfer.ir.expr import Size, ceil_div, stride, variable
@@ -19,7 +21,7 @@ _LANES = 4
 
 def emit(group: Group, target: Target) -> Launch:
     product, signature = group.anchor, group.signature(target)
-    assert product is not None
+    assert product is not None and isinstance(product.op, p.MatMul)
     (a, b), (batch, rows, columns) = product.inputs, product.shape
     depth = a.shape[2]
     problem = tiles.Problem(estimate(batch), estimate(rows), estimate(columns), estimate(depth))
@@ -30,6 +32,7 @@ def emit(group: Group, target: Target) -> Launch:
     settings = {
         "SCALAR": signature.type(product.dtype),
         "VECTOR": signature.type(product.dtype, _LANES),
+        **multiply_add(signature, _LANES, product.op.of_bytes),
         "ROWS": rows,
         "COLUMNS": columns,
         "DEPTH": depth,
@@ -47,7 +50,7 @@ def emit(group: Group, target: Target) -> Launch:
     return group.launch(
         signature, "gemm/gpu.cl", [load_a, load_b, store_hook(group, signature, _LANES)], settings,
         groups=batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns), group_size=tile.items,
-        schedule=str(tile), operations=2 * product.size * depth,
+        schedule=str(tile), operations=(8 if product.op.of_bytes else 2) * product.size * depth,
     )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""Slicing, padding and gathering."""
+"""Slicing, padding, gathering, scattering and top-k."""
 
 from itertools import accumulate
 
@@ -10,6 +10,7 @@ from clinfer.ir.expr import Size, ceil_div, total
 from clinfer.ir.sizes import equal, show
 from clinfer.ir.value import Value, apply, iota, where
 from clinfer.nn import indexing as nn
+from clinfer.nn import sorting
 
 
 @operator("Slice")
@@ -90,3 +91,17 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 @operator("GatherElements")
 def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return build.gather(x, indices, axis)
+
+
+@operator("ScatterElements")
+@operator("Scatter")
+def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
+    if reduction not in ("none", "add", "mul", "max", "min"):
+        raise ModelError(f"the reduction {reduction!r} is not known")
+    return build.scatter(x, indices, updates, axis, None if reduction == "none" else reduction)
+
+
+@operator("TopK")
+def top_k(x: Value, k: Sizes | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Value]:
+    (count,) = [k] if isinstance(k, int) else k
+    return sorting.top_k(x, count, axis, largest=bool(largest))

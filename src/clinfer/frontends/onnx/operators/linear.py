@@ -5,14 +5,18 @@ from clinfer.frontends.onnx.registry import operator
 from clinfer.ir import build
 from clinfer.ir.sizes import show
 from clinfer.ir.value import Value
+from clinfer.nn.einsum import einsum
+from clinfer.nn.linear import as_matrices
 
 
 @operator("MatMul")
 def matmul(a: Value, b: Value) -> Value:
-    """As NumPy's: a vector counts as one row on the left, and as one column on the right."""
-    y = build.matmul(a.reshape([1, *a.shape]) if a.rank == 1 else a, b.reshape([*b.shape, 1]) if b.rank == 1 else b)
-    *batch, rows, columns = y.shape
-    return y.reshape(batch + [rows] * (a.rank > 1) + [columns] * (b.rank > 1))
+    return as_matrices(build.matmul, a, b)
+
+
+@operator("Einsum")
+def einstein_sum(*operands: Value, equation: str) -> Value:
+    return einsum(equation, operands)
 
 
 @operator("Gemm", since=7)

@@ -1,0 +1,41 @@
+"""Whole models. Each job yields the rows of its races."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from benchmarks import networks
+from benchmarks.contenders import clinfer_model, cuda_graph, has_cuda_peer, onnxruntime_model
+from benchmarks.harness import Row, check, race
+from benchmarks.networks import normal, sentences
+from clinfer.runtime.devices import Device
+
+
+def race_model(
+    job: str, module: torch.nn.Module, model: bytes, inputs: Sequence[np.ndarray], device: Device
+) -> list[Row]:
+    """Against PyTorch where it has the GPU, and else against onnxruntime, whose outputs are checked either way."""
+    ours, peer = clinfer_model(model, inputs, device), onnxruntime_model(model, inputs)
+    check(job, ours, peer)
+    return race(job, ours, cuda_graph(module, inputs) if has_cuda_peer(device) else peer)
+
+
+def resnet50(device: Device) -> Iterator[Row]:
+    for batch in (1, 32) if device.kind == "gpu" else (1,):
+        yield from race_model(f"ResNet-50, batch {batch}", *networks.resnet50(), [normal(batch, 3, 224, 224)], device)
+
+
+def bert(device: Device) -> Iterator[Row]:
+    for batch in (1, 32) if device.kind == "gpu" else (1,):
+        yield from race_model(f"BERT-base, {batch}x128", *networks.bert_base(), sentences(batch, 128), device)
+
+
+def minilm(device: Device) -> Iterator[Row]:
+    for batch in (1, 16):
+        model, inputs = networks.minilm(), sentences(batch, 128)
+        yield from race(f"MiniLM, {batch}x128", clinfer_model(model, inputs, device), onnxruntime_model(model, inputs))
+
+
+def r3d_18(device: Device) -> Iterator[Row]:
+    yield from race_model("R3D-18, 16x112x112", *networks.r3d_18(), [normal(1, 3, 16, 112, 112)], device)

@@ -1,0 +1,107 @@
+// A tile is a few rows by a few vectors of units. A work-item multiplies those rows by one gate's weights for one
+// vector, over one slice of K; neighbours take neighbouring steps of K, so their loads coalesce. The slices meet in
+// local memory, and then a work-item for each unit and row runs the cell.
+//
+// A work-group takes one tile, or for a small layer all the tiles that depend on each other.
+{% include "kernels/recurrent/states.cl" %}
+
+#define COLUMNS (TILE_GATES * TILE_VECTORS)
+#define TILES_ACROSS CEIL_DIVIDE(WIDTH / 4, TILE_VECTORS)
+#define LAST_SLICES LEAST(SLICES, 8)
+{% if is_quantised %}
+
+HOOK Quantisation find_range(OPERAND_LIST, global const SCALAR *state, local float2 *ranges) {
+    const int item = get_local_id(0);
+    float2 range = 0;  // the negated lowest, and the highest
+    for (index place = item; place < ROWS * WIDTH; place += GROUP_SIZE)
+        if (place % WIDTH < UNITS) range = fmax(range, (float2)(-state[place], state[place]));
+    ranges[item] = range;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int reach = GROUP_SIZE / 2; reach > 0; reach /= 2) {
+        if (item < reach) ranges[item] = fmax(ranges[item], ranges[item + reach]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    return quantisation_for(-ranges[0].x, ranges[0].y);
+}
+
+HOOK int word_of(global const SCALAR *row, index k, Quantisation by) {
+    const int4 bytes = convert_int4(QUANTISE(((global const float4 *)row)[k], by));
+    return bytes.s0 | bytes.s1 << 8 | bytes.s2 << 16 | bytes.s3 << 24;
+}
+{% endif %}
+
+KERNEL recurrent(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    local WORDS partial[TILE_ROWS * COLUMNS * SLICES];
+{% if is_quantised %}
+    local float2 ranges[GROUP_SIZE];
+{% endif %}
+    const int item = get_local_id(0);
+    const index group = get_group_id(0), direction = DIVIDE(group, DIRECTION_GROUPS);
+    const index first_tile = (group - direction * DIRECTION_GROUPS) * GROUP_TILES;
+
+    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++) {" if is_whole else "{\n        const index tick = get_global_id(1);" }}
+        const int stage = tick % STAGES;
+        const int first_gate = {% for stage in stages[:-1] %}stage == {{ loop.index0 }} ? {{ stage.gates.start }} : {% endfor %}{{ stages[-1].gates.start }};
+        const int gates = {% for stage in stages[:-1] %}stage == {{ loop.index0 }} ? {{ stage.gates | length }} : {% endfor %}{{ stages[-1].gates | length }};
+        global const SCALAR *state = states_before(OPERANDS, tick, direction);
+{% if is_quantised %}
+        const Quantisation by = find_range(OPERANDS, state, ranges);
+{% endif %}
+
+        ROLLED for (index tile = first_tile; tile < first_tile + GROUP_TILES; tile++) {
+            const index first_row = DIVIDE(tile, TILES_ACROSS) * TILE_ROWS, first_vector = tile % TILES_ACROSS * TILE_VECTORS;
+
+            for (int place = item; place < gates * TILE_VECTORS * SLICES; place += GROUP_SIZE) {
+                // Past the last row or unit it repeats that one, and nothing is stored.
+                const int column = place / SLICES;
+                const index vector = LEAST(first_vector + column % TILE_VECTORS, WIDTH / 4 - 1);
+                global const WORDS *b = weights_of(OPERANDS, direction, first_gate + column / TILE_VECTORS, vector);
+                WORDS sum[TILE_ROWS];
+                UNROLL for (int i = 0; i < TILE_ROWS; i++) sum[i] = 0;
+                _Pragma("unroll 8") for (index step = 0; step < CEIL_DIVIDE(DEPTH, SLICES); step++) {
+                    const index k = step * SLICES + place % SLICES;
+                    if (DEPTH % SLICES != 0 && k >= DEPTH) break;
+                    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+                        global const SCALAR *row = state + LEAST(first_row + i, ROWS - 1) * WIDTH;
+                        sum[i] = MULTIPLY_ADD(sum[i], {{ "word_of(row, k, by)" if is_quantised else "row[k]" }}, b[k]);
+                    }
+                }
+                UNROLL for (int i = 0; i < TILE_ROWS; i++) partial[i * COLUMNS * SLICES + place] = sum[i];
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+
+#if SLICES > 8
+            for (int place = item; place < TILE_ROWS * COLUMNS * LAST_SLICES; place += GROUP_SIZE) {
+                local WORDS *slices = partial + place / LAST_SLICES * SLICES + place % LAST_SLICES;
+                WORDS sum = 0;
+                UNROLL for (int slice = 0; slice < SLICES; slice += LAST_SLICES) sum += slices[slice];
+                *slices = sum;
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+
+            for (int place = item; place < TILE_ROWS * TILE_VECTORS * 4; place += GROUP_SIZE) {
+                const int i = place / (TILE_VECTORS * 4), column = place / 4 % TILE_VECTORS, lane = place % 4;
+                const index row = first_row + i, unit = (first_vector + column) * 4 + lane;
+                if (row >= ROWS || unit >= WIDTH) continue;
+                CELL product[TILE_GATES];
+                UNROLL for (int gate = 0; gate < TILE_GATES; gate++) {
+                    if (gate >= gates) break;
+                    local const WORD *slices = (local WORD *)(partial + (i * COLUMNS + gate * TILE_VECTORS + column) * SLICES) + lane;
+                    WORD sum = 0;
+                    UNROLL for (int slice = 0; slice < LAST_SLICES; slice++) sum += slices[4 * slice];
+{% if is_quantised %}
+                    product[gate] = (sum - (int)by.zero * weight_sums[(direction * GATES + first_gate + gate) * WIDTH + unit]) * by.scale;
+{% else %}
+                    product[gate] = sum;
+{% endif %}
+                }
+{% for stage in stages %}
+                if (stage == {{ loop.index0 }}) finish{{ loop.index0 }}(OPERANDS, tick, direction, row, unit, product);
+{% endfor %}
+            }
+            barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        }
+    }
+}

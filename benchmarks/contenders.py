@@ -15,6 +15,7 @@ from clinfer.runtime.devices import Device
 onnxruntime.set_default_logger_severity(3)
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 torch.backends.cudnn.benchmark = True
+torch.set_grad_enabled(False)
 
 
 def has_cuda_peer(device: Device) -> bool:

@@ -50,10 +50,15 @@ def race(job: str, ours: Contender, *peers: Contender) -> list[Row]:
 def check(job: str, ours: Contender, peer: Contender) -> float:
     """The largest relative error of an output. One beyond the tolerance ends the run."""
     found, wanted = ([each.to_numpy(output) for output in each.run()] for each in (ours, peer))
-    error = float(np.max([relative_error(*pair) for pair in zip(found, wanted, strict=True)]))
+    error = float(np.max([relative_error(*map(_sample, pair)) for pair in zip(found, wanted, strict=True)]))
     if not error <= max(ours.tolerance, peer.tolerance):
         raise SystemExit(f"{job}: {ours.name} and {peer.name} differ by {error:.1e}")
     return error
+
+
+def _sample(array: np.ndarray) -> np.ndarray:
+    """A prime stride meets every row and column of a result that is too large to compare quickly."""
+    return array if array.size <= 2**25 else array.ravel()[::61]
 
 
 def _turn(contender: Contender) -> list[float]:

@@ -59,7 +59,7 @@ def lstm(device: Device) -> Iterator[Row]:
         torch.manual_seed(0)
         job, module, inputs = f"LSTM 512, 100 steps, batch {batch}", Lstm(512, 512), [normal(100, batch, 512)]
         model = export(module, inputs)
-        yield from race_model(job, module, model, inputs, device)
+        yield from race_model(job, module, model, inputs, device, eager_too=True)
         in_bytes = replace(clinfer_model(model, inputs, device, quantize_rnn=True), tolerance=2e-2)
         yield from race(f"{job}, int8", in_bytes, replace(clinfer_model(model, inputs, device), name="clinfer, fp32"))
 

@@ -6,19 +6,26 @@ import numpy as np
 import torch
 
 from benchmarks import networks
-from benchmarks.contenders import clinfer_model, cuda_graph, has_cuda_peer, onnxruntime_model
+from benchmarks.contenders import clinfer_model, cuda_graph, has_cuda_peer, onnxruntime_model, torch_eager
 from benchmarks.harness import Row, check, race
 from benchmarks.networks import normal, sentences
 from clinfer.runtime.devices import Device
 
 
 def race_model(
-    job: str, module: torch.nn.Module, model: bytes, inputs: Sequence[np.ndarray], device: Device
+    job: str,
+    module: torch.nn.Module,
+    model: bytes,
+    inputs: Sequence[np.ndarray],
+    device: Device,
+    eager_too: bool = False,
 ) -> list[Row]:
     """Against PyTorch where it has the GPU, and else against onnxruntime, whose outputs are checked either way."""
     ours, peer = clinfer_model(model, inputs, device), onnxruntime_model(model, inputs)
     check(job, ours, peer)
-    return race(job, ours, cuda_graph(module, inputs) if has_cuda_peer(device) else peer)
+    if not has_cuda_peer(device):
+        return race(job, ours, peer)
+    return race(job, ours, cuda_graph(module, inputs), *([torch_eager(module, inputs, device)] if eager_too else []))
 
 
 def resnet50(device: Device) -> Iterator[Row]:

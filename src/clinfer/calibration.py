@@ -22,7 +22,7 @@ def rates_of(device: Device) -> Rates:
         workspace = Workspace(device)
         side = 2048 if device.limits.compute_units >= 32 else 1024
         count = min(2**25, device.limits.largest_buffer // 4)  # more than a cache holds
-        with workspace.in_use():
+        with workspace:
             data, _ = _time(iota(count, FLOAT32), [], [], workspace)
             square, vector = placeholder("x", [side, side], FLOAT32), placeholder("x", [count], FLOAT32)
             _, multiplying = _time(build.matmul(square, square), [square], [data], workspace)

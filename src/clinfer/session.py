@@ -123,7 +123,7 @@ class InferenceSession:
     ) -> Iterator[tuple[Runner, dict[str, Array | Tensor]]]:
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise InputError("run takes a list of output names or None, and then a dict of inputs by name")
-        with self._workspace.in_use(), self._lock:
+        with self._workspace, self._lock:
             if self._is_closed:
                 raise Error("the session is closed")
             feeds = self._checked(input_feed)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from clinfer.ir.value import apply
 from clinfer.kernels import recurrent as kernel
 from clinfer.nn import activations, cells
 from clinfer.nn.recurrent import Weights, run_layer
+from clinfer.runtime.devices import choose, target_for
 
 
 def _tanh(x):
@@ -52,8 +55,10 @@ def test_one_step_of_bytes(case, schedule, launching, kind):
     case.check(*_layer(case, kind, steps=1, rows=case.size(7), units=case.fixed(24), is_quantised=True))
 
 
-@pytest.mark.parametrize(("units", "launches"), [(16, 1), (132, 3)])
-def test_a_launch_for_each_step_or_one_in_all(case, schedule, units, launches):
+@pytest.mark.parametrize(("units", "repeats"), [(16, None), (132, 3)])
+def test_a_launch_for_each_step_or_one_in_all(case, schedule, units, repeats, monkeypatch):
+    many_cores = replace(target_for(choose(None)), limits=replace(choose(None).limits, compute_units=8))
+    monkeypatch.setattr("clinfer.runtime.workspace.target_for", lambda device: many_cores)
     plan = case.check(*_layer(case, "lstm", steps=3, rows=1, units=units))
     (launch,) = (each for each in plan.launches if each.name == "recurrent")
-    assert 1 <= launch.repeats <= launches and [each.name for each in plan.launches].count("gemm") == 1
+    assert launch.repeats == repeats and [each.name for each in plan.launches].count("gemm") == 1

@@ -76,7 +76,7 @@ def test_the_pass_keeps_the_meaning(case, eager):
 
 
 @pytest.mark.parametrize(
-    ("rates", "depths"), [((45e12, 2.5e12), [0, 0, 1, 2, 3]), ((100e9, 15e9), [1, 2, 3, 3, 3]), ((1e15, 1e9), [0] * 5)]
+    ("rates", "depths"), [((45e12, 2.5e12), [0, 0, 2, 3, 3]), ((100e9, 15e9), [1, 2, 3, 3, 3]), ((1e15, 1e9), [0] * 5)]
 )
 def test_auto_goes_deeper_where_arithmetic_is_dear(case, rates, depths):
     squares = [case.input([2**power] * 2) for power in range(11, 16)]

@@ -69,7 +69,7 @@ class Body:
             return self._compute_in_place(value, index)
         if value.is_constant and value.size == 1:
             return literal(reference.evaluate([value])[0].item(), value.dtype)
-        return self._load(value, index)
+        return self._load(value, index, self.signature.buffer(value))
 
     def _compute_in_place(self, value: Value, index: Index) -> Term:
         if value in self.given:
@@ -81,6 +81,8 @@ class Body:
                 return self._cast(self.element(value.inputs[0], index), value.dtype)
             case p.Copy():
                 return self.element(value.inputs[0], index)
+            case p.Words():
+                return self._load(value, index, f"((global const int *){self.signature.buffer(value.inputs[0])})")
             case p.Reshape() | p.Reindex():
                 return self._view(value, index)
             case p.Concat(axis):
@@ -186,9 +188,8 @@ class Body:
                 self._line(f"{name} = {read().widened(lanes).code};")
         return Term(name, dtype, lanes)
 
-    def _load(self, value: Value, index: Index) -> Term:
-        buffer, dtype = self.signature.buffer(value), stored_as(value)
-        offset = flatten(index, value.shape, value.order)
+    def _load(self, value: Value, index: Index, buffer: str) -> Term:
+        offset, dtype = flatten(index, value.shape, value.order), stored_as(value)
         if self._varies([offset]) and stride(offset, LANE) == 1:
             return self._define(self._vector_access("load", buffer, offset, dtype), value.dtype, self._lanes)
 

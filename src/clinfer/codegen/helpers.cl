@@ -90,10 +90,14 @@ HOOK {{ V }} dot_by_shifts_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
 {% macro dot_by_pairs(element, lanes) %}
 {% set width = [lanes, 8] | min %}
 {% set V, S, W = "int" ~ width, "short" ~ 2 * width, "int" ~ 2 * width %}
-// Compilers know this as a CPU's instruction that multiplies 16-bit pairs and adds them.
+// A CPU's instruction that multiplies 16-bit pairs and adds them. Some compilers know it by its pattern.
 HOOK {{ V }} dot_pairs({{ S }} a, {{ S }} b) {
+#ifdef __AVX2__
+    return __builtin_ia32_pmaddwd{{ 32 * width }}(a, b);
+#else
     const {{ W }} products = convert_{{ W }}(a) * convert_{{ W }}(b);
     return products.even + products.odd;
+#endif
 }
 
 HOOK {{ V }} dot_by_pairs_int{{ width }}({{ V }} sum, int a, {{ V }} b) {
@@ -110,7 +114,9 @@ HOOK int16 dot_by_pairs_int16(int16 sum, int a, int16 b) {
 
 {% macro dot_by_vnni(element, lanes) %}
 {% set V = vector("int", lanes) %}
-HOOK __attribute__((min_vector_width({{ 32 * lanes }}))) {{ V }} dot_by_vnni_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
+// As assembly, since PoCL builds for a CPU without the instruction, and crashes on its intrinsic.
+#define VNNI __attribute__((min_vector_width({{ 32 * lanes }})))
+HOOK VNNI {{ V }} dot_by_vnni_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
 {% if lanes == 16 %}
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(({{ V }})a), "v"(b));
 {% else %}

@@ -6,13 +6,15 @@ from clinfer.runtime.target import Target
 
 
 def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, str]:
-    """The setting that defines MULTIPLY_ADD(sum, a, b), for a scalar `a` and vectors `sum` and `b`."""
-    code = "((sum) + (a) * (b))"
-    if of_bytes:
-        target = signature.target
-        way = "shifts" if not target.is_cpu else "vnni" if reaches_vnni(target) else "pairs"
-        code = f"{signature.helper(f'dot_by_{way}', 'int', lanes)}(sum, a, b)"
-    return {"MULTIPLY_ADD(sum, a, b)": code}
+    """Settings for MULTIPLY_ADD(sum, a, b), with a scalar `a`, and MULTIPLIER, which marks a function using it."""
+    if not of_bytes:
+        return {"MULTIPLY_ADD(sum, a, b)": "((sum) + (a) * (b))", "MULTIPLIER": "HOOK"}
+    way = "shifts" if not signature.target.is_cpu else "vnni" if reaches_vnni(signature.target) else "pairs"
+    return {
+        "MULTIPLY_ADD(sum, a, b)": f"{signature.helper(f'dot_by_{way}', 'int', lanes)}(sum, a, b)",
+        # PoCL 4 to 6 crash on assembly in a kernel's own body.
+        "MULTIPLIER": "static __attribute__((noinline)) VNNI" if way == "vnni" else "HOOK",
+    }
 
 
 def reaches_vnni(target: Target) -> bool:

@@ -19,7 +19,7 @@ FLOAT64 = np.dtype(np.float64)
 
 
 def is_supported(dtype: DType) -> bool:
-    return dtype.kind in "biu" or dtype in (FLOAT16, FLOAT32, FLOAT64)
+    return dtype.kind in "biu" or dtype.char in "efd"
 
 
 def computed_as(dtype: DType) -> DType:

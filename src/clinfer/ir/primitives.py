@@ -73,6 +73,11 @@ class Copy(Primitive):
 
 
 @dataclass(frozen=True, slots=True)
+class Words(Primitive):
+    """A copy of bytes, with each four along the last axis read as one int32."""
+
+
+@dataclass(frozen=True, slots=True)
 class Concat(Primitive):
     axis: int
 

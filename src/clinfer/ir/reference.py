@@ -85,6 +85,11 @@ def _copy(op: p.Copy, value: Value, x: Array) -> Array:
 
 
 @_compute.register
+def _words(op: p.Words, value: Value, x: Array) -> Array:
+    return np.ascontiguousarray(x).view("<i4")
+
+
+@_compute.register
 def _reindex(op: p.Reindex, value: Value, x: Array) -> Array:
     shape = concrete(value.shape)
     if 0 in shape or x.size == 0:

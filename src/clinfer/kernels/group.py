@@ -62,7 +62,7 @@ class Group:
         group_size: int,
         schedule: str,
         operations: Size | None = None,
-        repeats: Size = 1,
+        repeats: Size | None = None,
     ) -> Launch:
         if operations is None:
             arithmetic = (value for value in self.computed if isinstance(value.op, p.Map | p.Reduce))

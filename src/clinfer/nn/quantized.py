@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from clinfer.errors import InputError, ModelError
 from clinfer.ir import build, reference
+from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import INT8, INT32, UINT8
 from clinfer.ir.sizes import equal, show
 from clinfer.ir.value import Value, apply, scalar, where
-from clinfer.ir.views import narrow, pad_axis
+from clinfer.ir.views import move_axis, pad_axis
 from clinfer.nn.activations import clip
 
 
@@ -45,11 +46,9 @@ def is_known_zero(value: Value) -> bool:
 
 def as_words(x: Value, axis: int) -> Value:
     """Bytes in fours along an axis, as the int32 words that a product of bytes takes."""
-    axis = x.axis(axis)
-    x = pad_axis(x, axis, 0, -x.shape[axis] % 4)
-    b0, b1, b2, b3 = (narrow(x, axis, place, x.shape[axis] // 4, 4) for place in range(4))
-    b0, b1, b2 = (each.cast(UINT8).cast(INT32) for each in (b0, b1, b2))
-    return b0 + b1 * 2**8 + b2 * 2**16 + b3.cast(INT8).cast(INT32) * 2**24
+    x = move_axis(x, axis, -1)
+    stored = pad_axis(x, x.rank - 1, 0, -x.shape[-1] % 4).copy()
+    return move_axis(Value(p.Words(), [stored], [*x.shape[:-1], stored.shape[-1] // 4], INT32), -1, axis)
 
 
 def integer_product(

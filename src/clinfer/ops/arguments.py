@@ -1,21 +1,23 @@
 """Checks on the arguments that are not arrays. Each error names its argument."""
 
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from clinfer.errors import InputError
 from clinfer.ir.value import Value
 
 
 def integer(name: str, given: Any, least: int | None = None) -> int:
-    if not isinstance(given, Integral) or (least is not None and given < least):
+    if not isinstance(given, (int, np.integer)) or (least is not None and given < least):
         raise InputError(f"{name} is {given!r}, but must be an integer" + f" of at least {least}" * (least is not None))
     return int(given)
 
 
 def integers(name: str, given: Any, least: int) -> tuple[int, ...] | int:
     """A sequence of integers, or one that stands for all."""
-    if isinstance(given, Integral) or not hasattr(given, "__len__"):
+    if not isinstance(given, Sequence) and not np.ndim(given):
         return integer(name, given, least)
     return tuple(integer(f"an element of {name}", each, least) for each in given)
 

@@ -3,8 +3,8 @@
 import math
 import operator
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,45 +20,55 @@ from clinfer.runtime import devices
 from clinfer.runtime.plan import Plan
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
 
+T = TypeVar("T")
 DeviceChoice: TypeAlias = devices.Device | str | int | None
+Function: TypeAlias = Callable[..., Sequence[Value]]
+Free: TypeAlias = Callable[[int], Sequence[int]] | None  # from an array's rank to the axes whose sizes may vary
 
-_MOST_SIGNATURES = 128  # for each device, as is the next; the one used longest ago makes room
-_MOST_VARIANTS = 16
+_MOST_SIGNATURES = 128  # for each device; the oldest makes room
+_MOST_VARIANTS = 16  # for each signature
 _MOST_DEVICES = 8  # users' queues count as devices, and may come and go
 
 
 class _Engine:
     def __init__(self, device: devices.Device) -> None:
         self.workspace, self.lock = Workspace(device), threading.Lock()
-        self._plans: dict[Hashable, list[Plan]] = {}
+        self._variants: dict[Hashable, list[Plan]] = {}
+        self._recent: dict[Hashable, tuple[Plan, tuple[int, ...]]] = {}  # by exact sizes, which is quick to look up
 
     def run(
-        self, function: Callable[..., Sequence[Value]], options: tuple[Hashable, ...],
-        tensors: list[Tensor], free: Sequence[Sequence[int]],
-    ) -> list[Tensor]:  # fmt: skip
-        forms = [
-            tuple(None if axis in own and size >= LEAST_SYMBOL else size for axis, size in enumerate(tensor.shape))
-            for tensor, own in zip(tensors, free, strict=True)
-        ]
-        symbols = tuple(
-            n for t, form in zip(tensors, forms, strict=True) for n, at in zip(t.shape, form, strict=True) if at is None
+        self, function: Function, options: tuple[Hashable, ...], tensors: list[Tensor], free: Iterable[Free]
+    ) -> list[Tensor]:
+        key = function, options, *[(tensor.shape, tensor.dtype) for tensor in tensors]
+        plan, symbols = self._recent.get(key) or _remember(
+            self._recent, key, self._plan(function, options, tensors, free)
         )
-        key = function, options, *forms, *(tensor.dtype for tensor in tensors)
-        plans = self._plans[key] = self._plans.pop(key, [])
-        if len(self._plans) > _MOST_SIGNATURES:
-            del self._plans[next(iter(self._plans))]
+        return plan.run(symbols, tensors)
+
+    def _plan(
+        self, function: Function, options: tuple[Hashable, ...], tensors: list[Tensor], free: Iterable[Free]
+    ) -> tuple[Plan, tuple[int, ...]]:
+        scope, inputs = Scope(), list[Value]()
+        for tensor, axes_of_rank in zip(tensors, free, strict=True):
+            axes = axes_of_rank(len(tensor.shape)) if axes_of_rank else ()
+            shape = [
+                scope.symbol(n) if axis in axes and n >= LEAST_SYMBOL else n for axis, n in enumerate(tensor.shape)
+            ]
+            inputs.append(placeholder(f"x{len(inputs)}", shape, tensor.dtype))
+        key, symbols = (function, options, *map(repr, inputs)), tuple(symbol.value for symbol in scope.symbols)
+        plans = self._variants.get(key) or _remember(self._variants, key, list[Plan]())
         plan = min(plans, key=lambda plan: plan.misfit(symbols), default=None)
         if plan is None or plan.misfit(symbols) == math.inf:
-            scope, sizes = Scope(), iter(symbols)
-            inputs = [
-                placeholder(
-                    str(n), [scope.symbol(next(sizes)) if size is None else size for size in form], tensor.dtype
-                )
-                for n, (tensor, form) in enumerate(zip(tensors, forms, strict=True))
-            ]
             plan = compiler.make_plan(Graph(tuple(function(*inputs, *options))), inputs, scope, self.workspace)
             plans[:] = [plan, *plans[: _MOST_VARIANTS - 1]]
-        return plan.run(symbols, tensors)
+        return plan, symbols
+
+
+def _remember(known: dict[Hashable, T], key: Hashable, value: T, most: int = _MOST_SIGNATURES) -> T:
+    known[key] = value
+    if len(known) > most:
+        del known[next(iter(known))]
+    return value
 
 
 _engines: dict[Hashable, _Engine] = {}
@@ -66,45 +76,42 @@ _lock = threading.Lock()
 
 
 def call(
-    function: Callable[..., Sequence[Value]],
+    function: Function,
     arrays: Mapping[str, Any],
     options: tuple[Hashable, ...],
     device: DeviceChoice,
-    free: Mapping[str, Callable[[int], Sequence[int]]],
+    free: Mapping[str, Free],
 ) -> list[Any]:
-    """The results of `function(*arrays, *options)`. `free` maps an array's rank to the axes that may vary."""
+    """The results of `function(*arrays, *options)`."""
     on_device = [each for each in arrays.values() if is_device_array(each)]
     engine = engine_for(device, on_device)
     workspace = engine.workspace
-    with engine.lock, workspace.in_use():
+    with workspace, engine.lock:
         tensors = [_as_tensor(name, each, engine) for name, each in arrays.items()]
-        axes = [free[name](len(each.shape)) if name in free else () for name, each in zip(arrays, tensors, strict=True)]
-        results = engine.run(function, options, tensors, axes)
+        results = engine.run(function, options, tensors, map(free.get, arrays))
         return list(map(workspace.as_array if on_device else workspace.download, results))
 
 
-def engine_for(device: DeviceChoice, arrays: Sequence[Any]) -> _Engine:
-    queue = next((each.queue for each in arrays if is_device_array(each)), None) if device is None else None
+def engine_for(device: DeviceChoice, on_device: Sequence[Any]) -> _Engine:
+    queue = on_device[0].queue if on_device and device is None else None
     key = devices.choose(device) if queue is None else queue
     with _lock:
-        if key not in _engines:
-            _engines[key] = _Engine(key if queue is None else devices.behind(queue))
-            if len(_engines) > _MOST_DEVICES:
-                del _engines[next(iter(_engines))]
-        return _engines[key]
+        return _engines.get(key) or _remember(
+            _engines, key, _Engine(key if queue is None else devices.behind(queue)), _MOST_DEVICES
+        )
 
 
 def _as_tensor(name: str, given: Any, engine: _Engine) -> Tensor:
     try:
         array = given if is_device_array(given) else np.asarray(given)
-        if not is_supported(dtype := array.dtype.newbyteorder("=")):
-            raise InputError(f"its dtype is {dtype}")
+        if not is_supported(array.dtype):
+            raise InputError(f"its dtype is {array.dtype}")
         if isinstance(array, np.ndarray):
-            return engine.workspace.upload(array.astype(dtype, copy=False))
+            return engine.workspace.upload(array.astype(array.dtype.newbyteorder("="), copy=False))
         if array.flags.c_contiguous or not array.size:
             return engine.workspace.adopt(array)
-        steps = tuple(count // dtype.itemsize for count in (array.offset, *array.strides))
-        return engine.run(_strided, (array.shape, steps), [engine.workspace.adopt_buffer(array)], [()])[0]
+        steps = tuple(count // array.dtype.itemsize for count in (array.offset, *array.strides))
+        return engine.run(_strided, (array.shape, steps), [engine.workspace.adopt_buffer(array)], [None])[0]
     except (InputError, ValueError) as failure:
         raise InputError(f"{name} is not a usable array of numbers: {failure}") from failure
 

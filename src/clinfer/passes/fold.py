@@ -60,7 +60,7 @@ def fold(value: Value) -> Value:
     """A small value whose inputs are constants or sizes, as a constant or as sizes itself."""
     if not all(isinstance(each.op, p.Constant | p.Sizes) for each in value.inputs) or not value.inputs:
         return value
-    if isinstance(value.op, p.Standalone):
+    if isinstance(value.op, p.Standalone | p.Copy):
         return value
     if not all(isinstance(size, int) for size in value.shape) or int(value.size) > _LARGEST_FOLDED:
         return value

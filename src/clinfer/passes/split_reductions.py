@@ -54,6 +54,9 @@ def _split_product(value: Value, parts: int) -> Value:
 def _split_reduction(value: Value, parts: int) -> Value:
     assert isinstance(value.op, p.Reduce)
     (x,), function = value.inputs, value.op.function
+    innermost = value.op.axes[-1]
+    if 16 <= current(x.shape[innermost]) <= current(x.size) // current(value.size) // parts:  # the axes are the stages
+        return build.reduce(function, build.reduce(function, x, [innermost]).copy(), value.op.axes)
     longest = max(value.op.axes, key=lambda axis: current(x.shape[axis]))
     multiple = 16 if longest == x.rank - 1 and current(x.shape[longest]) >= 64 * parts else 1  # keeps vectors aligned
     x = _in_parts(x, longest, min(parts, current(x.shape[longest])), identity(function, x.dtype), multiple)

@@ -17,7 +17,8 @@ from clinfer.ir.views import move_axis, narrow, pad
 DEEPEST = 3
 SMALLEST_SPLIT = 1024  # halves below this multiply too slowly to gain, on any device
 _QUADRANT_PASSES = 11  # a level reads four quadrants and writes seven for each operand, and the reverse for the result
-_MARGIN = 2  # a level must promise to save this many times its cost, since smaller products also run a little slower
+# A level must promise to save this many times its cost. The first also makes launches smaller and less efficient.
+_MARGINS = (2, 1.25, 1.25)
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,11 @@ def run(graph: Graph, rates: Rates) -> Graph:
 def best_depth(a: Value, b: Value, rates: Rates) -> int:
     rows = estimate(product(a.shape[:-1]) if b.rank == 2 else a.shape[-2])
     sizes = [rows, *map(estimate, b.shape[-2:])]
-    for depth in range(DEEPEST):
+    for depth, margin in enumerate(_MARGINS):
         m, k, n = (size >> depth for size in sizes)
         saved = 2 * m * k * n / 8 / rates.operations
         added = _QUADRANT_PASSES * (m * k + k * n + m * n) / 4 * a.dtype.itemsize / rates.bytes_moved
-        if min(m, k, n) < SMALLEST_SPLIT or saved < _MARGIN * added:
+        if min(m, k, n) < SMALLEST_SPLIT or saved < margin * added:
             return depth
     return DEEPEST
 

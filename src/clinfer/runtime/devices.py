@@ -53,10 +53,13 @@ class Device:
     @property
     def queue(self) -> cl.CommandQueue:
         """The pyopencl queue that clinfer uses. Arrays for `run(on_device=True)` belong to its context."""
-        if os.getpid() != self._process:
-            raise DeviceError("OpenCL cannot be used after a fork: start workers with the 'spawn' method")
+        self.require_own_process()
         with _lock:
             return self._queue
+
+    def require_own_process(self) -> None:
+        if os.getpid() != self._process:
+            raise DeviceError("OpenCL cannot be used after a fork: start workers with the 'spawn' method")
 
     @cached_property
     def _queue(self) -> cl.CommandQueue:

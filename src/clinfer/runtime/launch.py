@@ -28,7 +28,7 @@ class Launch:
     schedule: str  # in words, for the profile
     origins: tuple[str, ...]
     operations: Size
-    repeats: Size = 1  # launched this often in a row; `get_global_id(1)` counts the times
+    repeats: Size | None = None  # launched this often in a row, with the first of `sizes` counting from 0
 
 
 def stored_as(value: Value) -> DType:

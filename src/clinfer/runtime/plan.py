@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from clinfer.errors import DeviceError, InputError
 from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value
@@ -19,7 +20,6 @@ from clinfer.runtime.arena import assign_slots
 from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.workspace import Tensor, Workspace
 
-_Pair = tuple[int, int]
 _OFFSET = struct.Struct("Q")
 _SCHEDULE_REACH = 4  # a plan with schedules chosen for its sizes serves runs up to this many times larger or smaller
 _FLUSH_EVERY = 64  # launches; a desktop's watchdog resets a GPU that is given too much at once
@@ -91,8 +91,8 @@ class Plan:
         self._guards_hold, self._volume = scope.checker(), math.prod(symbol.value for symbol in scope.symbols)
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
-        self._ready: list[tuple[_Step, _Pair, _Pair, _Pair | None]] = []  # grid, work-group, offset
-        self._sizes: list[int] = []
+        self._ready: list[tuple[_Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
+        self._bound_outputs: list[tuple[tuple[int, ...], DType]] = []
         self.used_inputs = {port for _, _, port in self._ports if port < len(inputs)}
 
     def _entry(self, size: Size) -> int:
@@ -106,7 +106,12 @@ class Plan:
         if launch.group_size > most:
             raise GroupTooLargeError(f"the kernel {launch.name} needs work-groups of {launch.group_size}, not {most}")
 
-        step = _Step(launch, kernel, groups=self._entry(launch.groups), repeats=self._entry(launch.repeats))
+        step = _Step(
+            launch,
+            kernel,
+            groups=self._entry(launch.groups),
+            repeats=self._entry(1 if launch.repeats is None else launch.repeats),
+        )
         argument = 0
         for value in launch.writes + launch.reads:
             port = ports.get(value.op if isinstance(value.op, p.Input) else value)
@@ -126,7 +131,8 @@ class Plan:
 
     def _bind(self, symbols: tuple[int, ...]) -> None:
         self._bound = None
-        sizes = self._sizes = self._evaluate(*symbols)
+        sizes = self._evaluate(*symbols)
+        self._bound_outputs = [(tuple(sizes[entry] for entry in shape), dtype) for shape, dtype in self._outputs]
         places = self._workspace.arena.place([max(sizes[entry] for entry in slot) for slot in self._slot_sizes])
         self._ready = []
         for step in self._steps:
@@ -136,10 +142,9 @@ class Plan:
             for argument, entry in step.sizes:
                 kernel._set_arg_buf(argument, struct.pack(launch.index_type.char, sizes[entry]))
             if items := sizes[step.groups] * launch.group_size:
-                times = range(sizes[step.repeats])
-                self._ready += [
-                    (step, (items, 1), (launch.group_size, 1), (0, time) if time else None) for time in times
-                ]
+                counts = (struct.pack(launch.index_type.char, count) for count in range(sizes[step.repeats]))
+                grid, group = (items,), (launch.group_size,)
+                self._ready += [(step, grid, group, None if launch.repeats is None else count) for count in counts]
         self._bound = symbols, self._workspace.arena.generation
 
     def misfit(self, symbols: tuple[int, ...]) -> float:
@@ -160,14 +165,16 @@ class Plan:
         workspace, queue = self._workspace, self._workspace.queue
         if self._bound != (symbols, workspace.arena.generation):
             self._bind(symbols)
-        outputs = [workspace.allocate(tuple(self._sizes[n] for n in shape), dtype) for shape, dtype in self._outputs]
+        outputs = [workspace.allocate(shape, dtype) for shape, dtype in self._bound_outputs]
         tensors: list[Any] = [*inputs, *outputs]
         for kernel, argument, port in self._ports:
             kernel.set_arg(argument, tensors[port].buffer)
 
         enqueue = cl.enqueue_nd_range_kernel
-        for count, (step, grid, group, offset) in enumerate(self._ready):
-            event = enqueue(queue, step.kernel, grid, group, offset)
+        for count, (step, grid, group, repeat) in enumerate(self._ready, 1):
+            if repeat:
+                step.kernel._set_arg_buf(step.sizes[0][0], repeat)
+            event = enqueue(queue, step.kernel, grid, group)
             if timings is not None:
                 timings.append(self._timing(step.launch, symbols, event))
             if count % _FLUSH_EVERY == 0:

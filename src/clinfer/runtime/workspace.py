@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -18,8 +18,7 @@ from clinfer.runtime.programs import Builder, Program
 from clinfer.runtime.weights import Weights
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(NamedTuple):
     """A row-major tensor that starts at the start of a device buffer."""
 
     buffer: Any  # None if it is empty
@@ -34,7 +33,7 @@ class Tensor:
 class Workspace:
     def __init__(self, device: Device) -> None:
         self.device, self.target, self.queue = device, target_for(device), device.queue
-        context = self.queue.context
+        context = self._context = self.queue.context
         self.programs: dict[str, Program] = {}
         self.builds = 0
         self.weights = Weights(context, device.limits)
@@ -98,17 +97,19 @@ class Workspace:
             array.queue.finish()
 
     def as_array(self, tensor: Tensor) -> Any:
-        from pyopencl.array import Array as DeviceArray  # slow to import, and only `on_device` needs it
+        # The constructor's checks would take longer than a launch; this is the way in that pyopencl itself uses.
+        strides = _row_major_strides(tensor.shape, tensor.dtype.itemsize)
+        return _array_type()(
+            None, tensor.shape, tensor.dtype, data=tensor.buffer, strides=strides,
+            _fast=True, _size=tensor.size, _context=self._context, _queue=self.queue,
+        )  # fmt: skip
 
-        return DeviceArray(self.queue, tensor.shape, tensor.dtype, data=tensor.buffer)
+    def __enter__(self) -> None:
+        """While in use, it refuses a forked process, and turns the driver's errors into ours."""
+        self.device.require_own_process()
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Refuses a forked process, and turns the driver's errors into ours."""
-        _ = self.device.queue
-        try:
-            yield
-        except cl.Error as failure:
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        if isinstance(failure, cl.Error):
             raise DeviceError(f"{self.device.name} failed: {failure}") from failure
 
     @contextmanager
@@ -127,6 +128,18 @@ class Workspace:
         self.weights.buffers.clear()
         self.arena.buffers.clear()
         self._pool.stop_holding()
+
+
+@cache
+def _array_type() -> Any:
+    from pyopencl import array  # slow to import, and only arrays that stay on the device need it
+
+    return array.Array
+
+
+@lru_cache(256)
+def _row_major_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def is_device_array(candidate: object) -> bool:

@@ -65,6 +65,7 @@ def emit(group: Group, target: Target) -> Launch:
     is_small = gates * op.units**2 <= _MOST_SMALL_WEIGHTS
     layer = _Layer(int(directions), rows, int(width) // lanes, widest, int(depth), bool(sums), is_small)
     schedule = (_cpu_schedule if target.is_cpu else _gpu_schedule)(layer, target)
+    signature.sizes["this_tick"] = 0
     if sums and target.is_cpu:
         signature.writes["all_bytes"] = scratch(schedule.groups * rows * (width // 4), INT32)
 
@@ -98,7 +99,7 @@ def emit(group: Group, target: Target) -> Launch:
     operations = 2 * directions * rows * gates * op.units**2
     return group.launch(
         signature, f"recurrent/{target.schedule}.cl", hooks, settings,
-        groups=schedule.groups, group_size=target.group_size, repeats=1 if schedule.is_whole else ticks,
+        groups=schedule.groups, group_size=target.group_size, repeats=None if schedule.is_whole else ticks,
         schedule=f"{'all steps' if schedule.is_whole else 'one step'}, {schedule.words}",
         operations=operations * steps if schedule.is_whole else operations // len(op.stages),
     )  # fmt: skip
@@ -127,7 +128,7 @@ def _cpu_schedule(layer: _Layer, target: Target) -> _Schedule:
     row_blocks = row_blocks if is_whole else 1
     settings: dict[str, Size] = {
         "TILE_ROWS": tile_rows,
-        "GATES_AT_ONCE": gates_at_once,
+        "gates_at_once": gates_at_once,
         "ROW_BLOCKS": row_blocks,
         "UNIT_BLOCKS": unit_blocks,
     }

@@ -2,6 +2,12 @@
 // a few gates in registers, and runs the cell once all gates are there. The weights of those units stay in the cache
 // for the next rows.
 {% include "kernels/recurrent/states.cl" %}
+
+typedef struct { index start, end; } Range;
+
+HOOK Range share_of(index count, index part, index parts) { return (Range){count * part / parts, count * (part + 1) / parts}; }
+
+#define ROW_WORDS {{ "(WIDTH / 4)" if is_quantised else "WIDTH" }}
 {% if is_quantised %}
 
 // Each work-item quantises all rows for itself, which costs little beside its share of the product.
@@ -10,13 +16,13 @@ HOOK Quantisation quantise_rows(OPERAND_LIST, global const SCALAR *state, global
     CELL low = 0, high = 0;
     for (index row = 0; row < ROWS; row++)
         for (index unit = 0; unit < UNITS; unit += LANES) {
-            const CELL x = UNITS == WIDTH ? AT(state + row * WIDTH + unit) : lane < (CELL)(UNITS - unit) ? AT(state + row * WIDTH + unit) : (CELL)0;
+            CELL x = AT(state + row * WIDTH + unit);
+            if (UNITS % LANES != 0) x = lane < (CELL)(UNITS - unit) ? x : (CELL)0;
             low = x < low ? x : low, high = x > high ? x : high;
         }
     SCALAR lowest = 0, highest = 0;
-{% for lane in "0123456789abcdef"[:lanes] %}
-    lowest = fmin(lowest, low.s{{ lane }}), highest = fmax(highest, high.s{{ lane }});
-{% endfor %}
+    for (int i = 0; i < LANES; i++) lowest = fmin(lowest, ((SCALAR *)&low)[i]), highest = fmax(highest, ((SCALAR *)&high)[i]);
+
     const Quantisation by = quantisation_for(lowest, highest);
     for (index place = 0; place < ROWS * WIDTH; place += LANES)
         vstore{{ lanes }}(convert_uchar{{ lanes }}(convert_int{{ lanes }}(QUANTISE(AT(state + place), by))), 0, bytes + place);
@@ -24,42 +30,50 @@ HOOK Quantisation quantise_rows(OPERAND_LIST, global const SCALAR *state, global
 }
 {% endif %}
 {% for stage in stages %}
-{% set first_gate, gates = stage.gates.start, stage.gates | length %}
+{% set n, gates = loop.index0, stage.gates | length %}
+{% set at_once = [gates_at_once, gates] | min %}
 
-HOOK void stage{{ loop.index0 }}(OPERAND_LIST, index tick, index direction, index start_row, index end_row, index start_vector, index end_vector) {
+// Rows past the last repeat it, and are not stored.
+MULTIPLIER void multiply{{ n }}(global const WORD *rows, index last_row, global const WORDS *b, WORDS sums[][TILE_ROWS]) {
+    WORDS sum[{{ at_once }}][TILE_ROWS];
+    UNROLL for (int j = 0; j < {{ at_once }}; j++)
+        UNROLL for (int i = 0; i < TILE_ROWS; i++) sum[j][i] = 0;
+    ROLLED for (index k = 0; k < DEPTH; k++)
+        UNROLL for (int j = 0; j < {{ at_once }}; j++) {
+            const WORDS weight = b[j * (WIDTH / LANES) * DEPTH + k];
+            UNROLL for (int i = 0; i < TILE_ROWS; i++)
+                sum[j][i] = MULTIPLY_ADD(sum[j][i], (rows + LEAST(i, last_row) * ROW_WORDS)[k], weight);
+        }
+    UNROLL for (int j = 0; j < {{ at_once }}; j++)
+        UNROLL for (int i = 0; i < TILE_ROWS; i++) sums[j][i] = sum[j][i];
+}
+
+HOOK void stage{{ n }}(OPERAND_LIST, index tick, index direction, Range rows, Range vectors) {
 {% if is_quantised %}
-    global WORD *operand = all_bytes + get_global_id(0) * ROWS * (WIDTH / 4);
+    global WORD *operand = all_bytes + get_global_id(0) * ROWS * ROW_WORDS;
     const Quantisation by = quantise_rows(OPERANDS, states_before(OPERANDS, tick, direction), (global uchar *)operand);
 {% else %}
     global const WORD *operand = states_before(OPERANDS, tick, direction);
 {% endif %}
-    ROLLED for (index vector = start_vector; vector < end_vector; vector++)
-        ROLLED for (index first_row = start_row; first_row < end_row; first_row += TILE_ROWS) {
-            // Rows past the end repeat the last one, and are not stored.
-            global const WORD *a[TILE_ROWS];
-            UNROLL for (int i = 0; i < TILE_ROWS; i++) a[i] = operand + LEAST(first_row + i, end_row - 1) * {{ "(WIDTH / 4)" if is_quantised else "WIDTH" }};
-
-            CELL product[TILE_ROWS][{{ gates }}];
-            ROLLED for (int gate = 0; gate < {{ gates }}; gate += GATES_AT_ONCE) {
-                WORDS sum[TILE_ROWS][GATES_AT_ONCE];
-                UNROLL for (int i = 0; i < TILE_ROWS; i++)
-                    UNROLL for (int j = 0; j < GATES_AT_ONCE; j++) sum[i][j] = 0;
-                ROLLED for (index k = 0; k < DEPTH; k++)
-                    UNROLL for (int j = 0; j < LEAST(GATES_AT_ONCE, {{ gates }}); j++) {
-                        const WORDS b = weights_of(OPERANDS, direction, {{ first_gate }} + gate + j, vector)[k];
-                        UNROLL for (int i = 0; i < TILE_ROWS; i++) sum[i][j] = MULTIPLY_ADD(sum[i][j], a[i][k], b);
-                    }
-                UNROLL for (int j = 0; j < LEAST(GATES_AT_ONCE, {{ gates }}); j++) {
+    ROLLED for (index vector = vectors.start; vector < vectors.end; vector++)
+        ROLLED for (index first_row = rows.start; first_row < rows.end; first_row += TILE_ROWS) {
+            WORDS sums[{{ gates }}][TILE_ROWS];
+            ROLLED for (int gate = 0; gate < {{ gates }}; gate += {{ at_once }}) {
+                global const WORDS *b = weights_of(OPERANDS, direction, {{ stage.gates.start }} + gate, vector);
+                multiply{{ n }}(operand + first_row * ROW_WORDS, rows.end - 1 - first_row, b, sums + gate);
+            }
+            ROLLED for (int i = 0; i < LEAST(TILE_ROWS, rows.end - first_row); i++) {
+                CELL product[{{ gates }}];
+                UNROLL for (int gate = 0; gate < {{ gates }}; gate++) {
 {% if is_quantised %}
-                    const WORDS offset = (int)by.zero * ((global const WORDS *)weight_sums)[(direction * GATES + {{ first_gate }} + gate + j) * (WIDTH / LANES) + vector];
-                    UNROLL for (int i = 0; i < TILE_ROWS; i++) product[i][gate + j] = convert_float{{ lanes }}(sum[i][j] - offset) * by.scale;
+                    global const WORDS *totals = (global const WORDS *)sums_of(OPERANDS, direction, {{ stage.gates.start }} + gate);
+                    product[gate] = convert_float{{ lanes }}(sums[gate][i] - (int)by.zero * totals[vector]) * by.scale;
 {% else %}
-                    UNROLL for (int i = 0; i < TILE_ROWS; i++) product[i][gate + j] = sum[i][j];
+                    product[gate] = sums[gate][i];
 {% endif %}
                 }
+                finish{{ n }}(OPERANDS, tick, direction, first_row + i, vector * LANES, product);
             }
-            ROLLED for (int i = 0; i < LEAST(TILE_ROWS, end_row - first_row); i++)
-                finish{{ loop.index0 }}(OPERANDS, tick, direction, first_row + i, vector * LANES, product[i]);
         }
 }
 {% endfor %}
@@ -67,14 +81,13 @@ HOOK void stage{{ loop.index0 }}(OPERAND_LIST, index tick, index direction, inde
 KERNEL recurrent(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     const index item = get_global_id(0), direction = item / (ROW_BLOCKS * UNIT_BLOCKS);
-    const index row_block = item / UNIT_BLOCKS % ROW_BLOCKS, unit_block = item % UNIT_BLOCKS;
-    const index start_row = ROWS * row_block / ROW_BLOCKS, end_row = ROWS * (row_block + 1) / ROW_BLOCKS;
-    const index start_vector = WIDTH / LANES * unit_block / UNIT_BLOCKS, end_vector = WIDTH / LANES * (unit_block + 1) / UNIT_BLOCKS;
+    const Range rows = share_of(ROWS, item / UNIT_BLOCKS % ROW_BLOCKS, ROW_BLOCKS);
+    const Range vectors = share_of(WIDTH / LANES, item % UNIT_BLOCKS, UNIT_BLOCKS);
 
-    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++)" if is_whole else "const index tick = get_global_id(1);" }}
+    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++)" if is_whole else "const index tick = this_tick;" }}
     switch (tick % STAGES) {
 {% for stage in stages %}
-        case {{ loop.index0 }}: stage{{ loop.index0 }}(OPERANDS, tick, direction, start_row, end_row, start_vector, end_vector); break;
+        case {{ loop.index0 }}: stage{{ loop.index0 }}(OPERANDS, tick, direction, rows, vectors); break;
 {% endfor %}
     }
 }

@@ -40,7 +40,7 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
     const index group = get_group_id(0), direction = DIVIDE(group, DIRECTION_GROUPS);
     const index first_tile = (group - direction * DIRECTION_GROUPS) * GROUP_TILES;
 
-    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++) {" if is_whole else "{\n        const index tick = get_global_id(1);" }}
+    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++) {" if is_whole else "{\n        const index tick = this_tick;" }}
         const int stage = tick % STAGES;
         const int first_gate = {% for stage in stages[:-1] %}stage == {{ loop.index0 }} ? {{ stage.gates.start }} : {% endfor %}{{ stages[-1].gates.start }};
         const int gates = {% for stage in stages[:-1] %}stage == {{ loop.index0 }} ? {{ stage.gates | length }} : {% endfor %}{{ stages[-1].gates | length }};
@@ -92,7 +92,7 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
                     WORD sum = 0;
                     UNROLL for (int slice = 0; slice < LAST_SLICES; slice++) sum += slices[4 * slice];
 {% if is_quantised %}
-                    product[gate] = (sum - (int)by.zero * weight_sums[(direction * GATES + first_gate + gate) * WIDTH + unit]) * by.scale;
+                    product[gate] = (sum - (int)by.zero * sums_of(OPERANDS, direction, first_gate + gate)[unit]) * by.scale;
 {% else %}
                     product[gate] = sum;
 {% endif %}

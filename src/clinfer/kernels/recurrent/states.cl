@@ -17,6 +17,10 @@ HOOK global const WORDS *weights_of(OPERAND_LIST, index direction, index gate, i
 }
 {% if is_quantised %}
 
+HOOK global const int *sums_of(OPERAND_LIST, index direction, index gate) {
+    return weight_sums + (direction * GATES + gate) * WIDTH;
+}
+
 // A state is (byte - zero) * scale. The range holds 0.
 typedef struct { SCALAR scale, zero; } Quantisation;
 

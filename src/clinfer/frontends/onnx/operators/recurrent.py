@@ -46,6 +46,7 @@ class _Layer:
             raise ModelError(f"the direction {direction!r} is not known")
         self.is_reversed, self.is_batch_first, self.dtype = _REVERSED[direction], bool(layout), x.dtype
         self.directions, self.gates, self.units = len(self.is_reversed), gates, hidden_size or units
+        x = x.broadcast_to([*x.shape[:2], int(x.shape[2])])  # the weights fix it
         self.x = self._widened(x.permute([1, 0, 2]) if layout else x)
         functions = _functions(activations or list(defaults) * self.directions, activation_alpha, activation_beta)
         if len(functions) < len(defaults) * self.directions:

@@ -12,7 +12,7 @@ from clinfer.cli.check import TOLERANCE, relative_error
 
 _ROUNDS = 5
 _SECONDS_A_TURN = 0.3
-_SETTLING_SECONDS = 0.1  # the last contender's threads go on spinning for a while
+_SETTLING_SECONDS = 0.25  # the last contender's threads go on spinning for a while
 
 
 @dataclass(frozen=True)

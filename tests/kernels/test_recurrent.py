@@ -5,7 +5,7 @@ import pytest
 
 from clinfer.ir.sizes import current
 from clinfer.ir.value import apply
-from clinfer.kernels import recurrent as kernel
+from clinfer.kernels.recurrent import schedules
 from clinfer.nn import activations, cells
 from clinfer.nn.recurrent import Weights, run_layer
 from clinfer.runtime.devices import choose, target_for
@@ -36,10 +36,14 @@ def _layer(case, kind, *, steps, rows, units, is_quantised=False):
     return [sequence, *last]
 
 
-@pytest.fixture(params=["whole", "by_steps"])
-def launching(request, monkeypatch):
-    if request.param == "by_steps":
-        monkeypatch.setattr(kernel, "_MOST_SMALL_WEIGHTS", 0)
+@pytest.fixture(params=["small", "spread"])
+def launching(request, schedule, monkeypatch):
+    if request.param == "spread":  # and as if there were more cores than there are, so that some work-items start late
+        monkeypatch.setattr(schedules, "_MOST_SMALL_WEIGHTS", 0)
+        monkeypatch.setattr(schedules, "_LEAST_WEIGHTS_PER_CORE", 1)
+        target = target_for(choose(None))
+        target = replace(target, limits=replace(target.limits, compute_units=3 * target.limits.compute_units))
+        monkeypatch.setattr("clinfer.runtime.workspace.target_for", lambda device: target)
 
 
 @pytest.mark.seeds(2)
@@ -56,9 +60,8 @@ def test_one_step_of_bytes(case, schedule, launching, kind):
 
 
 @pytest.mark.parametrize(("units", "repeats"), [(16, None), (132, 3)])
-def test_a_launch_for_each_step_or_one_in_all(case, schedule, units, repeats, monkeypatch):
-    many_cores = replace(target_for(choose(None)), limits=replace(choose(None).limits, compute_units=8))
-    monkeypatch.setattr("clinfer.runtime.workspace.target_for", lambda device: many_cores)
+def test_a_launch_for_each_step_or_one_in_all(case, schedule, units, repeats):
     plan = case.check(*_layer(case, "lstm", steps=3, rows=1, units=units))
     (launch,) = (each for each in plan.launches if each.name == "recurrent")
-    assert launch.repeats == repeats and [each.name for each in plan.launches].count("gemm") == 1
+    assert launch.repeats == (repeats if schedule == "gpu" else None)
+    assert [each.name for each in plan.launches].count("gemm") == 1

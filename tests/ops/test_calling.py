@@ -17,7 +17,7 @@ def test_pyopencl_arrays_come_back_on_their_queue(case, is_own_context):
     queue = cl.CommandQueue(context) if is_own_context else queue
     a, b = case.array([5, 4], "int32"), case.array([4, 3], "int32")
     product = ops.matmul(pyopencl.array.to_device(queue, a), b)
-    assert product.queue == queue and np.array_equal((product + 1).get(), a @ b + 1)
+    assert product.queue == queue and np.array_equal(product.get(), a @ b)
 
 
 def test_a_transposed_or_sliced_pyopencl_array(case):

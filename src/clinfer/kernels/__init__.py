@@ -14,7 +14,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
         case p.Depthwise():
             return [depthwise.emit(group, target)]
         case p.Recurrent():
-            return [recurrent.emit(group, target)]
+            return recurrent.emit(group, target)
         case p.Scatter():
             return scatter.emit(group, target)
         case p.TopK():

@@ -8,12 +8,13 @@ from clinfer.codegen.hooks import Hook
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import DType
-from clinfer.ir.expr import Size
+from clinfer.ir.expr import Size, total
 from clinfer.ir.graph import in_order
 from clinfer.ir.indexing import Index
+from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
-from clinfer.runtime.launch import Launch
+from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.target import Target
 
 
@@ -81,8 +82,19 @@ class Group:
             schedule=schedule,
             origins=self.origins(),
             operations=operations,
+            bytes_moved=self._bytes_moved([*signature.writes.values(), *signature.reads.values()]),
             repeats=repeats,
         )
+
+    def _bytes_moved(self, operands: Sequence[Value]) -> Size:
+        """An operand that is sliced or gathered from counts only as far as it is read."""
+        read: dict[Value, Size] = {}
+        for value in self.computed:
+            for each in value.inputs:
+                sizes = [value.size if isinstance(value.op, p.Gather) else each.size, each.size]
+                read[base_of(each)] = read.get(base_of(each), 0) + min(sizes, key=current)
+        counts = (min(each.size, read.get(each, each.size), key=current) for each in operands)
+        return total(count * stored_as(each).itemsize for count, each in zip(counts, operands, strict=True))
 
 
 def scratch(size: Size, dtype: DType) -> Value:

@@ -176,6 +176,6 @@ def target_for(device: Device) -> Target:
     match os.environ.get("CLINFER_SCHEDULE") or device.kind:
         case "cpu" | "gpu" as schedule:
             registers, probe = 1024 if has_many_registers else 512, partial(_probe, device)
-            return Target("cpu" if schedule == "cpu" else "gpu", device.limits, registers, probe)
+            return Target("cpu" if schedule == "cpu" else "gpu", device.limits, registers, device.kind == "cpu", probe)
         case other:
             raise InputError(f"CLINFER_SCHEDULE is {other!r}, but must be 'cpu' or 'gpu'")

@@ -28,6 +28,7 @@ class Launch:
     schedule: str  # in words, for the profile
     origins: tuple[str, ...]
     operations: Size
+    bytes_moved: Size  # each element once
     repeats: Size | None = None  # launched this often in a row, with the first of `sizes` counting from 0
 
 

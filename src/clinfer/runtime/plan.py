@@ -35,7 +35,7 @@ class Timing:
 
     launch: Launch
     operations: int
-    bytes_moved: int  # each operand once
+    bytes_moved: int
     event: Any
 
     @property
@@ -185,9 +185,8 @@ class Plan:
         return outputs
 
     def _timing(self, launch: Launch, symbols: tuple[int, ...], event: Any) -> Timing:
-        operands = [value.size * stored_as(value).itemsize for value in launch.writes + launch.reads]
-        operations, *sizes = self._scope.evaluator([launch.operations, *operands])(*symbols)
-        return Timing(launch, operations, sum(sizes), event)
+        operations, bytes_moved = self._scope.evaluator([launch.operations, launch.bytes_moved])(*symbols)
+        return Timing(launch, operations, bytes_moved, event)
 
     def _raise_fault(self, symbols: tuple[int, ...]) -> None:
         flags = self._workspace.download(self._faults)

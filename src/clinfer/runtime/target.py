@@ -21,6 +21,7 @@ class Target:
     schedule: Literal["cpu", "gpu"]
     limits: Limits
     register_bytes: int = 512  # what a GPU's work-item can hold without spilling
+    is_coherent: bool = False  # whether work-groups see each other's stores within a launch, as CPU threads do
     probe: Callable[[str], bool] = lambda source: False  # whether a program's kernel `probe` builds and stores a 1
 
     @property

@@ -1,8 +1,11 @@
 """Elementwise arithmetic, gathers and copies, in the order in which the result lies in memory."""
 
+from dataclasses import replace
+
 from clinfer.codegen.hooks import Hook
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.indexing import unflatten
+from clinfer.ir.value import Value
 from clinfer.kernels.group import Group
 from clinfer.kernels.vectors import lanes_for
 from clinfer.runtime.launch import Launch
@@ -21,6 +24,13 @@ def emit(group: Group, target: Target) -> Launch:
         if is_contiguous:
             return launch
     return _emit(group, target, order[:-1], order[-1:])[0]
+
+
+def fill(destination: Value, contents: Value, target: Target) -> Launch:
+    """Copies a stored value, or a view of one, into row-major memory that a later launch goes on to change."""
+    copy = contents.copy()
+    copy.origin = destination.origin
+    return replace(emit(Group(copy, {copy}), target), writes=(destination,))
 
 
 def _emit(group: Group, target: Target, row_axes: list[int], column_axes: list[int]) -> tuple[Launch, bool]:

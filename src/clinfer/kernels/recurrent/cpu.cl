@@ -1,6 +1,6 @@
-// One work-item takes a block of rows and units in one direction. For each vector of units it multiplies a few rows by
-// a few gates in registers, and runs the cell once all gates are there. The weights of those units stay in the cache
-// for the next rows.
+// One launch runs all steps. A team of work-items takes a block of rows in one direction, and each member a block of
+// units. For each vector of units it multiplies a few rows by a few gates in registers, and runs the cell once all
+// gates are there. The weights of those units stay in the cache for the next rows.
 {% include "kernels/recurrent/states.cl" %}
 
 typedef struct { index start, end; } Range;
@@ -78,16 +78,34 @@ HOOK void stage{{ n }}(OPERAND_LIST, index tick, index direction, Range rows, Ra
 }
 {% endfor %}
 
+HOOK void run_block(OPERAND_LIST, index tick, index team, index block) {
+    const Range rows = share_of(ROWS, team % ROW_BLOCKS, ROW_BLOCKS), vectors = share_of(WIDTH / LANES, block, UNIT_BLOCKS);
+{% for stage in stages %}
+    if (tick % STAGES == {{ loop.index0 }}) stage{{ loop.index0 }}(OPERANDS, tick, team / ROW_BLOCKS, rows, vectors);
+{% endfor %}
+}
+
 KERNEL recurrent(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), direction = item / (ROW_BLOCKS * UNIT_BLOCKS);
-    const Range rows = share_of(ROWS, item / UNIT_BLOCKS % ROW_BLOCKS, ROW_BLOCKS);
-    const Range vectors = share_of(WIDTH / LANES, item % UNIT_BLOCKS, UNIT_BLOCKS);
-
-    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++)" if is_whole else "const index tick = this_tick;" }}
-    switch (tick % STAGES) {
-{% for stage in stages %}
-        case {{ loop.index0 }}: stage{{ loop.index0 }}(OPERANDS, tick, direction, rows, vectors); break;
-{% endfor %}
+    const index item = get_global_id(0), team = item / UNIT_BLOCKS;
+#if UNIT_BLOCKS == 1
+    ROLLED for (index tick = 0; tick < TICKS; tick++) run_block(OPERANDS, tick, team, 0);
+#else
+    // A team waits for itself after each tick, since a launch would cost more than the tick. A member starts on its own
+    // block, whose weights are in its cache, and goes on to any that is unclaimed. So it only ever waits for work that
+    // is under way, whether or not the runtime runs the members at the same time.
+    volatile global int *finished = progress + team * (UNIT_BLOCKS + 1) * COUNTER_GAP;
+    ROLLED for (index tick = 0; tick < TICKS; tick++) {
+        ROLLED for (index turn = 0; turn < UNIT_BLOCKS; turn++) {
+            const index block = (item + turn) % UNIT_BLOCKS;
+            volatile global int *claimed = finished + (1 + block) * COUNTER_GAP;
+            if (*claimed != tick || atomic_cmpxchg(claimed, (int)tick, (int)tick + 1) != tick) continue;
+            run_block(OPERANDS, tick, team, block);
+            mem_fence(CLK_GLOBAL_MEM_FENCE);
+            atomic_inc(finished);
+        }
+        while (*finished < (tick + 1) * UNIT_BLOCKS) {}
+        atomic_add(finished, 0);  // orders the next tick's loads after the wait
     }
+#endif
 }

@@ -1,7 +1,5 @@
 """Scatter: one launch copies the data, and a second applies the updates."""
 
-from dataclasses import replace
-
 from clinfer.codegen import scalars
 from clinfer.codegen.hooks import Hook
 from clinfer.ir import primitives as p
@@ -20,9 +18,6 @@ def emit(group: Group, target: Target) -> list[Launch]:
     scatter, (result,) = group.result, group.parts
     assert isinstance(scatter.op, p.Scatter)
     (data, positions, updates), axis, function = scatter.inputs, scatter.op.axis, scatter.op.function
-    copy = data.copy()
-    fill = replace(pointwise.emit(Group(copy, {copy}), target), writes=(result,), origins=group.origins())
-
     signature = group.signature(target, result=result)
     line_shape = positions.shape if function is None else replaced(positions.shape, axis, 1)
     lines, length = product(line_shape), 1 if function is None else positions.shape[axis]
@@ -41,4 +36,4 @@ def emit(group: Group, target: Target) -> list[Launch]:
         groups=ceil_div(lines, per_item * target.group_size), group_size=target.group_size,
         schedule="each update alone" if function is None else "lines in order",
     )  # fmt: skip
-    return [fill, update]
+    return [pointwise.fill(result, data, target), update]

@@ -4,6 +4,7 @@
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -14,7 +15,8 @@ import time
 from pathlib import Path
 
 _WARM_UP_LENGTHS = (1, 4, 16, 64, 256)
-_UNSEEN_LENGTHS = range(5, 245, 8)
+_UNSEEN_LENGTHS = range(5, 125, 4)
+_SESSIONS = 8
 
 
 def first_answer(model: str, feeds_file: str) -> dict[str, float]:
@@ -34,20 +36,22 @@ def unseen_lengths(model: str) -> str:
     import clinfer
     from benchmarks.networks import sentences
 
-    session = clinfer.InferenceSession(model)
-
-    def milliseconds(length: int) -> float:
+    def milliseconds(session: clinfer.InferenceSession, length: int) -> float:
         feeds = dict(zip((each.name for each in session.get_inputs()), sentences(1, length), strict=True))
         start = time.perf_counter()
         session.run(None, feeds)
         return 1e3 * (time.perf_counter() - start)
 
-    for length in _WARM_UP_LENGTHS:
-        milliseconds(length)
-    builds = session.stats().builds
-    extras = [milliseconds(n) - statistics.median(milliseconds(n) for _ in range(5)) for n in _UNSEEN_LENGTHS]
+    # A length is new only once in a session, and one run is too noisy to show a millisecond.
+    sessions = [clinfer.InferenceSession(model) for _ in range(_SESSIONS)]
+    for session, length in itertools.product(sessions, _WARM_UP_LENGTHS):
+        milliseconds(session, length)
+    builds, extras = sessions[0].stats().builds, []
+    for length in _UNSEEN_LENGTHS:
+        first, again = zip(*([milliseconds(each, length) for _ in range(2)] for each in sessions), strict=True)
+        extras.append(min(first) - min(again))
     return (
-        f"{len(extras)} unseen lengths built {session.stats().builds - builds} programs, and cost "
+        f"{len(extras)} unseen lengths built {sessions[0].stats().builds - builds} programs, and cost "
         f"{statistics.median(extras):.2f} ms extra in the median, {max(extras):.2f} ms at most"
     )
 

@@ -69,6 +69,7 @@ class Case(random.Random):
         plan = compiler.make_plan(Graph(outputs), self.inputs, self.scope, workspace)
         for symbols in self._sizes_to_try():
             feeds = self.feeds()
+            workspace.arena.generation += 1  # no slot keeps an earlier size's memory
             found = plan.run(symbols, [workspace.upload(array) for array in feeds.values()])
             for output, tensor, wanted in zip(outputs, found, reference.evaluate(outputs, feeds), strict=True):
                 assert tensor.dtype == output.dtype

@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import pyopencl as cl
 import pytest
 
@@ -38,3 +42,9 @@ def test_a_damaged_entry_is_rebuilt(compiled, kept):
 def test_a_cache_that_cannot_be_written_only_costs_time(compiled):
     programs.cache_folder().write_text("a file where the folder should be")
     assert [compiled(), compiled()] == [True, True]
+
+
+def test_another_process_can_fill_the_cache(compiled):
+    job = json.dumps([programs.identity_of(devices.choose(None)._device), [SOURCE]])
+    subprocess.run([sys.executable, "-m", "clinfer.runtime.compile_worker"], input=job, text=True, check=True)
+    assert not compiled()

@@ -15,7 +15,7 @@ from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis, narrow, pad
 
 DEEPEST = 3
-SMALLEST_SPLIT = 1024  # halves below this multiply too slowly to gain, on any device
+SMALLEST_SPLIT = 2048  # the halves of anything smaller multiply too slowly to gain, on any device
 _QUADRANT_PASSES = 11  # a level reads four quadrants and writes seven for each operand, and the reverse for the result
 # A level must promise to save this many times its cost. The first also makes launches smaller and less efficient.
 _MARGINS = (2, 1.25, 1.25)

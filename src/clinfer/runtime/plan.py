@@ -1,6 +1,7 @@
 """A plan is a flat list of launches whose arguments are bound once for each set of sizes, and then replayed."""
 
 import math
+import operator
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -92,6 +93,7 @@ class Plan:
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
         self._ready: list[tuple[_Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
+        self._placed: tuple[int, list[int]] | None = None  # the arena's generation, and the bytes of each slot
         self._bound_outputs: list[tuple[tuple[int, ...], DType]] = []
         self.used_inputs = {port for _, _, port in self._ports if port < len(inputs)}
 
@@ -133,12 +135,10 @@ class Plan:
         self._bound = None
         sizes = self._evaluate(*symbols)
         self._bound_outputs = [(tuple(sizes[entry] for entry in shape), dtype) for shape, dtype in self._outputs]
-        places = self._workspace.arena.place([max(sizes[entry] for entry in slot) for slot in self._slot_sizes])
+        self._place([max(sizes[entry] for entry in slot) for slot in self._slot_sizes])
         self._ready = []
         for step in self._steps:
             kernel, launch = step.kernel, step.launch
-            for argument, slot, itemsize in step.slots:
-                _set_buffer(kernel, argument, places[slot][0], places[slot][1] // itemsize)
             for argument, entry in step.sizes:
                 kernel._set_arg_buf(argument, struct.pack(launch.index_type.char, sizes[entry]))
             if items := sizes[step.groups] * launch.group_size:
@@ -146,6 +146,17 @@ class Plan:
                 grid, group = (items,), (launch.group_size,)
                 self._ready += [(step, grid, group, None if launch.repeats is None else count) for count in counts]
         self._bound = symbols, self._workspace.arena.generation
+
+    def _place(self, needed: list[int]) -> None:
+        """Slots stay where they are while they are large enough, which spares most of a new size's binding."""
+        arena = self._workspace.arena
+        if self._placed and self._placed[0] == arena.generation and all(map(operator.le, needed, self._placed[1])):
+            return
+        self._placed, places = None, arena.place(needed)
+        for step in self._steps:
+            for argument, slot, itemsize in step.slots:
+                _set_buffer(step.kernel, argument, places[slot][0], places[slot][1] // itemsize)
+        self._placed = arena.generation, needed
 
     def misfit(self, symbols: tuple[int, ...]) -> float:
         """How many times larger or smaller than its own sizes these are; infinite if it should not serve them."""

@@ -13,6 +13,7 @@ import platformdirs
 import pyopencl as cl
 
 from clinfer.errors import DeviceError
+from clinfer.runtime import compile_ahead
 from clinfer.runtime.progress import track
 
 # pyopencl's own Program class adds a second disk cache and options that are not standard.
@@ -27,20 +28,25 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CLINFER_CACHE") or platformdirs.user_cache_dir("clinfer")) / "programs"
 
 
+def identity_of(device: cl.Device) -> str:
+    return "\0".join([device.platform.version, device.name, device.version, device.driver_version])
+
+
 class Builder:
     def __init__(self, context: cl.Context) -> None:
         self._context, self._device = context, context.devices[0]
-        device = self._device
-        self._identity = "\0".join([device.platform.version, device.name, device.version, device.driver_version])
+        self._identity = identity_of(self._device)
 
     def build_all(self, sources: Iterable[str]) -> dict[str, Program]:
         programs = {source: self._load(source) for source in sources}
         missing = [source for source, program in programs.items() if program is None]
-        # The specification lets builds run in parallel, but the Oclgrind simulator crashes when they do.
-        pool = ThreadPoolExecutor(1 if self._device.platform.name == "Oclgrind" else os.cpu_count())
+        # The specification lets builds run in parallel, but PoCL takes them in turn and Oclgrind crashes.
+        is_serial = self._device.platform.name in ("Portable Computing Language", "Oclgrind")
+        pool = ThreadPoolExecutor(1 if is_serial else os.cpu_count())
         try:
-            built = track(pool.map(self._compile, missing), "Compiling kernels", len(missing))
-            programs.update(zip(missing, built, strict=True))
+            with compile_ahead.helping(self._identity, missing if is_serial else []):
+                built = pool.map(lambda source: self._load(source) or self._compile(source), missing)
+                programs.update(zip(missing, track(built, "Compiling kernels", len(missing)), strict=True))
         finally:
             pool.shutdown(cancel_futures=True)
         return programs

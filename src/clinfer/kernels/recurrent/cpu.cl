@@ -38,12 +38,15 @@ MULTIPLIER void multiply{{ n }}(global const WORD *rows, index last_row, global 
     WORDS sum[{{ at_once }}][TILE_ROWS];
     UNROLL for (int j = 0; j < {{ at_once }}; j++)
         UNROLL for (int i = 0; i < TILE_ROWS; i++) sum[j][i] = 0;
-    ROLLED for (index k = 0; k < DEPTH; k++)
-        UNROLL for (int j = 0; j < {{ at_once }}; j++) {
-            const WORDS weight = b[j * (WIDTH / LANES) * DEPTH + k];
-            UNROLL for (int i = 0; i < TILE_ROWS; i++)
-                sum[j][i] = MULTIPLY_ADD(sum[j][i], (rows + LEAST(i, last_row) * ROW_WORDS)[k], weight);
-        }
+    global const WORD *a[TILE_ROWS];
+    UNROLL for (int i = 0; i < TILE_ROWS; i++) a[i] = rows + LEAST(i, last_row) * ROW_WORDS;
+
+    _Pragma("unroll 2") for (long k = 0; k < DEPTH; k++) {
+        WORDS weight[{{ at_once }}];
+        UNROLL for (int j = 0; j < {{ at_once }}; j++) weight[j] = b[j * (WIDTH / LANES) * DEPTH + k];
+        UNROLL for (int i = 0; i < TILE_ROWS; i++)
+            UNROLL for (int j = 0; j < {{ at_once }}; j++) sum[j][i] = MULTIPLY_ADD(sum[j][i], a[i][k], weight[j]);
+    }
     UNROLL for (int j = 0; j < {{ at_once }}; j++)
         UNROLL for (int i = 0; i < TILE_ROWS; i++) sums[j][i] = sum[j][i];
 }

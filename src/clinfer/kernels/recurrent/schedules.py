@@ -36,7 +36,7 @@ def for_cpu(layer: Layer, target: Target) -> Schedule:
     rows, cores = estimate(layer.rows), max(1, target.limits.compute_units // layer.directions)
     sums = 8 if layer.is_quantised and not reaches_vnni(target) else 24 if target.lanes == 16 else 12
     # Several rows share each load of the weights; a single one needs all gates at once to keep the multipliers busy.
-    gates_at_once = layer.gates if rows * layer.gates <= sums or layer.gates % 2 else 2
+    gates_at_once = layer.gates if (rows + 1) * layer.gates <= sums or layer.gates % 2 else 2
     most = min(8, sums // gates_at_once)
     tile_rows = min(range(most, most // 2, -1), key=lambda count: -rows % count) if rows > most else rows
     unit_blocks = max(1, min(cores, layer.vectors, layer.weights // _LEAST_WEIGHTS_PER_CORE) * target.is_coherent)

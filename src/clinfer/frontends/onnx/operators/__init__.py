@@ -1,31 +1,11 @@
 """The operators, a file for each family. Importing them fills the registry."""
 
-from clinfer.frontends.onnx.operators import (
-    activations,
-    arithmetic,
-    indexing,
-    linear,
-    norms,
-    quantized,
-    recurrent,
-    reductions,
-    resize,
-    shapes,
-    windows,
-)
+import importlib
+import pkgutil
+
 from clinfer.frontends.onnx.registry import find
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "find",
-    "indexing",
-    "linear",
-    "norms",
-    "quantized",
-    "recurrent",
-    "reductions",
-    "resize",
-    "shapes",
-    "windows",
-]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
+
+__all__ = ["find"]

@@ -1,5 +1,7 @@
 """The public face of the engine for ONNX models."""
 
+import itertools
+import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,8 +14,10 @@ from clinfer.calibration import rates_of
 from clinfer.compiler import Observer
 from clinfer.errors import Error, InputError
 from clinfer.frontends.onnx.model import Model, Port, TensorInfo
-from clinfer.ir.dtypes import Array
-from clinfer.runner import Runner
+from clinfer.frontends.onnx.nodes import ENTROPY
+from clinfer.ir.dtypes import Array, from_numpy
+from clinfer.running.data import Datum, on_device, on_host
+from clinfer.running.runner import Record, Runner
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.plan import Timing
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
@@ -26,7 +30,7 @@ _MOST_RUNNERS = 16  # one for each set of outputs asked for; the one used longes
 class Stats:
     builds: int  # programs built or loaded so far
     launches: int  # in the last run
-    host_ops: list[str]  # nodes computed on the host in the last run
+    host_ops: list[str]  # nodes that the host ran in the last run: loops, and the keeping of sequences
     device_bytes: int
 
 
@@ -58,7 +62,8 @@ class InferenceSession:
         self._rates = rates_of(self.device) if strassen else None
         self._runners: dict[tuple[tuple[str, ...], frozenset[str]], Runner] = {}
         self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time
-        self._launches = 0
+        self._last_run = Record()
+        self._entropy = zip(itertools.repeat(secrets.randbits(63)), itertools.count())
         self._is_closed = False
 
     @property
@@ -85,20 +90,28 @@ class InferenceSession:
         Inputs may be NumPy or pyopencl arrays either way.
         """
         with self._using(output_names, input_feed) as (runner, feeds):
-            tensors = runner.run(feeds)
-            self._launches = runner.launches
-            return list(map(self._workspace.as_array if on_device else self._workspace.download, tensors))
+            self._last_run = Record()
+            return [self._result(each, on_device) for each in runner.run(feeds, self._last_run)]
+
+    def _result(self, datum: Datum, stays: bool) -> Any:
+        if datum is None or isinstance(datum, list):
+            return datum and [self._result(each, stays) for each in datum]
+        if stays:
+            return self._workspace.as_array(on_device(datum, self._workspace))
+        array = on_host(datum, self._workspace)
+        return array if isinstance(datum, Tensor) else array.copy()  # it may be a weight, or the caller's own input
 
     def stats(self) -> Stats:
         with self._lock:
-            return Stats(self._workspace.builds, self._launches, [], self._workspace.device_bytes)
+            last, workspace = self._last_run, self._workspace
+            return Stats(workspace.builds, last.launches, list(last.host_ops), workspace.device_bytes)
 
     def close(self) -> None:
         """Frees the model's memory, on the device and on the host."""
         with self._lock:
             self._is_closed = True
             self._runners.clear()
-            self._model.weights = dict.fromkeys(self._model.weights, np.empty(0))
+            self._model.weights.update(dict.fromkeys(self._model.weights, np.empty(0)))
             self._workspace.close()
 
     def __enter__(self) -> Self:
@@ -110,17 +123,17 @@ class InferenceSession:
     def _profile(self, input_feed: Mapping[str, Any]) -> list[Timing]:
         timings: list[Timing] = []
         with self._using(None, input_feed) as (runner, feeds), self._workspace.timed():
-            runner.run(feeds, timings)
+            runner.run(feeds, Record(timings=timings))
         return timings
 
     def _explain(self, input_feed: Mapping[str, Any], observe: Observer) -> None:
         with self._using(None, input_feed) as (runner, feeds):
-            runner.explain(feeds, observe)
+            runner.run(feeds, Record(observe=observe))
 
     @contextmanager
     def _using(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
-    ) -> Iterator[tuple[Runner, dict[str, Array | Tensor]]]:
+    ) -> Iterator[tuple[Runner, dict[str, Datum]]]:
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise InputError("run takes a list of output names or None, and then a dict of inputs by name")
         with self._workspace, self._lock:
@@ -136,10 +149,11 @@ class InferenceSession:
             )
             if len(self._runners) > _MOST_RUNNERS:
                 del self._runners[next(iter(self._runners))]
-            yield self._runners[key], feeds
+            yield self._runners[key], feeds | {ENTROPY: np.array(next(self._entropy), np.uint64)}
 
-    def _checked(self, input_feed: Mapping[str, Any]) -> dict[str, Array | Tensor]:
+    def _checked(self, input_feed: Mapping[str, Any]) -> dict[str, Datum]:
         ports = self._model.inputs
+        input_feed = {**{name: None for name, port in ports.items() if port.is_optional}, **input_feed}
         unknown = [name for name in input_feed if name not in ports]
         missing = [name for name in ports if name not in input_feed and name not in self._model.weights]
         if unknown or missing:
@@ -149,7 +163,18 @@ class InferenceSession:
             raise InputError(f"{problem}; its inputs are {', '.join(repr(each.name) for each in self.get_inputs())}")
         return {name: self._checked_input(ports[name], given) for name, given in input_feed.items()}
 
-    def _checked_input(self, port: Port, given: Any) -> Array | Tensor:
+    def _checked_input(self, port: Port, given: Any) -> Datum:
+        if given is None and port.is_optional:
+            return None
+        if port.is_sequence and not isinstance(given, list | tuple):
+            raise InputError(f"the input {port.info.name!r} is a sequence, and must be a list of arrays")
+        return (
+            [self._checked_tensor(port, each) for each in given]
+            if port.is_sequence
+            else self._checked_tensor(port, given)
+        )
+
+    def _checked_tensor(self, port: Port, given: Any) -> Array | Tensor:
         name, wanted = port.info.name, port.info.shape
         try:
             tensor = self._workspace.adopt(given) if is_device_array(given) else _as_array(given, port)
@@ -168,7 +193,9 @@ def _as_array(given: Any, port: Port) -> Array:
     """Python's own numbers and lists take the input's type; an array keeps its own."""
     array = np.asarray(given)
     if hasattr(given, "dtype"):
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
-    if array.size and (array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and port.dtype.kind != "f")):
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if array.size and (
+        array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and from_numpy(port.dtype).kind != "f")
+    ):
         raise TypeError(f"it holds {array.dtype}")
     return np.asarray(given, port.dtype)

@@ -24,6 +24,7 @@ _TYPES = [
     "float64",
 ]
 _UNARY = {"neg", "abs", "sqrt", "exp", "log", "log1p", "tanh", "erf", "sin", "cos", "floor", "ceil", "round"}
+_UNARY |= {"expm1", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"}
 
 
 def _edge_values(dtype):

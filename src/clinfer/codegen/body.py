@@ -79,6 +79,11 @@ class Body:
                 return self._map(function, value, index)
             case p.Cast():
                 return self._cast(self.element(value.inputs[0], index), value.dtype)
+            case p.Bitcast():
+                term = self.element(value.inputs[0], index)
+                return self._define(
+                    f"as_{self.signature.type(value.dtype, term.lanes)}({term.code})", value.dtype, term.lanes
+                )
             case p.Copy():
                 return self.element(value.inputs[0], index)
             case p.Words():

@@ -50,7 +50,7 @@ def literal(number: Number, dtype: DType) -> Term:
 
 
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
-# {t} is the operands' type.
+# {t} is the operands' type, and {bits} its width.
 _ANY = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
@@ -67,17 +67,33 @@ _FLOAT = _ANY | {
     "abs": "fabs({0})",
     "round": "rint({0})",
     "pow": "pow({0}, {1})",
+    "rem": "fmod({0}, {1})",
+    "copysign": "copysign({0}, {1})",
+    **{
+        name: name + "({0})"
+        for name in ("expm1", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh")
+    },
     # fmax and fmin would drop a NaN.
     "max": "{0} > {1} || {0} != {0} ? {0} : {1}",
     "min": "{0} < {1} || {0} != {0} ? {0} : {1}",
     **{name: name + "({0})" for name in ("sqrt", "exp", "log", "log1p", "tanh", "erf", "sin", "cos", "floor", "ceil")},
 }
 # A CPU traps on x / 0 and on the lowest integer over -1, so neither division may happen at all.
+_SHIFT_LEFT = "{1} < ({t})0 || {1} >= ({t}){bits} ? ({t})0 : ({t})({0} << {1})"
 _SIGNED = _ANY | {
+    "rem": "{0} % ({1} == ({t})0 || {1} == ({t})-1 ? ({t})1 : {1})",
+    "shift_left": _SHIFT_LEFT,
+    "shift_right": "{0} >> ({1} < ({t})0 || {1} >= ({t}){bits} ? ({t})({bits} - 1) : {1})",
     "div": "{1} == ({t})0 || {1} == ({t})-1 ? {0} * {1} : {0} / ({1} == ({t})0 || {1} == ({t})-1 ? ({t})1 : {1})",
     "abs": "{0} < ({t})0 ? -{0} : {0}",
 }
-_UNSIGNED = _ANY | {"div": "{0} / max({1}, ({t})1) * min({1}, ({t})1)", "abs": "{0}"}
+_UNSIGNED = _ANY | {
+    "rem": "{0} % max({1}, ({t})1)",
+    "shift_left": _SHIFT_LEFT,
+    "shift_right": "{1} >= ({t}){bits} ? ({t})0 : ({t})({0} >> {1})",
+    "div": "{0} / max({1}, ({t})1) * min({1}, ({t})1)",
+    "abs": "{0}",
+}
 
 # Float32 functions that helpers.cl spells out for CPUs, whose runtimes call a library for each lane or vector.
 INLINED_ON_CPUS = ("exp", "erf", "tanh")
@@ -94,7 +110,9 @@ def call(function: str, operands: Sequence[Term]) -> str:
     if function in _COMPARISONS:
         test = f" {_COMPARISONS[function]} ".join(codes)
         return f"convert_uchar{lanes}(-({test}))" if lanes > 1 else test  # vectors compare to -1, scalars to 1
-    return {"f": _FLOAT, "i": _SIGNED}.get(dtype.kind, _UNSIGNED)[function].format(*codes, t=c_type(dtype, lanes))
+    return {"f": _FLOAT, "i": _SIGNED}.get(dtype.kind, _UNSIGNED)[function].format(
+        *codes, t=c_type(dtype, lanes), bits=8 * dtype.itemsize
+    )
 
 
 def convert(term: Term, dtype: DType) -> str:

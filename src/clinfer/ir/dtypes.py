@@ -1,6 +1,7 @@
 """Element types. They are NumPy's; half precision is a storage format, and is computed as float32."""
 
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -18,17 +19,63 @@ FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
 
+@dataclass(frozen=True)
+class Narrow:
+    """A type of the ml_dtypes package, standing in for a dtype while a model is traced. Its values are held wider."""
+
+    name: str
+    kind: str
+    bits: int
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def itemsize(self) -> int:
+        return -(-self.bits // 8)
+
+
+NARROW = {
+    each.name: cast(DType, each)
+    for each in (
+        Narrow("bfloat16", "f", 16),
+        *(Narrow(f"float8_{form}", "f", 8) for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")),
+        *(Narrow(f"float6_{form}", "f", 6) for form in ("e2m3fn", "e3m2fn")),
+        Narrow("float4_e2m1fn", "f", 4),
+        *(Narrow(f"{name}{bits}", name[0], bits) for name in ("int", "uint") for bits in (2, 4)),
+    )
+}
+
+
+def from_numpy(dtype: DType) -> DType:
+    return NARROW.get(dtype.type.__name__, dtype)
+
+
+def for_numpy(dtype: DType) -> DType:
+    if not isinstance(dtype, Narrow):
+        return dtype
+    import ml_dtypes  # slow to import, and most models have no narrow type
+
+    return np.dtype(getattr(ml_dtypes, dtype.name))
+
+
 def is_supported(dtype: DType) -> bool:
-    return dtype.kind in "biu" or dtype.char in "efd"
+    return isinstance(dtype, Narrow) or dtype.kind in "biu" or dtype.char in "efd"
 
 
 def computed_as(dtype: DType) -> DType:
+    if isinstance(dtype, Narrow):
+        return {"f": FLOAT32, "i": INT8, "u": UINT8}[dtype.kind]
     return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 def lowest(dtype: DType) -> Number:
-    return False if dtype == BOOL else -np.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)
+    if dtype.kind in "bf":
+        return False if dtype.kind == "b" else -np.inf
+    return -highest(dtype) - 1 if dtype.kind == "i" else 0
 
 
 def highest(dtype: DType) -> Number:
-    return True if dtype == BOOL else np.inf if dtype.kind == "f" else int(np.iinfo(dtype).max)
+    if dtype.kind in "bf":
+        return True if dtype.kind == "b" else np.inf
+    return (1 << (dtype.bits if isinstance(dtype, Narrow) else 8 * dtype.itemsize) - (dtype.kind == "i")) - 1

@@ -46,6 +46,13 @@ FUNCTIONS = {
     "erf": Function(_erf, _FLOAT),
     "sin": Function(np.sin, _FLOAT),
     "cos": Function(np.cos, _FLOAT),
+    "expm1": Function(np.expm1, _FLOAT),
+    **{name: Function(getattr(np, name), _FLOAT) for name in ("tan", "sinh", "cosh")},
+    **{name: Function(getattr(np, name), _FLOAT) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    "copysign": Function(np.copysign, _FLOAT),
+    "rem": Function(np.fmod, _NUMBER),  # with the dividend's sign; 0 for an integer divisor of 0
+    "shift_left": Function(np.left_shift, "iu"),  # by a count outside the width, either shifts all bits out
+    "shift_right": Function(np.right_shift, "iu"),
     "floor": Function(np.floor, _FLOAT),
     "ceil": Function(np.ceil, _FLOAT),
     "round": Function(np.rint, _FLOAT),

@@ -55,6 +55,11 @@ class Cast(Primitive):
 
 
 @dataclass(frozen=True, slots=True)
+class Bitcast(Primitive):
+    """The same bits as another type of their width."""
+
+
+@dataclass(frozen=True, slots=True)
 class Reshape(Primitive):
     pass
 
@@ -167,6 +172,14 @@ class Scatter(Standalone):
 
     axis: int
     function: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Scan(Standalone):
+    """Each element folded with all before it along an axis."""
+
+    function: str
+    axis: int
 
 
 @dataclass(frozen=True, slots=True)

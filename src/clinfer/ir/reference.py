@@ -9,7 +9,7 @@ import numpy as np
 
 from clinfer.errors import InputError
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import INT8, UINT8, Array, DType, computed_as
+from clinfer.ir.dtypes import INT8, UINT8, Array, DType, Narrow, computed_as
 from clinfer.ir.expr import evaluate as evaluate_index
 from clinfer.ir.expr import stride
 from clinfer.ir.functions import FUNCTIONS, identity
@@ -71,7 +71,12 @@ def _map(op: p.Map, value: Value, *inputs: Array) -> Array:
 
 @_compute.register
 def _cast(op: p.Cast, value: Value, x: Array) -> Array:
-    return x.astype(value.dtype)
+    return x.astype(computed_as(value.dtype) if isinstance(value.dtype, Narrow) else value.dtype)
+
+
+@_compute.register
+def _bitcast(op: p.Bitcast, value: Value, x: Array) -> Array:
+    return x.view(value.dtype)
 
 
 @_compute.register
@@ -218,6 +223,12 @@ def _scatter(op: p.Scatter, value: Value, data: Array, positions: Array, updates
     else:
         FUNCTIONS[op.function].reference.at(result, index, updates)  # type: ignore[attr-defined]
     return _as_results(result)
+
+
+@_compute.register
+def _scan(op: p.Scan, value: Value, x: Array) -> Array:
+    fold = FUNCTIONS[op.function].reference.accumulate  # type: ignore[attr-defined]
+    return _as_results(fold(x, op.axis, computed_as(value.dtype)))
 
 
 @_compute.register

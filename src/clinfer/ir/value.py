@@ -10,7 +10,7 @@ import numpy as np
 
 from clinfer.errors import InputError, ModelError
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import BOOL, INT64, DType, Number, computed_as, is_supported
+from clinfer.ir.dtypes import BOOL, INT64, DType, Narrow, Number, computed_as, from_numpy, is_supported
 from clinfer.ir.expr import Expr, Size, product, scope_of
 from clinfer.ir.functions import FUNCTIONS
 from clinfer.ir.indexing import axes_of
@@ -147,6 +147,9 @@ def placeholder(name: str, shape: Sequence[Size], dtype: DType) -> Value:
 def constant(data: Any, dtype: DType | None = None, *, key: Hashable = None) -> Value:
     """A constant. A large array comes with a `key` that stands for it; any other is known by its contents."""
     array = np.asarray(data, None if dtype is None else computed_as(dtype))
+    if dtype is None and isinstance(from_numpy(array.dtype), Narrow):
+        dtype = from_numpy(array.dtype)
+        array = array.astype(computed_as(dtype))
     if key is None:
         key = array.dtype.str, hashlib.sha256(array.tobytes()).digest()
     return Value(p.Constant(key, array), [], array.shape, _supported(array.dtype if dtype is None else dtype))

@@ -1,9 +1,10 @@
 """Statistics over axes, and the layers that normalise by them. Reduced axes keep size 1."""
 
+import math
 from collections.abc import Sequence
 
 from clinfer.ir.build import reduce
-from clinfer.ir.dtypes import INT64, highest
+from clinfer.ir.dtypes import FLOAT64, INT64, highest
 from clinfer.ir.expr import product
 from clinfer.ir.value import Value, apply, iota, where
 from clinfer.ir.views import along_axis
@@ -21,6 +22,13 @@ def softmax(x: Value, axis: int) -> Value:
 def log_softmax(x: Value, axis: int) -> Value:
     shifted = x - reduce("max", x, [axis])
     return shifted - apply("log", reduce("add", apply("exp", shifted), [axis]))
+
+
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    real = x if x.dtype.kind == "f" else x.cast(FLOAT64)
+    largest = reduce("max", real, axes)
+    shift = where(apply("abs", largest) < math.inf, largest, 0)
+    return (apply("log", reduce("add", apply("exp", real - shift), axes)) + shift).cast(x.dtype)
 
 
 def standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:

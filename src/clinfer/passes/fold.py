@@ -33,6 +33,7 @@ _ON_SIZES: dict[str, Callable[..., object]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": _truncate,
+    "rem": lambda a, b: a - _truncate(a, b) * b if b else 0,
     "neg": operator.neg,
     "abs": lambda a: -a if a < 0 else a,
     "max": max,
@@ -86,6 +87,8 @@ def _fold_sizes(value: Value) -> Array | None:
     match op:
         case p.Cast() if value.dtype in (INT32, INT64) or value.dtype.kind == "f":
             return as_sizes(inputs[0])
+        case p.Cast() if value.dtype == BOOL:
+            return np.asarray(np.frompyfunc(bool, 1, 1)(as_sizes(inputs[0])), object)
         case p.Map(function) if function in _ON_SIZES:
             return np.asarray(np.frompyfunc(_ON_SIZES[function], len(inputs), 1)(*map(as_sizes, inputs)), object)
         case p.Reduce("add" | "mul" as function, axes):

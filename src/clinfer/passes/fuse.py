@@ -82,7 +82,7 @@ def run(graph: Graph) -> list[Group]:
                 record(each, kernel, (value,))
             else:
                 for path in paths:
-                    is_plain = isinstance(value.op, p.Map | p.Cast | p.Copy | p.Require)
+                    is_plain = isinstance(value.op, p.Map | p.Cast | p.Bitcast | p.Copy | p.Require)
                     record(each, kernel, path if is_plain else (*path, value))
     return groups[::-1]
 

@@ -22,7 +22,7 @@ class Orders:
                 self._strides[value] = self._view_strides(value)
                 value.order = self._order_of(value)
                 continue
-            elif isinstance(value.op, p.Map | p.Cast | p.Concat | p.Gather | p.Reduce | p.Require):
+            elif isinstance(value.op, p.Map | p.Cast | p.Bitcast | p.Concat | p.Gather | p.Reduce | p.Require):
                 value.order = next(filter(None, (each.order for each in value.inputs if not each.is_constant)), None)
             shape, strides, step = concrete(value.shape), [0.0] * value.rank, 1
             for axis in reversed(value.order or range(value.rank)):

@@ -60,13 +60,13 @@ class Workspace:
     def upload(self, array: Array) -> Tensor:
         tensor = self.allocate(array.shape, array.dtype)
         if array.size:
-            cl.enqueue_copy(self.queue, tensor.buffer, np.ascontiguousarray(array))
+            cl.enqueue_copy(self.queue, tensor.buffer, np.ascontiguousarray(array).ravel().view(np.uint8))
         return tensor
 
     def download(self, tensor: Tensor) -> Array:
         array = np.empty(tensor.shape, tensor.dtype)
         if array.size:
-            cl.enqueue_copy(self.queue, array, tensor.buffer)
+            cl.enqueue_copy(self.queue, array.reshape(-1).view(np.uint8), tensor.buffer)
         return array
 
     def adopt(self, array: Any) -> Tensor:

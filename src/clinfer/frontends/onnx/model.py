@@ -1,16 +1,16 @@
 """A loaded ONNX model. It keeps nothing of the protobuf message, whose memory is then freed."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from clinfer.errors import InputError, ModelError
-from clinfer.frontends.onnx import files, operators, tensors
-from clinfer.frontends.onnx.registry import Operator
-from clinfer.ir.dtypes import Array, DType
+from clinfer.frontends.onnx import files, tensors
+from clinfer.frontends.onnx.graphs import Reader
+from clinfer.frontends.onnx.nodes import ENTROPY, Node, nodes_for
+from clinfer.ir.dtypes import DType
+
+_CONTAINERS = {"sequence_type": "seq", "optional_type": "optional"}
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class TensorInfo:
     """A model's input or output, as onnxruntime describes it."""
 
     name: str
-    type: str  # such as "tensor(float)"
+    type: str  # such as "tensor(float)" or "seq(tensor(int64))"
     shape: list[int | str | None]  # a fixed size, the name of a free one, or None
 
 
@@ -27,43 +27,17 @@ class Port:
     info: TensorInfo
     dtype: DType
     has_shape: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    kind: str
-    label: str
-    operator: Operator
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    attributes: dict[str, Any]
+    is_sequence: bool
+    is_optional: bool
 
 
 class Model:
     def __init__(self, source: Any, *, quantize_rnn: bool = False) -> None:
         proto, folder = files.read(source)
-        graph = proto.graph
-        opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
-        if not opsets:
-            raise ModelError("the model names no opset: the file is truncated or damaged")
-        _require_operators(graph, opsets)
-
-        self.weights: dict[str, Array] = {each.name: tensors.to_array(each, folder) for each in graph.initializer}
-        self.inputs = {each.name: _port(each) for each in graph.input}  # one that is also a weight is optional
-        self.outputs = [_info(each) for each in graph.output]
-        self._producers: dict[str, Node] = {}
-        for number, each in enumerate(graph.node):
-            attributes = {attribute.name: _attribute(attribute, folder) for attribute in each.attribute}
-            if each.op_type == "Constant" and not _domain(each.domain):
-                self.weights[each.output[0]] = _constant(attributes)
-                continue
-            operator = operators.find(_domain(each.domain), each.op_type, opsets[_domain(each.domain)])
-            assert operator is not None
-            if "quantize_rnn" in operator.signature.parameters:
-                attributes["quantize_rnn"] = quantize_rnn
-            label = f"{each.op_type} {each.name or next(iter(each.output), number)!r}"
-            node = Node(each.op_type, label, operator, tuple(each.input), tuple(each.output), attributes)
-            self._producers.update((name, node) for name in node.outputs if name)
+        self.reader = Reader(proto, folder, quantize_rnn=quantize_rnn)
+        self.weights, self._producers = self.reader.weights, self.reader.main(proto.graph)
+        self.inputs = {each.name: _port(each) for each in proto.graph.input}  # one that is also a weight is optional
+        self.outputs = [_info(each) for each in proto.graph.output]
         for output in self.outputs:
             if not self.has(output.name):
                 raise ModelError(f"nothing in the model computes its output {output.name!r}")
@@ -82,98 +56,36 @@ class Model:
             if not isinstance(name, str) or not self.has(name):
                 known = ", ".join(repr(output.name) for output in self.outputs)
                 raise InputError(f"the model has no tensor named {name!r}; its outputs are {known}")
-        done: dict[Node, None] = {}
-        entered: set[Node] = set()
-        stack = [(self._producers[name], False) for name in reversed(names) if name in self._producers]
-        while stack:
-            node, is_ready = stack.pop()
-            if is_ready:
-                done[node] = None
-            elif node not in done:
-                if node in entered:
-                    raise ModelError(f"{node.label} depends on its own result")
-                entered.add(node)
-                stack.append((node, True))
-                for name in filter(None, reversed(node.inputs)):
-                    if not self.has(name):
-                        raise ModelError(f"{node.label} reads {name!r}, which nothing in the model provides")
-                    stack += [(self._producers[name], False)] if name in self._producers else []
-        return list(done)
+        nodes = nodes_for(names, self._producers)
+        for node in nodes:
+            if absent := [name for name in node.reads if name != ENTROPY and not self.has(name)]:
+                raise ModelError(f"{node.label} reads {absent[0]!r}, which nothing in the model provides")
+        return nodes
 
 
-def needed_from_before(nodes: Iterable[Node], outputs: Collection[str]) -> list[str]:
-    """The tensors that some nodes, and the outputs after them, need but do not compute."""
-    needed: dict[str, None] = {}
-    computed = {""}
-    for node in nodes:
-        needed.update((name, None) for name in node.inputs if name not in computed)
-        computed.update(node.outputs)
-    return list(needed | {name: None for name in outputs if name not in computed})
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def _all_nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.type == attribute.GRAPH:
-                yield from _all_nodes(attribute.g)
-
-
-def _require_operators(graph: Any, opsets: dict[str, int]) -> None:
-    missing = []
-    for domain, name in sorted(
-        {(_domain(node.domain), node.op_type) for node in _all_nodes(graph)} - {("", "Constant")}
-    ):
-        if operators.find(domain, name, opsets.get(domain, 0)) is None:
-            at_opset = f" (at opset {opsets.get(domain)})" if operators.find(domain, name, 2**31) else ""
-            missing.append(".".join(filter(None, [domain, name])) + at_opset)
-    if missing:
-        raise ModelError(f"the model needs operators that clinfer does not have: {ascii(', '.join(missing))[1:-1]}")
+def _unwrapped(declared: Any) -> tuple[list[str], Any]:
+    """The containers around a type, outermost first, and the type inside them."""
+    containers = []
+    while (kind := declared.WhichOneof("value")) in _CONTAINERS:
+        containers.append(_CONTAINERS[kind])
+        declared = getattr(declared, kind).elem_type
+    return containers, declared
 
 
 def _info(value: Any) -> TensorInfo:
-    tensor = value.type.tensor_type
+    containers, element = _unwrapped(value.type)
     shape = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
+        for dim in (() if "seq" in containers else element.tensor_type.shape.dim)
     ]
-    return TensorInfo(value.name, f"tensor({tensors.type_name(tensor.elem_type)})", shape)
+    words = [*containers, "tensor", tensors.type_name(element.tensor_type.elem_type)]
+    return TensorInfo(value.name, "(".join(words) + ")" * (len(words) - 1), shape)
 
 
 def _port(value: Any) -> Port:
-    if not value.type.HasField("tensor_type"):
-        raise ModelError(f"the input {value.name!r} is not a tensor, and only tensors are supported")
-    tensor = value.type.tensor_type
-    return Port(_info(value), tensors.dtype_of(tensor.elem_type), tensor.HasField("shape"))
-
-
-def _attribute(attribute: Any, folder: Path | None) -> Any:
-    match attribute.AttributeType.Name(attribute.type):
-        case "INT":
-            return attribute.i
-        case "FLOAT":
-            return attribute.f
-        case "STRING":
-            return attribute.s.decode(errors="replace")
-        case "INTS":
-            return list(attribute.ints)
-        case "FLOATS":
-            return list(attribute.floats)
-        case "STRINGS":
-            return [each.decode(errors="replace") for each in attribute.strings]
-        case "TENSOR":
-            return tensors.to_array(attribute.t, folder)
-        case kind:
-            raise ModelError(f"the attribute {attribute.name!r} is of the kind {kind}, which is not supported")
-
-
-def _constant(attributes: dict[str, Any]) -> Array:
-    types = {"value": None, "value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
-    for name, contents in attributes.items():
-        if name in types:
-            return np.asarray(contents, types[name])
-    raise ModelError(f"a Constant with the attributes {list(attributes)} is not supported")
+    containers, element = _unwrapped(value.type)
+    if not element.HasField("tensor_type") or containers.count("seq") > 1:
+        raise ModelError(f"the input {value.name!r} is not a tensor or a sequence of them, which is not supported")
+    tensor, is_sequence = element.tensor_type, "seq" in containers
+    has_shape = tensor.HasField("shape") and not is_sequence
+    return Port(_info(value), tensors.dtype_of(tensor.elem_type), has_shape, is_sequence, "optional" in containers)

@@ -1,8 +1,12 @@
 """An operator is an ordinary function: inputs are positional, and attributes are keywords.
 
 An input annotated `Sizes`, `Ints` or `Known` is one whose contents the operator needs while tracing. Where an opset
-turned an attribute into such an input, one parameter serves for both. A keyword `outputs` gets the number of outputs,
-and `quantize_rnn` the session's option of that name.
+turned an attribute into such an input, one parameter serves for both.
+
+Some keywords are not attributes:
+- `outputs` is the number of outputs, `input_type` the first input's dtype, and `quantize_rnn` the session's option;
+- `entropy` and `stream` make random numbers differ between runs and between nodes;
+- with `host`, the operator runs between segments, on data rather than on values.
 """
 
 import inspect
@@ -15,12 +19,22 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from clinfer.ir.dtypes import Array
 from clinfer.ir.expr import Size
+from clinfer.ir.value import Value
 
 Sizes: TypeAlias = Annotated[list[Size], "sizes"]  # integers that may stay symbolic
 Ints: TypeAlias = Annotated[list[int], "ints"]
 Known: TypeAlias = Annotated[Array, "array"]
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Truncated:
+    """A result whose length along an axis depends on data. The count is read back, and the next segment cuts it."""
+
+    padded: Value
+    axis: int
+    count: Value
 
 
 @dataclass(frozen=True)

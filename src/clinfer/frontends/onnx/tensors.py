@@ -9,7 +9,7 @@ import numpy as np
 
 from clinfer.errors import ModelError
 from clinfer.frontends.onnx.files import schema
-from clinfer.ir.dtypes import FLOAT16, Array, DType
+from clinfer.ir.dtypes import FLOAT16, NARROW, Array, DType, Narrow, for_numpy
 
 # TensorProto.DataType: NumPy's type, and the field that holds the elements when raw_data does not.
 _TYPES = {
@@ -25,6 +25,17 @@ _TYPES = {
     11: ("float64", "double_data"),
     12: ("uint32", "uint64_data"),
     13: ("uint64", "uint64_data"),
+    16: ("bfloat16", "int32_data"),
+    17: ("float8_e4m3fn", "int32_data"),
+    18: ("float8_e4m3fnuz", "int32_data"),
+    19: ("float8_e5m2", "int32_data"),
+    20: ("float8_e5m2fnuz", "int32_data"),
+    21: ("uint4", "int32_data"),
+    22: ("int4", "int32_data"),
+    23: ("float4_e2m1fn", "int32_data"),
+    24: ("float8_e8m0fnu", "int32_data"),
+    25: ("uint2", "int32_data"),
+    26: ("int2", "int32_data"),
 }
 
 
@@ -33,27 +44,52 @@ def type_name(code: int) -> str:
     return str(names.Name(code)).lower() if code in names.values() else f"number {code}"
 
 
-def dtype_of(code: int) -> DType:
+def element_type(code: int) -> DType:
+    """The type of a value."""
     if code not in _TYPES:
         raise ModelError(f"tensors of type {type_name(code)} are not supported")
-    return np.dtype(_TYPES[code][0])
+    return NARROW.get(_TYPES[code][0]) or np.dtype(_TYPES[code][0])
+
+
+def dtype_of(code: int) -> DType:
+    """The type of an array."""
+    return for_numpy(element_type(code))
+
+
+def code_of(dtype: DType) -> int:
+    return next(code for code, (name, _) in _TYPES.items() if name == dtype.name)
 
 
 def to_array(tensor: Any, folder: Path | None) -> Array:
-    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+    element, shape = element_type(tensor.data_type), tuple(tensor.dims)
+    dtype, count, bits = for_numpy(element), math.prod(shape), getattr(element, "bits", 8)
+    # Floats of under 32 bits are stored as their bits, and elements of under 8 share bytes.
+    stored = np.dtype(f"u{dtype.itemsize}") if isinstance(element, Narrow) or dtype == FLOAT16 else dtype
     try:
-        if tensor.data_location == tensor.EXTERNAL:
-            flat = _read_external(tensor, folder, dtype, math.prod(shape))
-        elif tensor.HasField("raw_data"):
-            flat = np.frombuffer(tensor.raw_data, dtype.newbyteorder("<"))
-        else:
-            elements = np.asarray(getattr(tensor, _TYPES[tensor.data_type][1]))
-            flat = elements.astype(np.uint16).view(dtype) if dtype == FLOAT16 else elements
         if min(shape, default=0) < 0:
             raise ValueError(f"it has the shape {list(shape)}")
-        return flat.astype(dtype, copy=False).reshape(shape)
+        if tensor.data_location == tensor.EXTERNAL:
+            flat = _read_external(tensor, folder, stored, -(-count * min(bits, 8) // 8))
+        elif tensor.HasField("raw_data"):
+            flat = np.frombuffer(tensor.raw_data, stored.newbyteorder("<"))
+        else:
+            flat = np.asarray(getattr(tensor, _TYPES[tensor.data_type][1]))
+        flat = flat.astype(stored, copy=False)
+        if bits < 8:
+            flat = (flat[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & np.uint8(2**bits - 1)).ravel()[:count]
+        return flat.view(dtype).reshape(shape)
     except ValueError as failure:
         raise ModelError(f"the tensor {tensor.name!r} is damaged: {failure}") from failure
+
+
+def from_sparse(sparse: Any, folder: Path | None) -> Array:
+    values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        dense.ravel()[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    except (IndexError, MemoryError, ValueError) as failure:
+        raise ModelError(f"the sparse tensor {sparse.values.name!r} is damaged: {failure}") from failure
+    return dense
 
 
 def _read_external(tensor: Any, folder: Path | None, dtype: DType, count: int) -> Array:

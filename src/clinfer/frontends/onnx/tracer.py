@@ -1,72 +1,126 @@
 """Runs nodes on values rather than on data, which builds the graph."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Protocol
 
 import numpy as np
 
-from clinfer.errors import Error, InputError, ModelError
-from clinfer.frontends.onnx.model import Model, Node
+from clinfer.errors import DeviceError, Error, InputError, ModelError
+from clinfer.frontends.onnx.graphs import aliases
+from clinfer.frontends.onnx.model import Model
+from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node
+from clinfer.frontends.onnx.registry import Operator, Sizes, Truncated
 from clinfer.ir import primitives as p
 from clinfer.ir import reference
-from clinfer.ir.dtypes import Array
+from clinfer.ir.dtypes import Array, computed_as
 from clinfer.ir.graph import attribute, in_order
 from clinfer.ir.sizes import Scope, show
 from clinfer.ir.value import Value, constant
+from clinfer.ir.views import narrow
 from clinfer.passes.fold import as_sizes, fold_new
 
 _LARGEST_KEYED_BY_CONTENTS = 64  # equal small constants should be seen as equal
 
 
+class Starts(Protocol):
+    """The data that a trace starts from."""
+
+    def has(self, name: str) -> bool: ...
+
+    def value(self, name: str) -> Value | None:
+        """None if it is no tensor."""
+
+    def contents(self, name: str) -> Value: ...
+
+
 class Tracer:
-    def __init__(self, model: Model, scope: Scope, values: dict[str, Value], read: Callable[[str], Value]) -> None:
-        """`read` gives the contents of one of the `values` that the trace starts from."""
-        self._model, self._scope, self.values, self._read = model, scope, dict(values), read
-        self._readable = {value: name for name, value in values.items()}
+    def __init__(self, model: Model, scope: Scope, starts: Starts) -> None:
+        self._model, self._scope, self._starts = model, scope, starts
+        self._values: dict[str, Value | None] = {"": None}
+        self.produced: set[str] = set()
 
     def value(self, name: str) -> Value:
-        if name not in self.values:
-            weight = self._model.weights[name]
-            self.values[name] = constant(weight, key=name if weight.size > _LARGEST_KEYED_BY_CONTENTS else None)
-        return self.values[name]
+        value = self._value(name)
+        assert value is not None
+        return value
 
-    def trace(self, node: Node) -> bool:
-        """Adds a node to the graph, unless it needs the contents of a tensor that has to be computed first."""
-        try:
-            arguments: list[Any] = [self.value(name) if name else None for name in node.inputs]
-            for place, form in node.operator.known_inputs.items():
-                if place < len(arguments) and arguments[place] is not None:
-                    if (contents := self._contents(arguments[place])) is None:
-                        return False
-                    arguments[place] = _in_form(contents, form, arguments[place])
-            self._call(node, arguments)
-        except Error as failure:
-            kind = InputError if isinstance(failure, InputError) else ModelError
-            raise kind(f"{node.label}: {failure}{self._describe_inputs(node)}") from None
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as failure:
-            raise ModelError(f"{node.label}: its inputs or attributes are not valid ({failure})") from failure
-        return True
+    def trace(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+        """Adds nodes to the graph until one is the host's or needs a computed tensor's contents. Returns those left."""
+        pending = list(reversed(nodes))
+        while pending and not self.is_for_host(node := pending[-1]):
+            with blaming(node, lambda: self._describe_inputs(node)):
+                following = self._trace(node)
+            if following is None:
+                break
+            pending[-1:] = reversed(following)
+        return tuple(reversed(pending))
 
-    def _call(self, node: Node, arguments: list[Any]) -> None:
+    def is_for_host(self, node: Node) -> bool:
+        if node.kind == "Identity" and node.inputs:
+            return self._value(node.inputs[0]) is None
+        return node.operator is not None and "host" in node.operator.signature.parameters
+
+    def _value(self, name: str) -> Value | None:
+        if name not in self._values:
+            if self._starts.has(name):
+                self._values[name] = self._starts.value(name)
+            else:
+                weight = self._model.weights[name]
+                self._values[name] = constant(weight, key=name if weight.size > _LARGEST_KEYED_BY_CONTENTS else None)
+        return self._values[name]
+
+    def _trace(self, node: Node) -> Sequence[Node] | None:
+        """The nodes that take its place, as a branch's or a function's do; None if it has to wait."""
+        arguments: list[Any] = list(map(self._value, node.inputs))
+        if any(name and each is None for name, each in zip(node.inputs, arguments, strict=True)):
+            raise ModelError("a tensor is needed, not a sequence or an empty optional")
+        if node.operator is None:
+            return self._model.reader.expand(node, arguments)
+        for place, form in node.operator.known_inputs.items():
+            if place < len(arguments) and arguments[place] is not None:
+                if (contents := self._contents(arguments[place])) is None:
+                    return None
+                arguments[place] = _in_form(contents, form, arguments[place])
         while arguments and arguments[-1] is None:
             arguments.pop()
         wanted = max((place + 1 for place, name in enumerate(node.outputs) if name), default=0)
-        counts = {"outputs": wanted} if "outputs" in node.operator.signature.parameters else {}
-        returned = node.operator.function(*arguments, **node.attributes, **counts)
-        results = [returned] if isinstance(returned, Value) else list(returned)
+        extras: dict[str, Any] = {"outputs": wanted} if "outputs" in node.operator.signature.parameters else {}
+        extras |= {"entropy": self._value(ENTROPY)} if "entropy" in node.operator.signature.parameters else {}
+        extras |= (
+            {"input_type": self.value(node.inputs[0]).dtype}
+            if "input_type" in node.operator.signature.parameters
+            else {}
+        )
+        returned = node.operator.function(*arguments, **node.attributes, **extras)
+        if isinstance(returned, Body):
+            return _branch(node, returned)
+        results = [returned] if isinstance(returned, Value | Truncated) else list(returned)
         if len(results) < wanted:
             raise ModelError(f"only the first {len(results)} of its outputs are supported")
+        return self._name_results(node, results)
+
+    def _name_results(self, node: Node, results: Sequence[Value | Truncated]) -> list[Node]:
+        named, following = dict[str, Value](), list[Node]()
         for name, result in zip(node.outputs, results, strict=False):
-            if name:
-                self.values[name] = fold_new(result)
-        attribute((self.values[name] for name in node.outputs if name), node.label)
+            if name and isinstance(result, Truncated):
+                following.append(_truncation(node.label, name, result.axis))
+                named |= dict(zip(following[-1].inputs, (result.padded, result.count), strict=True))
+            elif name and isinstance(result, Value):
+                named[name] = result
+        named = {name: fold_new(value) for name, value in named.items()}
+        attribute(named.values(), node.label)
+        self._values |= named
+        self.produced |= named.keys()
+        return following
 
     def _contents(self, value: Value) -> Array | None:
         if isinstance(value.op, p.Input):
-            value = self._read(self._readable[value])
+            value = self._starts.contents(value.op.name)
         if isinstance(value.op, p.Constant | p.Sizes):
             return as_sizes(value)
-        if any(isinstance(each.op, p.Input) for each in in_order([value])):
+        if any(isinstance(each.op, p.Input) for each in in_order([value], stop=lambda each: each.is_constant)):
             return None
         if not value.is_constant:  # arithmetic on sizes that the algebra cannot follow
             for symbol in self._scope.symbols:
@@ -74,14 +128,43 @@ class Tracer:
         return reference.evaluate([value])[0].astype(object)
 
     def _describe_inputs(self, node: Node) -> str:
-        fed = [(name, self.values[name]) for name in node.inputs if name and not self.value(name).is_constant]
-        return (
-            f" ({', '.join(f'input {name!r} has shape {show(value.shape)}' for name, value in fed[:4])})" if fed else ""
-        )
+        fed = [(name, value) for name in node.inputs if (value := self._value(name)) and not value.is_constant]
+        described = ", ".join(f"input {name!r} has shape {show(value.shape)}" for name, value in fed[:4])
+        return f" ({described})" if fed else ""
+
+
+@contextmanager
+def blaming(node: Node, details: Callable[[], str]) -> Iterator[None]:
+    """Names the node in any error."""
+    try:
+        yield
+    except DeviceError:
+        raise
+    except Error as failure:
+        kind = InputError if isinstance(failure, InputError) else ModelError
+        raise kind(f"{node.label}: {failure}{details()}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as failure:
+        raise ModelError(f"{node.label}: its inputs or attributes are not valid ({failure})") from failure
+
+
+def _branch(node: Node, body: Body) -> tuple[Node, ...]:
+    # The same nodes each time, since the nodes that are left identify a segment.
+    if body not in node.inlined:
+        node.inlined[body] = (*body.nodes, *aliases(node, dict(zip(node.outputs, body.outputs, strict=True))))
+    return node.inlined[body]
+
+
+def _cut(padded: Value, count: Sizes, *, axis: int) -> Value:
+    return narrow(padded, axis, 0, count[0])
+
+
+@cache
+def _truncation(label: str, name: str, axis: int) -> Node:
+    return Node("Slice", label, Operator(_cut, 1), (f"{name} (padded)", f"{name} (count)"), (name,), {"axis": axis})
 
 
 def _in_form(contents: Array, form: str, value: Value) -> Any:
     if form == "sizes":
         return list(contents.ravel())
     numbers = [each if isinstance(each, float) else int(each) for each in contents.ravel()]
-    return numbers if form == "ints" else np.array(numbers, value.dtype).reshape(contents.shape)
+    return numbers if form == "ints" else np.array(numbers, computed_as(value.dtype)).reshape(contents.shape)

@@ -1,9 +1,7 @@
 """Activation functions."""
 
-from clinfer.errors import ModelError
-from clinfer.frontends.onnx.registry import Known, operator
-from clinfer.ir.dtypes import BOOL
-from clinfer.ir.value import Value, full
+from clinfer.frontends.onnx.registry import operator
+from clinfer.ir.value import Value, apply, where
 from clinfer.nn import activations as nn
 
 operator("Relu")(nn.relu)
@@ -41,10 +39,11 @@ def clip(x: Value, min: Value | float | None = None, max: Value | float | None =
     return nn.clip(x, min, max)
 
 
-@operator("Dropout", since=7)
-def dropout(
-    x: Value, ratio: Value | float | None = None, training_mode: Known | None = None, *, seed: int = 0
-) -> list[Value]:
-    if training_mode is not None and training_mode.any():
-        raise ModelError("training mode is not supported")
-    return [x, full(x.shape, True, BOOL)]
+@operator("Elu")
+def elu(x: Value, *, alpha: float = 1) -> Value:
+    return where(x < 0, apply("expm1", x) * alpha, x)
+
+
+@operator("Selu")
+def selu(x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Value:
+    return elu(x, alpha=alpha) * gamma

@@ -1,4 +1,4 @@
-"""Slicing, padding, gathering, scattering and top-k."""
+"""Slicing, padding, gathering and top-k."""
 
 from itertools import accumulate
 
@@ -91,14 +91,6 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 @operator("GatherElements")
 def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return build.gather(x, indices, axis)
-
-
-@operator("ScatterElements")
-@operator("Scatter")
-def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    if reduction not in ("none", "add", "mul", "max", "min"):
-        raise ModelError(f"the reduction {reduction!r} is not known")
-    return build.scatter(x, indices, updates, axis, None if reduction == "none" else reduction)
 
 
 @operator("TopK")

@@ -1,10 +1,10 @@
 """Softmax and the normalisation layers."""
 
-from clinfer.errors import ModelError
 from clinfer.frontends.onnx.operators.shapes import flatten
 from clinfer.frontends.onnx.registry import operator
+from clinfer.ir.build import reduce
 from clinfer.ir.dtypes import FLOAT32
-from clinfer.ir.value import Value, apply
+from clinfer.ir.value import Value, apply, where
 from clinfer.ir.views import along_axis
 from clinfer.nn import reductions as nn
 
@@ -38,13 +38,25 @@ def log_softmax_flattened(x: Value, *, axis: int = 1) -> Value:
 def batch_norm(
     x: Value, scale: Value, bias: Value, mean: Value, variance: Value,
     *, epsilon: float = 1e-5, momentum: float = 0.9, spatial: int = 1, training_mode: int = 0,
-) -> Value:  # fmt: skip
+) -> list[Value]:  # fmt: skip
+    scale, bias, centre, spread = (each.cast(x.dtype) for each in (scale, bias, mean, variance))
+    running = []
     if training_mode:
-        raise ModelError("training mode is not supported")
-    scale, bias, mean, variance = (each.cast(x.dtype) for each in (scale, bias, mean, variance))
-    factor = scale / apply("sqrt", variance + epsilon)
+        others = [0, *range(2, x.rank)]
+        centre = nn.mean(x, others)
+        centre, spread = (each.reshape(mean.shape) for each in (centre, nn.mean((x - centre) * (x - centre), others)))
+        running = [
+            old * momentum + new.cast(old.dtype) * (1 - momentum) for old, new in ((mean, centre), (variance, spread))
+        ]
+    factor = scale / apply("sqrt", spread + epsilon)
     shape = (*factor.shape, *[1] * (x.rank - 1 - factor.rank))
-    return x * factor.reshape(shape) + (bias - mean * factor).reshape(shape)
+    return [x * factor.reshape(shape) + (bias - centre * factor).reshape(shape), *running]
+
+
+@operator("LpNormalization")
+def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    norm = reduce("add", apply("abs", x), [axis]) if p == 1 else apply("sqrt", reduce("add", x * x, [axis]))
+    return where(apply("equal", norm, 0), 0, x / norm)
 
 
 @operator("LayerNormalization")

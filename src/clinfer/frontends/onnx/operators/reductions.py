@@ -1,4 +1,4 @@
-"""The Reduce family, arg-max and global pooling."""
+"""The Reduce family, running totals, arg-max and global pooling."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,6 +7,7 @@ from clinfer.frontends.onnx.registry import Ints, operator
 from clinfer.ir.build import reduce
 from clinfer.ir.value import Value, apply
 from clinfer.nn import reductions as nn
+from clinfer.nn.scans import cumulative
 
 Reduction = Callable[[Value, Sequence[int]], Value]
 
@@ -18,6 +19,8 @@ _REDUCTIONS: dict[str, Reduction] = {
     "Mean": nn.mean,
     "L1": lambda x, axes: reduce("add", apply("abs", x), axes),
     "L2": lambda x, axes: apply("sqrt", reduce("add", x * x, axes)),
+    "LogSum": lambda x, axes: apply("log", reduce("add", x, axes)),
+    "LogSumExp": nn.log_sum_exp,
     "SumSquare": lambda x, axes: reduce("add", x * x, axes),
 }
 
@@ -51,3 +54,11 @@ def global_average_pool(x: Value) -> Value:
 @operator("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
     return reduce("max", x, range(2, x.rank))
+
+
+def _cumulative(function: str, x: Value, axis: Ints, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return cumulative(function, x, axis[0], exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+operator("CumSum")(partial(_cumulative, "add"))
+operator("CumProd")(partial(_cumulative, "mul"))

@@ -5,11 +5,11 @@ import math
 from clinfer.errors import InputError
 from clinfer.frontends.onnx.registry import Ints, Known, Sizes, operator
 from clinfer.ir import build
-from clinfer.ir.dtypes import FLOAT32, Array
+from clinfer.ir.dtypes import FLOAT32, Array, DType
 from clinfer.ir.expr import Size, product
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.sizes import equal, show
-from clinfer.ir.value import Value, broadcast_shape, from_sizes, full, iota
+from clinfer.ir.value import Value, broadcast_shape, constant, from_sizes, full, iota
 
 
 @operator("Identity")
@@ -87,16 +87,20 @@ def concat(*parts: Value, axis: int) -> Value:
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Sizes, *, value: Array | None = None) -> Value:
-    return full(_checked(shape), 0, FLOAT32) if value is None else full(_checked(shape), value.item(), value.dtype)
+    return (
+        full(_checked(shape), 0, FLOAT32)
+        if value is None
+        else constant(value.reshape(())).broadcast_to(_checked(shape))
+    )
 
 
 @operator("Range")
-def arange(start: Sizes, limit: Sizes, delta: Known, *, stash_type: int = 1) -> Value:
+def arange(start: Sizes, limit: Sizes, delta: Known, *, stash_type: int = 1, input_type: DType) -> Value:
     (first,), (stop,), step = start, limit, delta.item()
     if step == 0:
         raise InputError("the step is 0")
     count = math.ceil((stop - first) / step) if isinstance(step, float) else -((first - stop) // step)  # type: ignore[operator]
-    steps: Value = iota(max(count, 0), delta.dtype) * step
+    steps: Value = iota(max(count, 0), input_type) * step
     return steps + first
 
 

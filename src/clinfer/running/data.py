@@ -1,0 +1,49 @@
+"""What a run holds under each name, and moving it between the host and the device."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from clinfer.errors import ModelError
+from clinfer.ir import reference
+from clinfer.ir.dtypes import Array, DType, for_numpy
+from clinfer.ir.value import Value
+from clinfer.runtime.workspace import Tensor, Workspace
+
+
+@dataclass(frozen=True)
+class KnownSizes:
+    """Sizes that one segment hands to the next, where they become symbols again."""
+
+    array: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.array.dtype.type)
+
+
+# A Value is a constant, a list is a sequence, and None is an empty optional.
+Datum: TypeAlias = Array | Tensor | KnownSizes | Value | list[Any] | None
+
+
+def is_tensor(datum: Datum) -> bool:
+    return datum is not None and not isinstance(datum, list)
+
+
+def on_host(datum: Datum, workspace: Workspace) -> Array:
+    if isinstance(datum, Tensor):
+        return workspace.download(datum)
+    if isinstance(datum, Value):
+        return reference.evaluate([datum])[0].astype(for_numpy(datum.dtype))
+    if not isinstance(datum, KnownSizes | np.ndarray):
+        raise ModelError("a tensor is needed, not a sequence or an empty optional")
+    return datum.array if isinstance(datum, KnownSizes) else datum
+
+
+def on_device(datum: Datum, workspace: Workspace) -> Tensor:
+    return datum if isinstance(datum, Tensor) else workspace.upload(on_host(datum, workspace))

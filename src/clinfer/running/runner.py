@@ -1,0 +1,177 @@
+"""Runs a body of nodes: finds or traces a plan that fits the inputs, and replays it.
+
+A body runs as one segment, unless a node needs the contents of a computed tensor (a shape or a condition, say) or is
+the host's, as a loop is. The segment then ends before that node, and the next one starts by reading the tensor back.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from clinfer import compiler
+from clinfer.errors import InputError
+from clinfer.frontends.onnx.model import Model
+from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node
+from clinfer.frontends.onnx.tracer import blaming
+from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import Array, for_numpy
+from clinfer.ir.sizes import concrete
+from clinfer.passes.strassen import Rates
+from clinfer.running.data import Datum, KnownSizes, on_device, on_host
+from clinfer.running.trace import Trace
+from clinfer.runtime import copies
+from clinfer.runtime.plan import Timing
+from clinfer.runtime.workspace import Tensor, Workspace
+
+_MOST_VARIANTS = 32  # for each segment; the one used longest ago makes room
+
+
+@dataclass
+class Record:
+    """What happened in one run."""
+
+    launches: int = 0
+    host_ops: dict[str, None] = field(default_factory=dict)
+    timings: list[Timing] | None = None
+    observe: compiler.Observer | None = None  # is shown the stages of each segment, once
+    observed: set["_Segment"] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class _Segment:
+    """The nodes that are left of a body."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+    variants: list["_Variant"] = field(default_factory=list)  # the last used comes first
+
+
+class _Variant:
+    """A trace with its plan."""
+
+    def __init__(self, trace: Trace, workspace: Workspace, rates: Rates | None) -> None:
+        scope = trace.pattern.scope
+        self.trace, self.plan = (
+            trace,
+            compiler.make_plan(trace.graph, list(trace.inputs.values()), scope, workspace, rates),
+        )
+        self.following = trace.rest[1:] if trace.host_node else trace.rest
+        self._sizes = {
+            name: scope.evaluator(v.op.sizes) for name, v in trace.sizes.items() if isinstance(v.op, p.Sizes)
+        }
+
+    def run(self, symbols: tuple[int, ...], data: dict[str, Datum], workspace: Workspace, record: Record) -> None:
+        trace, used = self.trace, self.plan.used_inputs
+        inputs = [on_device(data[name], workspace) if n in used else None for n, name in enumerate(trace.inputs)]
+        for (name, dtype), tensor in zip(
+            trace.outputs.items(), self.plan.run(symbols, inputs, record.timings), strict=True
+        ):
+            data[name] = Tensor(tensor.buffer, tensor.shape, for_numpy(dtype))
+        data.update(trace.constants)
+        for name, value in trace.sizes.items():
+            data[name] = KnownSizes(np.array(self._sizes[name](*symbols), value.dtype).reshape(concrete(value.shape)))
+        record.launches += self.plan.launch_count
+
+
+class Runner:
+    """Computes one set of a model's tensors from one set of its inputs."""
+
+    def __init__(self, model: Model, outputs: Sequence[str], workspace: Workspace, rates: Rates | None) -> None:
+        self.model, self.workspace, self._rates = model, workspace, rates
+        self._main = Body(tuple(model.nodes_for(outputs)), (), tuple(outputs))
+        self._segments: dict[tuple[tuple[Node, ...], tuple[str, ...]], _Segment] = {}
+
+    def run(self, feeds: Mapping[str, Datum], record: Record) -> list[Datum]:
+        return self.run_body(self._main, dict(feeds), record)
+
+    def run_body(self, body: Body, data: dict[str, Datum], record: Record) -> list[Datum]:
+        nodes = body.nodes
+        while nodes:
+            segment = self._segments.get((nodes, body.outputs))
+            segment = segment or self._segments.setdefault((nodes, body.outputs), _Segment(nodes, body.outputs))
+            if record.observe and segment not in record.observed:
+                record.observed.add(segment)
+                trace = Trace(self.model, nodes, body.outputs, data, self.workspace)
+                compiler.lower(trace.graph, self.workspace.target, self._rates, record.observe)
+                if body is self._main and not trace.rest:
+                    return []  # nothing depends on it, so it need not be built
+            variant, symbols = self._variant(segment, data)
+            variant.run(symbols, data, self.workspace, record)
+            if variant.trace.host_node:
+                _Host(self, data, record).run_node(variant.trace.host_node)
+            nodes = variant.following
+        return [self.datum(name, data) for name in body.outputs]
+
+    def datum(self, name: str, data: Mapping[str, Datum]) -> Datum:
+        return data[name] if name in data else self.model.weights[name] if name else None
+
+    def _variant(self, segment: _Segment, data: dict[str, Datum]) -> tuple[_Variant, tuple[int, ...]]:
+        best: tuple[float, _Variant, tuple[int, ...]] | None = None
+        for variant in segment.variants:
+            symbols = variant.trace.pattern.match(data, self.workspace)
+            if symbols is not None and (misfit := variant.plan.misfit(symbols)) < math.inf:
+                best = best if best and best[0] <= misfit else (misfit, variant, symbols)
+                if misfit == 1:
+                    break
+        if best:
+            _, variant, symbols = best
+            segment.variants.remove(variant)
+        else:
+            trace = Trace(self.model, segment.nodes, segment.outputs, data, self.workspace)
+            variant, symbols = (
+                _Variant(trace, self.workspace, self._rates),
+                tuple(s.value for s in trace.pattern.scope.symbols),
+            )
+        segment.variants[:] = [variant, *segment.variants[: _MOST_VARIANTS - 1]]
+        return variant, symbols
+
+
+@dataclass
+class _Host:
+    """Runs the operators that are the host's, and gives them what `Host` promises."""
+
+    runner: Runner
+    data: dict[str, Datum]
+    record: Record
+
+    def run_node(self, node: Node) -> None:
+        assert node.operator is not None
+        inputs = [self.runner.datum(name, self.data) for name in node.inputs]
+        with blaming(node, lambda: ""):
+            results = (
+                inputs if node.kind == "Identity" else node.operator.function(*inputs, **node.attributes, host=self)
+            )
+            self.data.update((name, results[place]) for place, name in enumerate(node.outputs) if name)
+        self.record.host_ops[node.label] = None
+
+    def read(self, tensor: Any) -> Array:
+        return on_host(tensor, self.runner.workspace)
+
+    def run_body(self, body: Body, inputs: Sequence[Any]) -> list[Any]:
+        entropy = self.data[ENTROPY] = self.read(self.data[ENTROPY]) + np.array([0, 2**32], np.uint64)
+        captured = {name: self.data[name] for name in body.captured if name in self.data} | {ENTROPY: entropy}
+        return self.runner.run_body(body, captured | dict(zip(body.inputs, inputs, strict=True)), self.record)
+
+    def join(self, tensors: Sequence[Any], axis: int, *, is_new_axis: bool) -> Tensor:
+        if not tensors:
+            raise InputError("the sequence is empty")
+        axis = _counted(axis, len(tensors[0].shape) + is_new_axis)
+        pieces = [on_device(each, self.runner.workspace) for each in tensors]
+        pieces = [each._replace(shape=(*each.shape[:axis], *[1] * is_new_axis, *each.shape[axis:])) for each in pieces]
+        return copies.join(pieces, axis, self.runner.workspace)
+
+    def split(self, tensor: Any, axis: int, sizes: Sequence[int], *, keeps_axis: bool) -> list[Any]:
+        axis, workspace = _counted(axis, len(tensor.shape)), self.runner.workspace
+        pieces = copies.split(on_device(tensor, workspace), axis, sizes, workspace)
+        return [
+            each if keeps_axis else each._replace(shape=each.shape[:axis] + each.shape[axis + 1 :]) for each in pieces
+        ]
+
+
+def _counted(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InputError(f"axis {axis} is out of range for {rank} axes")
+    return axis % rank

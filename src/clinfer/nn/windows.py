@@ -1,22 +1,40 @@
-"""Pooling and transposed convolution."""
+"""Pooling, and what undoes a sliding window: overlap-add and transposed convolution."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from clinfer.errors import InputError
 from clinfer.ir import build, views
-from clinfer.ir.dtypes import lowest
+from clinfer.ir.dtypes import INT64, highest, lowest
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.primitives import Window
 from clinfer.ir.sizes import equal, show
-from clinfer.ir.value import Value, apply, iota, require_shape
+from clinfer.ir.value import Value, apply, iota, require_shape, where
 from clinfer.ir.views import along_axis, narrow, pad_axis, split_axis
 
 
 def pool(function: str, x: Value, window: Window) -> Value:
     taps = views.windows(x, window, lowest(x.dtype) if function == "max" else 0)
     return build.reduce(function, taps, range(x.rank, taps.rank)).reshape(taps.shape[: x.rank])
+
+
+def max_pool_positions(x: Value, window: Window, maxima: Value, *, is_column_major: bool) -> Value:
+    """Where in all of `x` each window's first maximum lies. Only the spatial axes may count in column-major order."""
+    spatial, nowhere = x.shape[2:], highest(INT64)
+    taps, area = views.windows(x, window, lowest(x.dtype)), product(spatial)
+    is_maximum = apply("equal", taps, maxima.reshape([*maxima.shape, *[1] * len(spatial)])) | ~apply(
+        "equal", taps, taps
+    )
+    places = views.windows(iota(area).reshape([1, 1, *spatial]), window, nowhere)
+    first = build.reduce("min", where(is_maximum, places, nowhere), range(x.rank, taps.rank)).reshape(maxima.shape)
+    place = first
+    if is_column_major:
+        rest, place = first, first * 0
+        for size in reversed(spatial):
+            rest, place = rest / size, place * size + (rest - rest / size * size)
+    planes = iota(x.shape[0] * x.shape[1]).reshape([*x.shape[:2], *[1] * len(spatial)])
+    return where(first < area, planes * area + place, -1)
 
 
 def average_pool(x: Value, window: Window, counted_before: Sequence[Size], counted_after: Sequence[Size]) -> Value:
@@ -44,6 +62,32 @@ def with_ceil_mode(window: Window, spatial: Sequence[Size]) -> Window:
             last_start = last_start - step
         after.append(last_start + span - size - low)
     return replace(window, after=tuple(after))
+
+
+def overlap_add(columns: Value, window: Window, spatial: Sequence[Size]) -> Value:
+    """Windows [N, C * taps, positions] put back into [N, C, *spatial], and summed where they overlap.
+
+    Each element reads only the taps that can land on it, which are a stride apart.
+    """
+    positions, taps, rank = window.positions(tuple(spatial)), product(window.kernel), len(spatial)
+    if columns.rank != 3 or any(count < 1 for count in positions):
+        raise InputError(f"columns of shape {show(columns.shape)} do not fit an image of shape {show(spatial)}")
+    batch, channels = columns.shape[0], columns.shape[1] // taps
+    require_shape(columns, [batch, channels * taps, product(positions)], "the input")
+    overlaps = [ceil_div(span, step) for span, step in zip(window.spans, window.strides, strict=True)]
+    shape = (batch, channels, *spatial, *overlaps)
+    index = axes_of(shape)
+    own_taps, own_positions, gaps = [], [], []
+    for at, back, before, step, dilation in zip(
+        index[2:-rank], index[-rank:], window.before, window.strides, window.dilations, strict=True
+    ):
+        offset = (at + before) % step + back * step
+        own_taps.append(offset // dilation)
+        own_positions.append((at + before) // step - back)
+        gaps.append(offset % dilation)  # indexes an axis of size 1, so what lies between two taps is fill
+    columns = columns.reshape([batch, channels, *window.kernel, *positions, *[1] * rank])
+    terms = columns.reindex(shape, [*index[:2], *own_taps, *own_positions, *gaps], fill=0)
+    return build.reduce("add", terms, range(2 + rank, terms.rank)).reshape(shape[: 2 + rank])
 
 
 def conv_transpose(x: Value, weights: Value, bias: Value | None, window: Window, groups: int) -> Value:

@@ -1,16 +1,20 @@
 """Convolution and pooling, in any number of dimensions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from clinfer.errors import InputError, ModelError
-from clinfer.frontends.onnx.registry import operator
+from clinfer.frontends.onnx.registry import Ints, Sizes, operator
 from clinfer.ir import build
-from clinfer.ir.expr import Size, ceil_div
+from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.primitives import Window
-from clinfer.ir.value import Value
+from clinfer.ir.sizes import show
+from clinfer.ir.value import Value, apply, full, require_shape, scalar
+from clinfer.nn import sampling
 from clinfer.nn import windows as nn
+from clinfer.nn.activations import power
+from clinfer.nn.interpolation import working_type
 
 
 def _window(
@@ -77,10 +81,39 @@ def conv_transpose(
     return nn.conv_transpose(x, weights, bias, window, group)
 
 
+@operator("DeformConv", since=19)
+def deform_conv(
+    x: Value, weights: Value, offset: Value, bias: Value | None = None, mask: Value | None = None,
+    *, group: int = 1, offset_group: int = 1, **geometry: Any,
+) -> Value:  # fmt: skip
+    geometry.setdefault("kernel_shape", weights.shape[2:])
+    return sampling.deformed_conv(x, weights, offset, bias, mask, _window(x, **geometry), group, offset_group)
+
+
+@operator("Col2Im", since=18)
+def col2im(x: Value, image_shape: Sizes, block_shape: Ints, **geometry: Any) -> Value:
+    image = full([1, 1, *image_shape], 0, x.dtype)
+    return nn.overlap_add(x, _window(image, kernel_shape=block_shape, **geometry), image_shape)
+
+
 @operator("MaxPool")
-def max_pool(x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **geometry: Any) -> Value:
+def max_pool(x: Value, *, ceil_mode: int = 0, storage_order: int = 0, outputs: int, **geometry: Any) -> list[Value]:
     window = _window(x, **geometry)
-    return nn.pool("max", x, nn.with_ceil_mode(window, x.shape[2:]) if ceil_mode else window)
+    window = nn.with_ceil_mode(window, x.shape[2:]) if ceil_mode else window
+    y = nn.pool("max", x, window)
+    return [y] if outputs < 2 else [y, nn.max_pool_positions(x, window, y, is_column_major=bool(storage_order))]
+
+
+@operator("MaxUnpool", since=9)
+def max_unpool(x: Value, indices: Value, output_shape: Sizes | None = None, **geometry: Any) -> Value:
+    window = _window(x, **geometry)
+    require_shape(indices, x.shape, "the indices")
+    axes = zip(x.shape[2:], window.strides, window.spans, window.before, window.after, strict=True)
+    shape = output_shape or [*x.shape[:2], *((n - 1) * step + span - low - high for n, step, span, low, high in axes)]
+    if len(shape) != x.rank or any(size < 0 for size in shape):
+        raise InputError(f"an input of shape {show(x.shape)} cannot be unpooled to shape {show(shape)}")
+    zeros = full([product(shape)], 0, x.dtype)
+    return build.scatter(zeros, indices.reshape([x.size]), x.reshape([x.size]), 0).reshape(shape)
 
 
 @operator("AveragePool")
@@ -88,3 +121,23 @@ def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **
     window = _window(x, **geometry)
     counted = (window.before, window.after) if count_include_pad else ((0,) * len(window.kernel),) * 2
     return nn.average_pool(x, nn.with_ceil_mode(window, x.shape[2:]) if ceil_mode else window, *counted)
+
+
+@operator("LpPool", since=2)
+def lp_pool(x: Value, *, p: int = 2, ceil_mode: int = 0, **geometry: Any) -> Value:
+    window = _window(x, **geometry)
+    window = nn.with_ceil_mode(window, x.shape[2:]) if ceil_mode else window
+    return _lp_norm(x, p, lambda powers: nn.pool("add", powers, window))
+
+
+@operator("GlobalLpPool", since=2)
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return _lp_norm(x, p, lambda powers: build.reduce("add", powers, range(2, x.rank)))
+
+
+def _lp_norm(x: Value, p: int, add_up: Callable[[Value], Value]) -> Value:
+    if p < 1:
+        raise ModelError(f"p must be positive, but is {p}")
+    real = working_type(x.dtype)  # the powers would overflow half precision
+    total = add_up(power(apply("abs", x.cast(real)), scalar(p, real)))
+    return (total if p == 1 else apply("sqrt", total) if p == 2 else apply("pow", total, 1 / p)).cast(x.dtype)

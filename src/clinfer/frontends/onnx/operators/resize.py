@@ -46,7 +46,7 @@ class _Scaling:
     @property
     def whole_factor(self) -> int | None:
         """The scale, if it is one whole number whatever the sizes."""
-        whole = self.up // self.down if self.down != 0 else 1
+        whole = self.up // self.down
         return whole if isinstance(whole, int) and whole > 0 and self.up == whole * self.down else None
 
 
@@ -79,7 +79,7 @@ def resize(
     is_repeating = mode == "nearest" and (coordinate_transformation_mode, nearest_mode) in _REPEATING
     outside = []
     for axis, scaling, crop in zip(resized, scalings, crops, strict=True):
-        if scaling.whole_factor == 1 and crop is None:
+        if equal(scaling.up, scaling.down) and crop is None:
             continue
         if is_repeating and scaling.whole_factor:
             shape = replaced(x.shape, axis, scaling.length)

@@ -11,6 +11,7 @@ from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
 from clinfer.kernels.group import Group
+from clinfer.nn import qdq
 from clinfer.passes import (
     cut_views,
     fold,
@@ -57,6 +58,7 @@ def lower(
             observe(stage, text())
 
     show("import", graph.__str__)
+    graph = qdq.run(graph)
     for simplify in (fold.run, cut_views.run, share.run, fold_affine.run, hoist_scales.run, merge_matmuls.run):
         graph = simplify(graph)
     graph = strassen.run(graph, rates) if rates else graph

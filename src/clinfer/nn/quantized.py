@@ -1,15 +1,51 @@
-"""Eight-bit arithmetic: a real number is (byte - zero) * scale."""
+"""Quantised arithmetic: a real number is (code - zero) * scale. Products take codes that are bytes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import ml_dtypes
 
 from clinfer.errors import InputError, ModelError
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import INT8, INT32, UINT8
+from clinfer.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from clinfer.ir.expr import product
 from clinfer.ir.sizes import equal, show
-from clinfer.ir.value import Value, apply, scalar, where
-from clinfer.ir.views import move_axis, pad_axis
+from clinfer.ir.value import Value, apply, full, scalar, where
+from clinfer.ir.views import along_axis, move_axis, pad, pad_axis, split_axis, windows
 from clinfer.nn.activations import clip
+
+
+def is_integer(dtype: DType) -> bool:
+    """NumPy's `kind` does not know the integers that are narrower than a byte."""
+    return dtype.name.startswith(("int", "uint"))
+
+
+def to_codes(steps: Value, zero: Value | None, dtype: DType, *, saturate: bool = True) -> Value:
+    """The nearest codes to real numbers that were divided by their scale already, as float32."""
+    if is_integer(dtype):
+        steps = apply("round", steps)
+    if zero is not None:
+        steps = steps + zero.cast(FLOAT32)
+    if is_integer(dtype):
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        steps = clip(steps, int(limits.min), int(limits.max))
+    return _convert(steps, dtype, saturate)
+
+
+def _convert(x: Value, dtype: DType, saturate: bool) -> Value:
+    return x.cast(dtype)
+
+
+def from_codes(codes: Value, zero: Value | None) -> Value:
+    """The inverse of `to_codes`."""
+    wide = INT32 if is_integer(codes.dtype) else FLOAT32
+    return (codes.cast(wide) if zero is None else codes.cast(wide) - zero.cast(wide)).cast(FLOAT32)
+
+
+def dequantize(codes: Value, scale: Value, zero: Value | None) -> Value:
+    """As float32. `nn.qdq` looks for exactly this form."""
+    return from_codes(codes, zero) * scale.cast(FLOAT32)
 
 
 def quantize_by_range(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -64,3 +100,44 @@ def integer_product(
     if not is_known_zero(b_zero):
         result = result - b_zero * (build.reduce("add", a.cast(INT32), [-1]) - a_zero * a.shape[-1])
     return result
+
+
+def integer_conv(
+    x: Value, x_zero: Value | None, weights: Value, weights_zero: Value | None, window: p.Window, groups: int
+) -> Value:
+    """x - x_zero filtered by weights - weights_zero in int32, for bytes. Each filter may have a zero of its own."""
+    shape = build.conv(x, weights.cast(x.dtype), None, window, groups).shape  # which checks that they fit
+    (x, x_zero), (weights, zeros) = with_type(x, x_zero, signed=False), with_type(weights, weights_zero, signed=True)
+    rank, filters, channels = x.rank, int(shape[1]), int(weights.shape[1])
+    if x_zero.size != 1 or not (zeros.size == 1 or equal(zeros.size, filters)):
+        raise InputError(f"the input needs one zero point, and the weights one or {filters}")
+    x_zero = x_zero.reshape([])
+    if channels == 1:  # there are no four channels to make a word of
+        return build.conv(
+            x.cast(INT32) - x_zero, weights.cast(INT32) - along_axis(zeros, 0, rank), None, window, groups
+        )
+
+    x, none = _padded_with(x, x_zero, window), (0,) * (rank - 2)
+    window = replace(window, before=none, after=none)
+    x, extra = x.reshape([x.shape[0], groups, channels, *x.shape[2:]]), -channels % 4
+    whole_words = pad_axis(x, 2, 0, extra).reshape([x.shape[0], groups * (channels + extra), *x.shape[3:]])
+    result = build.conv(whole_words.cast(INT32), pad_axis(weights, 1, 0, extra).cast(INT32), None, window, groups)
+    if not is_known_zero(x_zero):
+        result = result - x_zero * along_axis(build.reduce("add", weights.cast(INT32), range(1, rank)), 1, rank)
+    if not is_known_zero(zeros):
+        pixels = build.reduce("add", x.cast(INT32), [2]).reshape([*x.shape[:2], *x.shape[3:]])
+        sums = build.reduce("add", windows(pixels, window), range(rank, 2 * rank - 2))
+        sums = sums.reshape([shape[0], groups, 1, *shape[2:]]) - x_zero * product(weights.shape[1:])
+        zeros = split_axis(
+            along_axis(zeros, 1, rank).broadcast_to([1, filters, *[1] * (rank - 2)]), 1, groups, filters // groups
+        )
+        result = result - (sums * zeros).reshape(shape)
+    return result
+
+
+def _padded_with(x: Value, zero: Value, window: p.Window) -> Value:
+    """A pad stands for the real number 0, whose code may be known only when the model runs."""
+    before, after = (0, 0, *window.before), (0, 0, *window.after)
+    if all(size == 0 for size in before + after):
+        return x
+    return where(pad(full(x.shape, 1, UINT8), before, after) > 0, pad(x, before, after), zero.cast(x.dtype))

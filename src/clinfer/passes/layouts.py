@@ -9,7 +9,7 @@ from dataclasses import replace
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
-from clinfer.ir.dtypes import computed_as
+from clinfer.ir.dtypes import INT8, INT32, UINT8, DType, computed_as
 from clinfer.ir.expr import Size, ceil_div, is_multiple, product, stride
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
@@ -27,6 +27,16 @@ _FEW_CHANNELS = 8
 def run(graph: Graph, target: Target) -> Graph:
     layouts = _Layouts(target)
     return graph.rewrite(lambda value, _: layouts.orders.assign(layouts.lower(value)))
+
+
+def _is_widened(value: Value, narrow: DType) -> bool:
+    return isinstance(value.op, p.Cast) and (value.inputs[0].dtype, value.dtype) == (narrow, INT32)
+
+
+def _channel_words(x: Value) -> Value:
+    """Each four channels of bytes as one channel of the words that a product of bytes takes."""
+    stored = move_axis(x, 1, -1).copy()
+    return move_axis(Value(p.Words(), [stored], [*stored.shape[:-1], stored.shape[-1] // 4], INT32), -1, 1)
 
 
 class _Layouts:
@@ -61,6 +71,9 @@ class _Layouts:
 
     def _conv(self, value: Value, op: p.Conv) -> Value:
         (x, weights, *bias), window, groups = value.inputs, op.window, op.groups
+        of_bytes = _is_widened(x, UINT8) and _is_widened(weights, INT8) and weights.shape[1] % 4 == 0
+        if of_bytes:
+            x, weights = _channel_words(x.inputs[0]), _channel_words(weights.inputs[0])
         rank, channels = len(window.kernel), int(weights.shape[1])
         x = move_axis(self._full_precision(x) if self.target.is_cpu else x, 1, -1)
         if channels < _FEW_CHANNELS and groups == 1 and product(window.kernel) != 1:
@@ -79,7 +92,9 @@ class _Layouts:
         weights = split_axis(weights, 0, groups, filters).permute([0, *range(3, 3 + rank), 2, 1])
         pixels = (value.shape[0], *value.shape[2:])
         result = self._product(
-            patches.reshape([groups, product(pixels), depth]), weights.reshape([groups, depth, filters]), p.MatMul()
+            patches.reshape([groups, product(pixels), depth]),
+            weights.reshape([groups, depth, filters]),
+            p.MatMul(of_bytes),
         )
         if bias:
             result = result + bias[0].reshape([groups, 1, filters])

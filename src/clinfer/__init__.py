@@ -1,8 +1,20 @@
 """clinfer runs neural networks on any OpenCL device."""
 
-from clinfer import ops
+import importlib
+from typing import TYPE_CHECKING
+
+from clinfer import compat, ops
 from clinfer.errors import Error
 from clinfer.runtime.devices import devices
 from clinfer.session import InferenceSession
 
-__all__ = ["Error", "InferenceSession", "devices", "ops"]
+__all__ = ["Error", "InferenceSession", "compat", "devices", "onnx_backend", "ops"]
+
+if TYPE_CHECKING:
+    from clinfer import onnx_backend
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "onnx_backend":  # it needs the onnx package, which is slow to import
+            return importlib.import_module("clinfer.onnx_backend")
+        raise AttributeError(f"module 'clinfer' has no attribute {name!r}")

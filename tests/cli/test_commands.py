@@ -75,9 +75,30 @@ def test_run_on_random_inputs_agrees_with_onnxruntime(command, shapes):
     assert [each["shape"] for each in outputs] == [[4, 5]] * 2 and all(each["error"] < 1e-6 for each in outputs)
 
 
-def test_a_failed_check_fails_the_command(command, monkeypatch):
-    monkeypatch.setattr(clinfer.InferenceSession, "run", lambda *_: [X])
-    with pytest.raises(SystemExit, match="'y' differs from onnxruntime's"):
+@pytest.mark.parametrize("is_external", [False, True])
+def test_an_inner_tensor_can_be_checked(command, is_external):
+    Path("folder").mkdir()
+    onnx.save(onnx.load("one.onnx"), "folder/one.onnx", save_as_external_data=is_external, size_threshold=0)
+    outputs = command("run folder/one.onnx -i x.npy -t p -t y --check --json")["outputs"]
+    assert [(each["name"], each["error"]) for each in outputs] == [("p", 0), ("y", 0)]
+
+
+@pytest.mark.parametrize(("option", "name"), [("", "y"), ("-t c", "c")])
+def test_a_failed_check_names_the_first_node_to_depart(command, monkeypatch, option, name):
+    def model(weights):
+        nodes = "aside = MatMul(x, w) a = Relu(x) b = MatMul(a, w) c = Neg(b) y = Abs(c)"
+        return parse("(float[N, 3] x) => (float[N, 3] y)", nodes, w=weights)
+
+    onnx.save(model(W), "long.onnx")
+    monkeypatch.setattr(cli.run, "InferenceSession", lambda *_, **__: clinfer.InferenceSession(model(2 * W)))
+    with pytest.raises(SystemExit, match=f"'{name}' differs from onnxruntime's .* first node to depart is MatMul 'b'"):
+        command(f"run long.onnx -i x.npy --check {option}")
+
+
+def test_a_failed_check_says_when_no_single_node_is_at_fault(command, monkeypatch):
+    run = clinfer.InferenceSession.run
+    monkeypatch.setattr(clinfer.InferenceSession, "run", lambda *call: [X] if call[1] == ["y"] else run(*call))
+    with pytest.raises(SystemExit, match=r"'y' differs from onnxruntime's .* no node departs"):
         command("run one.onnx -i x.npy --check")
 
 

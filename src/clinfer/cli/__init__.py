@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from clinfer.cli import bench, devices, inspect, profile, run
+from clinfer.cli import bench, devices, execute, inspect, profile, run
 from clinfer.cli.terminal import printable
 from clinfer.errors import Error
 
@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 for command in (devices.devices, run.run, bench.bench, profile.profile, inspect.inspect):
     app.command()(command)
+# Options after the program's name are the program's own.
+app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 
 
 def main() -> None:

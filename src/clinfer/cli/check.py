@@ -1,31 +1,85 @@
 """Comparing results with onnxruntime's, for `clinfer run --check`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from clinfer.errors import Error
-from clinfer.frontends.onnx.files import locate
+from clinfer.frontends.onnx import files
 from clinfer.ir.dtypes import Array
+from clinfer.session import InferenceSession
 
 TOLERANCE = 1e-3
 
 
 def against_onnxruntime(model: str, feeds: Mapping[str, Array], results: Mapping[str, Array]) -> dict[str, float]:
+    expected = _run_onnxruntime(model, feeds, list(results)) if results else []
+    return {name: relative_error(results[name], wanted) for name, wanted in zip(results, expected, strict=True)}
+
+
+def first_departure(model: str, session: InferenceSession, feeds: Mapping[str, Array], name: str) -> str:
+    """Says where a tensor that differs starts to, by comparing every tensor that leads to it."""
+    nodes = _nodes_behind(files.read(model).proto.graph, name)
+    if not nodes:
+        return "no node computes it"
+    try:
+        computed = zip(nodes, session.run(list(nodes), feeds), strict=True)
+        errors = against_onnxruntime(model, feeds, {tensor: found for tensor, found in computed if _is_plain(found)})
+    except Error as failure:
+        return f"its nodes cannot be compared one by one: {failure}"
+    for tensor, error in errors.items():
+        if not error <= TOLERANCE:
+            node = nodes[tensor]
+            return f"the first node to depart is {node.op_type} {node.name or tensor!r}, by {error:.1e} in {tensor!r}"
+    return "no node departs when every result is kept, so one of the two engines changes it by fusing nodes"
+
+
+def _nodes_behind(graph: Any, name: str) -> dict[str, Any]:
+    """A tensor and those that it is computed from, in the model's order, each with its node."""
+    producers = {tensor: node for node in graph.node for tensor in node.output if tensor}
+    needed, waiting = set(), [name]
+    while waiting:
+        if (tensor := waiting.pop()) in producers and tensor not in needed:
+            needed.add(tensor)
+            waiting += _tensors_read(producers[tensor])
+    return {tensor: node for tensor, node in producers.items() if tensor in needed}
+
+
+def _tensors_read(node: Any) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _tensors_read(inner)
+
+
+def _is_plain(result: object) -> bool:
+    """onnxruntime cannot return the types that NumPy itself lacks, such as bfloat16."""
+    return isinstance(result, np.ndarray) and result.dtype.isbuiltin != 2 and result.dtype.kind in "biuf"
+
+
+def _run_onnxruntime(model: str, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
     try:
         import onnxruntime
     except ImportError as failure:
         raise Error("--check needs onnxruntime: pip install onnxruntime") from failure
     onnxruntime.set_default_logger_severity(4)
+    source, options = files.locate(model), onnxruntime.SessionOptions()
+    proto, folder = files.read(source)
+    outputs = {each.name for each in proto.graph.output}
+    if inner := [name for name in names if name not in outputs]:  # it returns only what a model declares
+        for name in inner:
+            proto.graph.output.add(name=name)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    native = {name: array.astype(array.dtype.newbyteorder("=")) for name, array in feeds.items()}
     try:
-        peer = onnxruntime.InferenceSession(locate(model), providers=["CPUExecutionProvider"])
-        expected = peer.run(
-            list(results), {name: array.astype(array.dtype.newbyteorder("=")) for name, array in feeds.items()}
+        peer = onnxruntime.InferenceSession(
+            proto.SerializeToString() if inner else source, options, providers=["CPUExecutionProvider"]
         )
+        return list(peer.run(names, native))
     except Exception as failure:  # its errors share no narrower base
         raise Error(f"onnxruntime cannot run the model: {failure}") from failure
-    return {name: relative_error(results[name], wanted) for name, wanted in zip(results, expected, strict=True)}
 
 
 def relative_error(found: Array, wanted: Array) -> float:

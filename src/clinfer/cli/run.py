@@ -9,7 +9,7 @@ import typer
 from clinfer.cli import arrays, check, feeds
 from clinfer.cli.options import DeviceName, Inputs, Json, Model, Shapes
 from clinfer.cli.terminal import describe_device, finite, print_json, print_table, say
-from clinfer.errors import Error, InputError
+from clinfer.errors import Error
 from clinfer.ir.dtypes import Array
 from clinfer.session import InferenceSession
 
@@ -28,12 +28,9 @@ def run(
 ) -> None:
     """Run a model once, on inputs from files or on random ones."""
     session = InferenceSession(model, device=device)
-    outputs = [each.name for each in session.get_outputs()]
-    names = list(dict.fromkeys(tensors or outputs))
+    names = list(dict.fromkeys(tensors or (each.name for each in session.get_outputs())))
     if output:
         arrays.check_destination(output, len(names))
-    if compare and (inner := [name for name in names if name not in outputs]):
-        raise InputError(f"--check compares the model's own outputs, and {inner[0]!r} is not one")
     fed = feeds.gather(session, inputs, shapes)
     results = dict(zip(names, session.run(names, fed), strict=True))
     if output:
@@ -55,7 +52,8 @@ def run(
         print_table(["output", "dtype", "shape", "values", *(["error"] if errors else [])], rows)
     for name, error in errors.items():
         if not error <= check.TOLERANCE:
-            raise Error(f"{name!r} differs from onnxruntime's by a relative error of {error:.1e}")
+            cause = check.first_departure(model, session, fed, name)
+            raise Error(f"{name!r} differs from onnxruntime's by a relative error of {error:.1e}; {cause}")
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, MutableSequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -15,6 +15,11 @@ from clinfer.errors import InputError, ModelError
 _PROSE = ("doc_string", "producer_name", "producer_version")
 _LFS_POINTER = b"version https://git-lfs"
 _LARGEST_MESSAGE = 2**31  # protobuf's limit; larger models keep their weights as external data
+
+
+class ParsedModel(NamedTuple):
+    proto: Any
+    folder: Path | None  # holds its external data, if it came from a file
 
 
 @cache
@@ -31,12 +36,14 @@ def schema() -> Any:
     return module
 
 
-def read(source: Any) -> tuple[Any, Path | None]:
-    """The ModelProto, and the folder that holds its external data if it came from a file."""
+def read(source: Any) -> ParsedModel:
+    """The result is a source too, so that a caller who looks into a model first has it parsed only once."""
+    if isinstance(source, ParsedModel):
+        return source
     if hasattr(source, "opset_import"):
-        return source, None
+        return ParsedModel(source, None)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(bytes(source), "the data"), None
+        return ParsedModel(_parse(bytes(source), "the data"), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     path = locate(source)
@@ -45,7 +52,7 @@ def read(source: Any) -> tuple[Any, Path | None]:
             raise ModelError(
                 f"'{path}' is not an ONNX model: those are under 2 GiB, with larger weights in other files"
             )
-        return _parse(path.read_bytes(), f"'{path}'"), path.parent
+        return ParsedModel(_parse(path.read_bytes(), f"'{path}'"), path.parent)
     except OSError as failure:
         raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
 

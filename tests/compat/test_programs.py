@@ -1,0 +1,87 @@
+"""Published programs, which are installed and then run unchanged, on onnxruntime and on clinfer."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pytest
+
+from clinfer.cli.check import TOLERANCE, relative_error
+from clinfer.frontends.onnx.files import locate
+
+pytestmark = pytest.mark.slow
+
+PROGRAMS = Path(__file__).parent / "programs"
+ROOT = Path(__file__).parents[2]
+VOICE = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+@pytest.fixture
+def python_with(request, tmp_path):
+    """Gives a python that also has a package, which is kept with its dependencies in a folder of its own."""
+
+    def install(requirement):
+        packages = request.config.cache.mkdir(f"installed-{requirement.replace('==', '-')}") / "packages"
+        if not packages.exists():
+            with TemporaryDirectory(dir=packages.parent) as folder:
+                draft = Path(folder) / "packages"
+                pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--target", draft, requirement]
+                subprocess.run(pip, check=True)
+                if not packages.exists():  # another test may have been quicker
+                    draft.rename(packages)
+        search = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
+
+        def python(*arguments):
+            environment = os.environ | {"PYTHONPATH": search}
+            ended = subprocess.run(
+                [sys.executable, *arguments], capture_output=True, text=True, env=environment, cwd=tmp_path
+            )
+            assert ended.returncode == 0, ended.stderr
+            return ended
+
+        return python
+
+    return install
+
+
+def on_clinfer(python, *arguments):
+    ended = python("-m", "clinfer", "exec", *arguments)
+    assert ended.stderr.count("clinfer: serving onnxruntime's") == 1
+    return ended
+
+
+def agreed_report(python, *arguments):
+    """What a program prints on both engines. Its scores may differ by rounding, and nothing else at all."""
+    found, wanted = (json.loads(each.stdout) for each in (on_clinfer(python, *arguments), python(*arguments)))
+    assert relative_error(np.array(found.pop("scores")), np.array(wanted.pop("scores"))) <= TOLERANCE
+    assert found == wanted
+    return found
+
+
+def speaking(sentence, file):
+    """The command line on which piper says a sentence, with its noise off."""
+    locate(f"{VOICE}.json")  # piper looks for it beside the voice
+    noise = ["--noise-scale", "0", "--noise-w-scale", "0"]
+    return ["-m", "piper", "--model", locate(VOICE), *noise, "--output-file", file, "--", sentence]
+
+
+def test_rapidocr_reads_a_page(python_with):
+    lines = ["The ferry leaves at seven", "Tickets cost 12 euros", "Bicycles travel free of charge"]
+    assert agreed_report(python_with("rapidocr==3.10.0"), PROGRAMS / "read_page.py", *lines)["lines"] == lines
+
+
+def test_magika_names_files(python_with):
+    files = {"python": __file__, "markdown": ROOT / "docs/usage.md", "toml": ROOT / "pyproject.toml"}
+    report = agreed_report(python_with("magika==1.0.3"), PROGRAMS / "name_files.py", *files.values())
+    assert report["labels"] == list(files)
+
+
+def test_faster_whisper_finds_speech(python_with):
+    python_with("piper-tts==1.8.0")(*speaking("The ferry leaves at seven, and bicycles travel free.", "speech.wav"))
+    report = agreed_report(python_with("faster-whisper==1.2.1"), PROGRAMS / "find_speech.py", "speech.wav")
+    ((start, end),) = report["spans"]
+    assert (start, end) == pytest.approx((2, report["seconds"] - 2), abs=0.6)  # it keeps 0.4 s on either side

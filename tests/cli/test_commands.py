@@ -102,6 +102,22 @@ def test_a_failed_check_says_when_no_single_node_is_at_fault(command, monkeypatc
         command("run one.onnx -i x.npy --check")
 
 
+@pytest.mark.parametrize(
+    ("found", "agrees"), [([X, -X], True), ([X, X], False), ([X], False), ([X, X * np.nan], False)]
+)
+def test_a_sequence_is_checked_by_its_elements(found, agrees):
+    model = parse("(float[2, 3] x) => (seq(float[2, 3]) y)", "n = Neg(x) y = SequenceConstruct(x, n)")
+    onnx.save(model, "sequence.onnx")
+    errors = cli.check.against_onnxruntime("sequence.onnx", {"x": X}, {"y": found})
+    assert (errors["y"] <= cli.check.TOLERANCE) == agrees
+
+
+def test_a_sequence_is_written_by_its_elements(command, monkeypatch):
+    monkeypatch.setattr(clinfer.InferenceSession, "run", lambda *_: [[X, -X], None])
+    assert "file[1]" in command("run two.onnx -i both.npz -o out.npz")
+    assert list(np.load("out.npz")) == ["file[0]", "file[1]"] and np.array_equal(np.load("out.npz")["file[1]"], -X)
+
+
 def test_bench(command):
     report = command("bench one.onnx -n 3 --json")
     assert report["launches"] == 1 and report["min_ms"] <= report["median_ms"] <= report["max_ms"]

@@ -12,6 +12,15 @@ import numpy as np
 from clinfer.errors import InputError
 from clinfer.ir.dtypes import Array
 
+Result = Array | list[Array] | None  # a tensor, a sequence, or an optional that is empty
+
+
+def tensors_in(name: str, result: Result) -> dict[str, Array]:
+    """The elements of a sequence are named by their places, as y[0]."""
+    if isinstance(result, list):
+        return {f"{name}[{place}]": each for place, each in enumerate(result)}
+    return {} if result is None else {name: result}
+
 
 def load(path: str) -> Array | dict[str, Array]:
     try:

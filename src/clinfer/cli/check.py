@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clinfer.cli.arrays import Result, tensors_in
 from clinfer.errors import Error
 from clinfer.frontends.onnx import files
 from clinfer.ir.dtypes import Array
@@ -14,9 +15,9 @@ from clinfer.session import InferenceSession
 TOLERANCE = 1e-3
 
 
-def against_onnxruntime(model: str, feeds: Mapping[str, Array], results: Mapping[str, Array]) -> dict[str, float]:
+def against_onnxruntime(model: str, feeds: Mapping[str, Array], results: Mapping[str, Result]) -> dict[str, float]:
     expected = _run_onnxruntime(model, feeds, list(results)) if results else []
-    return {name: relative_error(results[name], wanted) for name, wanted in zip(results, expected, strict=True)}
+    return {name: _error_of(results[name], wanted) for name, wanted in zip(results, expected, strict=True)}
 
 
 def first_departure(model: str, session: InferenceSession, feeds: Mapping[str, Array], name: str) -> str:
@@ -54,12 +55,12 @@ def _tensors_read(node: Any) -> Iterator[str]:
             yield from _tensors_read(inner)
 
 
-def _is_plain(result: object) -> bool:
+def _is_plain(result: Result) -> bool:
     """onnxruntime cannot return the types that NumPy itself lacks, such as bfloat16."""
-    return isinstance(result, np.ndarray) and result.dtype.isbuiltin != 2 and result.dtype.kind in "biuf"
+    return all(each.dtype.type.__module__ == "numpy" for each in tensors_in("", result).values())
 
 
-def _run_onnxruntime(model: str, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
+def _run_onnxruntime(model: str, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Result]:
     try:
         import onnxruntime
     except ImportError as failure:
@@ -80,6 +81,13 @@ def _run_onnxruntime(model: str, feeds: Mapping[str, Array], names: Sequence[str
         return list(peer.run(names, native))
     except Exception as failure:  # its errors share no narrower base
         raise Error(f"onnxruntime cannot run the model: {failure}") from failure
+
+
+def _error_of(found: Result, wanted: Result) -> float:
+    ours, theirs = tensors_in("", found), tensors_in("", wanted)
+    if ours.keys() != theirs.keys():
+        return math.inf
+    return float(np.max([relative_error(ours[place], theirs[place]) for place in ours], initial=0))
 
 
 def relative_error(found: Array, wanted: Array) -> float:

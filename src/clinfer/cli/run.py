@@ -33,21 +33,23 @@ def run(
         arrays.check_destination(output, len(names))
     fed = feeds.gather(session, inputs, shapes)
     results = dict(zip(names, session.run(names, fed), strict=True))
+    tensors_of = {name: arrays.tensors_in(name, result) for name, result in results.items()}
+    shown = [(name, label, array) for name in names for label, array in tensors_of[name].items()]
     if output:
-        arrays.save(output, results)
+        arrays.check_destination(output, len(shown))  # only now is the length of a sequence known
+        arrays.save(output, {label: array for _, label, array in shown})
     errors = check.against_onnxruntime(model, fed, results) if compare else {}
 
     if as_json:
         listed = [
-            _summary(name, array) | ({"error": finite(errors[name])} if errors else {})
-            for name, array in results.items()
+            _summary(label, array) | ({"error": finite(errors[name])} if errors else {}) for name, label, array in shown
         ]
         print_json({"device": session.device.name, "outputs": listed})
     else:
         say(f"Ran on {describe_device(session.device)}")
         rows = [
-            [name, array.dtype, list(array.shape), _first_values(array), *([f"{errors[name]:.1e}"] if errors else [])]
-            for name, array in results.items()
+            [label, array.dtype, list(array.shape), _first_values(array), *([f"{errors[name]:.1e}"] if errors else [])]
+            for name, label, array in shown
         ]
         print_table(["output", "dtype", "shape", "values", *(["error"] if errors else [])], rows)
     for name, error in errors.items():

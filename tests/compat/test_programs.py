@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import wave
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -85,3 +86,16 @@ def test_faster_whisper_finds_speech(python_with):
     report = agreed_report(python_with("faster-whisper==1.2.1"), PROGRAMS / "find_speech.py", "speech.wav")
     ((start, end),) = report["spans"]
     assert (start, end) == pytest.approx((2, report["seconds"] - 2), abs=0.6)  # it keeps 0.4 s on either side
+
+
+def test_piper_speaks(python_with, tmp_path):
+    python, sentence = python_with("piper-tts==1.8.0"), "Bicycles travel free of charge."
+    python(*speaking(sentence, "wanted.wav"))
+    on_clinfer(python, *speaking(sentence, "found.wav"))
+    found, wanted = samples_of(tmp_path / "found.wav"), samples_of(tmp_path / "wanted.wav")
+    assert len(wanted) > 20000 and relative_error(found, wanted) <= TOLERANCE
+
+
+def samples_of(path):
+    with wave.open(str(path)) as file:
+        return np.frombuffer(file.readframes(file.getnframes()), np.int16)

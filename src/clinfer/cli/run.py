@@ -9,7 +9,7 @@ import typer
 from clinfer.cli import arrays, check, feeds
 from clinfer.cli.options import DeviceName, Inputs, Json, Model, Shapes
 from clinfer.cli.terminal import describe_device, finite, print_json, print_table, say
-from clinfer.errors import Error, InputError
+from clinfer.errors import Error
 from clinfer.ir.dtypes import Array
 from clinfer.session import InferenceSession
 
@@ -28,34 +28,34 @@ def run(
 ) -> None:
     """Run a model once, on inputs from files or on random ones."""
     session = InferenceSession(model, device=device)
-    outputs = [each.name for each in session.get_outputs()]
-    names = list(dict.fromkeys(tensors or outputs))
+    names = list(dict.fromkeys(tensors or (each.name for each in session.get_outputs())))
     if output:
         arrays.check_destination(output, len(names))
-    if compare and (inner := [name for name in names if name not in outputs]):
-        raise InputError(f"--check compares the model's own outputs, and {inner[0]!r} is not one")
     fed = feeds.gather(session, inputs, shapes)
     results = dict(zip(names, session.run(names, fed), strict=True))
+    tensors_of = {name: arrays.tensors_in(name, result) for name, result in results.items()}
+    shown = [(name, label, array) for name in names for label, array in tensors_of[name].items()]
     if output:
-        arrays.save(output, results)
+        arrays.check_destination(output, len(shown))  # only now is the length of a sequence known
+        arrays.save(output, {label: array for _, label, array in shown})
     errors = check.against_onnxruntime(model, fed, results) if compare else {}
 
     if as_json:
         listed = [
-            _summary(name, array) | ({"error": finite(errors[name])} if errors else {})
-            for name, array in results.items()
+            _summary(label, array) | ({"error": finite(errors[name])} if errors else {}) for name, label, array in shown
         ]
         print_json({"device": session.device.name, "outputs": listed})
     else:
         say(f"Ran on {describe_device(session.device)}")
         rows = [
-            [name, array.dtype, list(array.shape), _first_values(array), *([f"{errors[name]:.1e}"] if errors else [])]
-            for name, array in results.items()
+            [label, array.dtype, list(array.shape), _first_values(array), *([f"{errors[name]:.1e}"] if errors else [])]
+            for name, label, array in shown
         ]
         print_table(["output", "dtype", "shape", "values", *(["error"] if errors else [])], rows)
     for name, error in errors.items():
         if not error <= check.TOLERANCE:
-            raise Error(f"{name!r} differs from onnxruntime's by a relative error of {error:.1e}")
+            cause = check.first_departure(model, session, fed, name)
+            raise Error(f"{name!r} differs from onnxruntime's by a relative error of {error:.1e}; {cause}")
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:

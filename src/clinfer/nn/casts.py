@@ -6,7 +6,7 @@ import numpy as np
 
 from clinfer.errors import ModelError
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import BOOL, FLOAT32, INT32, UINT8, DType, Narrow, computed_as, for_numpy
+from clinfer.ir.dtypes import BOOL, FLOAT32, INT32, UINT8, DType, Narrow, computed_as, for_numpy, highest, lowest
 from clinfer.ir.value import Value, apply, constant, where
 from clinfer.nn.activations import clip
 from clinfer.nn.indexing import take
@@ -19,7 +19,8 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
     if not isinstance(dtype, Narrow) or x.dtype == dtype:
         return x.cast(dtype)
     if dtype.kind != "f":
-        low = _limits(dtype).min
+        low = lowest(dtype)
+        x = clip(x, low, highest(dtype)) if x.dtype.kind == "f" else x  # integers wrap, as they do for wider types
         return (((x.cast(INT32) - low) & 2**dtype.bits - 1) + low).cast(dtype)
     if _limits(dtype).nmant == 0:
         return _power_of_two(x.cast(FLOAT32), saturate, round_mode).cast(dtype)

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import ml_dtypes
-
 from clinfer.errors import InputError, ModelError
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from clinfer.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType, highest, lowest
 from clinfer.ir.expr import product
 from clinfer.ir.sizes import equal, show
 from clinfer.ir.value import Value, apply, full, scalar, where
 from clinfer.ir.views import along_axis, move_axis, pad, pad_axis, split_axis, windows
+from clinfer.nn import casts
 from clinfer.nn.activations import clip
 
 
@@ -28,13 +27,8 @@ def to_codes(steps: Value, zero: Value | None, dtype: DType, *, saturate: bool =
     if zero is not None:
         steps = steps + zero.cast(FLOAT32)
     if is_integer(dtype):
-        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-        steps = clip(steps, int(limits.min), int(limits.max))
-    return _convert(steps, dtype, saturate)
-
-
-def _convert(x: Value, dtype: DType, saturate: bool) -> Value:
-    return x.cast(dtype)
+        steps = clip(steps, lowest(dtype), highest(dtype))
+    return casts.cast(steps, dtype, saturate=saturate)
 
 
 def from_codes(codes: Value, zero: Value | None) -> Value:

@@ -116,7 +116,7 @@ def simplified_layer_norm(
 ) -> list[Value]:
     wide = x.cast(FLOAT32) if x.dtype.itemsize < 4 else x  # squares overflow half precision
     inverse_root = 1 / apply("sqrt", mean(wide * wide, range(x.axis(axis), x.rank)) + epsilon)
-    return [(wide * inverse_root).cast(scale.dtype) * scale, inverse_root.cast(tensors.dtype_of(stash_type))]
+    return [(wide * inverse_root).cast(scale.dtype) * scale, inverse_root.cast(tensors.element_type(stash_type))]
 
 
 @operator("SkipLayerNormalization", domain=DOMAIN)

@@ -38,14 +38,14 @@ def quantize_linear(
     x: Value, scale: Value, zero: Value | None = None,
     *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1, precision: int = 0,
 ) -> Value:  # fmt: skip
-    dtype = tensors.dtype_of(output_dtype) if output_dtype else zero.dtype if zero else UINT8
+    dtype = tensors.element_type(output_dtype) if output_dtype else zero.dtype if zero else UINT8
     if zero and zero.dtype != dtype:
         raise ModelError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}")
     if dtype.itemsize > (2 if nn.is_integer(dtype) else 1):
         raise ModelError(f"{dtype} is not a quantised type")
 
     def rounded(value: Value) -> Value:
-        return (value.cast(tensors.dtype_of(precision)) if precision else value).cast(FLOAT32)
+        return (value.cast(tensors.element_type(precision)) if precision else value).cast(FLOAT32)
 
     steps = rounded(rounded(x) / _spread(rounded(scale), x, axis, block_size, "the scale"))
     zero = zero and _spread(zero, x, axis, block_size, "the zero point")
@@ -61,7 +61,7 @@ def dequantize_linear(
         common_type([x, zero])
         zero = _spread(zero, x, axis, block_size, "the zero point")
     y = nn.dequantize(x, _spread(scale, x, axis, block_size, "the scale"), zero)
-    return y.cast(tensors.dtype_of(output_dtype) if output_dtype else scale.dtype)
+    return y.cast(tensors.element_type(output_dtype) if output_dtype else scale.dtype)
 
 
 @operator("DynamicQuantizeLinear")

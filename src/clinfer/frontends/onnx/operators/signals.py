@@ -2,7 +2,7 @@
 
 from clinfer.errors import InputError
 from clinfer.frontends.onnx.registry import Ints, Sizes, operator
-from clinfer.frontends.onnx.tensors import dtype_of
+from clinfer.frontends.onnx.tensors import element_type
 from clinfer.ir.dtypes import FLOAT64
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.sizes import show
@@ -89,4 +89,4 @@ def mel_weight_matrix(
     left, peak, right = (narrow(corners, 0, start, bands) for start in range(3))
     at = unsqueezed(iota(length // 2 + 1, FLOAT64))
     slopes = where(at < peak, (at - left) / apply("max", peak - left, 1), (right - at) / apply("max", right - peak, 1))
-    return where(apply("equal", at, peak), 1, relu(slopes)).cast(dtype_of(output_datatype))
+    return where(apply("equal", at, peak), 1, relu(slopes)).cast(element_type(output_datatype))

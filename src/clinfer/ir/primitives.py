@@ -183,6 +183,15 @@ class Scan(Standalone):
 
 
 @dataclass(frozen=True, slots=True)
+class Suppress(Standalone):
+    """Whether each box is kept, going through a line's boxes in order and dropping those that overlap a kept one.
+
+    Its inputs are float32 low and high corners [lines, boxes, 4], how many of each line's boxes may be kept at all,
+    the most to keep in a line, and the intersection over union above which a box is dropped.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class TopK(Standalone):
     """The first elements of each row of a matrix in sorted order, and their int64 positions.
 

@@ -232,6 +232,17 @@ def _scan(op: p.Scan, value: Value, x: Array) -> Array:
 
 
 @_compute.register
+def _suppress(op: p.Suppress, value: Value, corners: Array, candidates: Array, most: Array, limit: Array) -> Array:
+    is_kept, areas = np.zeros(corners.shape[:2], bool), np.prod(corners[..., 2:] - corners[..., :2], -1)
+    for line, place in np.ndindex(is_kept.shape):
+        box, kept = corners[line, place], corners[line, is_kept[line]]
+        shared = np.prod(np.maximum(np.minimum(box[2:], kept[:, 2:]) - np.maximum(box[:2], kept[:, :2]), 0), -1)
+        overlaps = shared / (areas[line, place] + areas[line, is_kept[line]] - shared) > limit
+        is_kept[line, place] = place < candidates[line] and len(kept) < most and not overlaps.any()
+    return _as_results(is_kept)
+
+
+@_compute.register
 def _top_k(op: p.TopK, value: Value, x: Array) -> Array:
     # Sorting the mirrored rows and mirroring the result keeps ties in order, with no negation that could overflow.
     mirrored = x.shape[1] - 1 - np.argsort(x[:, ::-1], stable=True)[:, ::-1]

@@ -178,7 +178,7 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
     result: list[Size] = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
-            if size == 1 or result[axis] == 1 or not equal(size, result[axis]):
+            if size != 1 and (result[axis] == 1 or not equal(size, result[axis])):
                 if current(result[axis]) == 1 and equal(result[axis], 1):
                     result[axis] = size
                 elif not equal(size, 1):

@@ -1,7 +1,7 @@
 """Kernel families. Each has a schedule in Python and its OpenCL C in templates."""
 
 from clinfer.ir import primitives as p
-from clinfer.kernels import depthwise, gemm, pointwise, recurrent, rows, scan, scatter, topk
+from clinfer.kernels import depthwise, gemm, pointwise, recurrent, rows, scan, scatter, suppress, topk
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
@@ -19,6 +19,8 @@ def emit(group: Group, target: Target) -> list[Launch]:
             return scatter.emit(group, target)
         case p.Scan():
             return [scan.emit(group, target)]
+        case p.Suppress():
+            return [suppress.emit(group, target)]
         case p.TopK():
             return topk.emit(group, target)
     return [rows.emit(group, target) if group.reductions else pointwise.emit(group, target)]

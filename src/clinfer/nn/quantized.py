@@ -16,8 +16,7 @@ from clinfer.nn.activations import clip
 
 
 def is_integer(dtype: DType) -> bool:
-    """NumPy's `kind` does not know the integers that are narrower than a byte."""
-    return dtype.name.startswith(("int", "uint"))
+    return dtype.kind in "iu"
 
 
 def to_codes(steps: Value, zero: Value | None, dtype: DType, *, saturate: bool = True) -> Value:

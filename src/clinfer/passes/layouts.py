@@ -44,12 +44,14 @@ class _Layouts:
         self.target, self.orders = target, Orders()
 
     def lower(self, value: Value) -> Value:
-        if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul | p.TopK | p.Recurrent):
+        if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul | p.TopK | p.Recurrent | p.Suppress):
             return value
         if isinstance(value.op, p.MatMul):
             return self._matmul(value)
         if isinstance(value.op, p.TopK):
             return value.with_inputs([self._row_major(self._full_precision(value.inputs[0]))])
+        if isinstance(value.op, p.Suppress):
+            return value.with_inputs(list(map(self._row_major, value.inputs)))
         if isinstance(value.op, p.Recurrent):
             projected, weights, *others = value.inputs
             packed = stored_blocked(weights, recurrent.weights_tag(weights.dtype, self.target))

@@ -80,7 +80,7 @@ class Tracer:
             return self._model.reader.expand(node, arguments)
         for place, form in node.operator.known_inputs.items():
             if place < len(arguments) and arguments[place] is not None:
-                if (contents := self._contents(arguments[place])) is None:
+                if (contents := self._contents(node.inputs[place])) is None:
                     return None
                 arguments[place] = _in_form(contents, form, arguments[place])
         while arguments and arguments[-1] is None:
@@ -115,9 +115,12 @@ class Tracer:
         self.produced |= named.keys()
         return following
 
-    def _contents(self, value: Value) -> Array | None:
+    def _contents(self, name: str) -> Array | None:
+        value = self.value(name)
         if isinstance(value.op, p.Input):
             value = self._starts.contents(value.op.name)
+        elif name not in self.produced and not value.is_constant and not isinstance(value.op, p.Sizes):
+            value = self._starts.contents(name)  # it was decoded from a narrow type
         if isinstance(value.op, p.Constant | p.Sizes):
             return as_sizes(value)
         if any(isinstance(each.op, p.Input) for each in in_order([value], stop=lambda each: each.is_constant)):

@@ -11,10 +11,8 @@ from clinfer.ir.value import Value, apply, full, iota, require_shape, where
 from clinfer.ir.views import along_axis, narrow, replaced
 from clinfer.nn.reductions import arg_extreme
 
-REDUCTIONS = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
 
-
-def positions_along(x: Value, axis: int) -> Value:
+def _positions_along(x: Value, axis: int) -> Value:
     return along_axis(iota(x.shape[axis]), x.axis(axis), x.rank)
 
 
@@ -45,33 +43,35 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     flat, rows, rest = _as_rows(x, indices, 0)
     require_shape(updates, [*indices.shape[:-1], *(x.shape[axis] for axis in rest)], "the updates")
-    return build.scatter(flat, rows, updates.reshape(rows.shape), 1, _reduction(reduction)).reshape(x.shape)
+    return scatter_elements(flat, rows, updates.reshape(rows.shape), axis=1, reduction=reduction).reshape(x.shape)
 
 
 @operator("ScatterElements")
 @operator("Scatter")
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    return build.scatter(x, indices, updates, axis, _reduction(reduction))
-
-
-def _reduction(name: str) -> str | None:
-    if name not in REDUCTIONS:
-        raise ModelError(f"the reduction {name!r} is not known")
-    return REDUCTIONS[name]
+    if reduction in ("none", "add", "mul", "max", "min"):
+        return build.scatter(x, indices, updates, axis, None if reduction == "none" else reduction)
+    if reduction != "mean":
+        raise ModelError(f"the reduction {reduction!r} is not known")
+    wide = x.dtype if x.dtype.kind == "f" or x.dtype.itemsize == 8 else INT64
+    sums = build.scatter(x.cast(wide), indices, updates.cast(wide), axis, "add")
+    counts = build.scatter(full(x.shape, 1, INT64), indices, full(updates.shape, 1, INT64), axis, "add").cast(wide)
+    mean = sums / counts
+    return (mean if wide.kind == "f" else mean - (apply("rem", sums, counts) < 0).cast(wide)).cast(x.dtype)
 
 
 @operator("TensorScatter")
 def tensor_scatter(
     cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
-    at = positions_along(update, axis) + (0 if starts is None else along_axis(starts, 0, cache.rank))
+    at = _positions_along(update, axis) + (0 if starts is None else along_axis(starts, 0, cache.rank))
     at = apply("rem", at, cache.shape[axis]) if mode == "circular" else at
     return build.scatter(cache, at.broadcast_to(update.shape), update, axis)
 
 
 @operator("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
-    time, lengths = positions_along(x, time_axis), along_axis(lengths, batch_axis, x.rank)
+    time, lengths = _positions_along(x, time_axis), along_axis(lengths, batch_axis, x.rank)
     return build.gather(x, where(time < lengths, lengths - 1 - time, time).broadcast_to(x.shape), time_axis)
 
 
@@ -86,20 +86,20 @@ def one_hot(indices: Value, depth: Sizes, values: Value, *, axis: int = -1) -> V
 
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    diagonal, first = positions_along(x, -1) - positions_along(x, -2), 0 if k is None else k.reshape([])
+    diagonal, first = _positions_along(x, -1) - _positions_along(x, -2), 0 if k is None else k.reshape([])
     return where(diagonal >= first if upper else diagonal <= first, x, 0)
 
 
 @operator("EyeLike")
 def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
-    return apply("equal", positions_along(x, 1) - positions_along(x, 0), k).cast(
+    return apply("equal", _positions_along(x, 1) - _positions_along(x, 0), k).cast(
         element_type(dtype) if dtype else x.dtype
     )
 
 
 @operator("Hardmax", since=13)
 def hardmax(x: Value, *, axis: int = -1) -> Value:
-    return apply("equal", arg_extreme("max", x, axis), positions_along(x, axis)).cast(x.dtype)
+    return apply("equal", arg_extreme("max", x, axis), _positions_along(x, axis)).cast(x.dtype)
 
 
 @operator("Hardmax")

@@ -1,12 +1,15 @@
 """Operators whose output's size depends on their input's contents."""
 
+import math
+
 from clinfer.errors import InputError
 from clinfer.frontends.onnx.registry import Truncated, operator
 from clinfer.ir import build
-from clinfer.ir.dtypes import BOOL, INT64
+from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import BOOL, FLOAT32, INT64
 from clinfer.ir.expr import product
 from clinfer.ir.sizes import equal
-from clinfer.ir.value import Value, apply, full, iota
+from clinfer.ir.value import Value, apply, full, iota, require_shape, where
 from clinfer.ir.views import move_axis, narrow, pad_axis
 from clinfer.nn.indexing import take
 from clinfer.nn.scans import cumulative, true_first
@@ -60,3 +63,36 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Trunca
         inverse,
         Truncated(counts, 0, count),
     ]
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Value, scores: Value, most: Value | None = None, overlap: Value | None = None, least: Value | None = None,
+    *, center_point_box: int = 0,
+) -> Truncated:  # fmt: skip
+    images, classes, count = scores.shape
+    require_shape(boxes, [images, count, 4], "boxes")
+    first, second = (narrow(boxes, 2, start, 2).cast(FLOAT32) for start in (0, 2))
+    first, second = (first - second / 2, first + second / 2) if center_point_box else (first, second)
+    corners = build.concat([apply(extreme, first, second) for extreme in ("min", "max")], 2)
+
+    ranked, order = top_k(where(apply("equal", scores, scores), scores, -math.inf), count, 2, largest=True)
+    spread = (images, classes, count, 4)
+    corners = corners.reshape([images, 1, count, 4]).broadcast_to(spread)
+    corners = build.gather(corners, order.reshape([*order.shape, 1]).broadcast_to(spread), 2)
+    is_candidate = ranked > least.reshape([]) if least else full(ranked.shape, True, BOOL)
+    inputs = [
+        corners.reshape([images * classes, count, 4]),
+        build.reduce("add", is_candidate.cast(INT64), [2]).reshape([images * classes]),
+        most.reshape([]) if most else full((), 0, INT64),
+        overlap.reshape([]).cast(FLOAT32) if overlap else full((), 0, FLOAT32),
+    ]
+    (is_kept,) = build.parts(Value(p.Suppress(), inputs, [images * classes, count], BOOL))
+
+    places, total = true_first(is_kept.reshape([scores.size]))
+    columns = (
+        places / (classes * count),
+        apply("rem", places / count, classes),
+        take(order.reshape([scores.size]), places, 0),
+    )
+    return Truncated(build.concat([each.reshape([scores.size, 1]) for each in columns], 1), 0, total)

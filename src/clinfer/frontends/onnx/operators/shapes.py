@@ -1,6 +1,7 @@
 """Operators that read shapes, change them, or make a tensor from one."""
 
 import math
+from typing import Any
 
 from clinfer.errors import InputError
 from clinfer.frontends.onnx.registry import Ints, Known, Sizes, operator
@@ -99,7 +100,13 @@ def arange(start: Sizes, limit: Sizes, delta: Known, *, stash_type: int = 1, inp
     (first,), (stop,), step = start, limit, delta.item()
     if step == 0:
         raise InputError("the step is 0")
-    count = math.ceil((stop - first) / step) if isinstance(step, float) else -((first - stop) // step)  # type: ignore[operator]
+    numbers: list[Any] = [first, stop, step]
+    if all(not isinstance(each, float) or each.is_integer() for each in numbers):  # so that a size stays symbolic
+        low, high, whole_step = (int(each) if isinstance(each, float) else each for each in numbers)
+        count = -((low - high) // whole_step)
+    else:
+        low, high = (each if isinstance(each, float) else int(each) for each in numbers[:2])
+        count = math.ceil((high - low) / step)
     steps: Value = iota(max(count, 0), input_type) * step
     return steps + first
 

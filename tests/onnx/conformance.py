@@ -13,7 +13,20 @@ from onnx.backend.test.runner import Runner
 from clinfer import onnx_backend
 
 # Why a test is not expected to pass, by a pattern of its name.
-EXCLUSIONS = {}
+EXCLUSIONS = {
+    "string|strnormalizer|regex_full_match": "Strings are not supported.",
+    "ai_onnx_ml|tfidfvectorizer": "Classical machine learning is not supported.",
+    "test_(adagrad|adam|momentum|nesterov)": "Optimisers are for training.",
+    "image_decoder": "Image files are not decoded.",
+    "test_det_|dequantize_?packed": "Not implemented.",
+    "test_scan_sum$": "Scan is supported from opset 9.",
+    "bernoulli|training_dropout(_default)?(_mask)?$": "They expect NumPy's own random numbers.",
+    "cast(like)?_FLOAT(16)?_to_INT[24]": "They cast floats that are out of range, which is undefined; clinfer saturates.",
+    "small_log_probability.*expanded": "The function body rounds a log-probability near 0 to 0.",
+    "dft_inverse(_opset19)?$": "They expect a rounding error where the exact result is 0.",
+    "large_count_include_pad_is_1_ceil_mode_is_True": "It counts a last window's overhang as padding.",
+    "loop16_seq_none": "onnx's own comparison cannot handle a scalar in a sequence.",
+}
 
 
 @cache

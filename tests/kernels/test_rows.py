@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+import clinfer
 from clinfer.ir import build
 from clinfer.nn import reductions
+from tests.models import of_node
 
 
 @pytest.mark.seeds(16)
@@ -43,3 +45,9 @@ def test_products_and_logic(case, schedule):
     case.check(
         build.reduce("mul", case.input([5, 6]), [1]), build.reduce("max", flags, [1]), build.reduce("min", flags, [0])
     )
+
+
+def test_a_long_sum_of_equal_terms_does_not_drift(schedule):
+    feeds = {"x": np.full((2000, 8), 0.1, np.float32)}
+    (total,) = clinfer.InferenceSession(of_node("y = ReduceSum(x, axes)", feeds, axes=[0])).run(None, feeds)
+    assert total == pytest.approx(200, rel=1e-6)

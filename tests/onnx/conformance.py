@@ -21,7 +21,7 @@ EXCLUSIONS = {
     "test_det_|dequantize_?packed": "Not implemented.",
     "test_scan_sum$": "Scan is supported from opset 9.",
     "bernoulli|training_dropout(_default)?(_mask)?$": "They expect NumPy's own random numbers.",
-    "cast(like)?_FLOAT(16)?_to_INT[24]": "They cast floats that are out of range, which is undefined; clinfer saturates.",
+    "cast(like)?_FLOAT(16)?_to_INT[24]": "Casting a float that is out of range is undefined; clinfer saturates.",
     "small_log_probability.*expanded": "The function body rounds a log-probability near 0 to 0.",
     "dft_inverse(_opset19)?$": "They expect a rounding error where the exact result is 0.",
     "large_count_include_pad_is_1_ceil_mode_is_True": "It counts a last window's overhang as padding.",

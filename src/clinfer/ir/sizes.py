@@ -17,7 +17,7 @@ class Scope:
     def __init__(self) -> None:
         self.symbols: list[Symbol] = []
         self.guards: dict[str, None] = {}  # Python conditions, in order: a later one may rely on an earlier one
-        self.tuned = False  # whether a schedule was chosen for the present values
+        self.estimates: dict[Size, int] = {}  # sizes that a schedule was chosen for, with the value that it saw
 
     def symbol(self, value: int) -> Expr:
         symbol = Symbol(f"s{len(self.symbols)}", value, LEAST_SYMBOL, self)
@@ -67,7 +67,7 @@ def current(size: Size) -> int:
 def estimate(size: Size) -> int:
     """The present value, for choosing a schedule. Far larger or smaller runs then get a plan of their own."""
     if scope := scope_of(size):
-        scope.tuned = True
+        scope.estimates[size] = current(size)
     return current(size)
 
 

@@ -24,7 +24,8 @@ class KnownSizes:
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self.array.dtype.type)
+        dtype: DType = self.array.dtype
+        return dtype
 
 
 # A Value is a constant, a list is a sequence, and None is an empty optional.

@@ -89,7 +89,7 @@ class Plan:
             self._steps.append(self._prepare(launch, slots, ports, first_check))
             first_check += len(launch.checks)
 
-        self._guards_hold, self._volume = scope.checker(), math.prod(symbol.value for symbol in scope.symbols)
+        self._guards_hold, self._estimates = scope.checker(), scope.evaluator(scope.estimates)
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
         self._ready: list[tuple[_Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
@@ -162,8 +162,9 @@ class Plan:
         """How many times larger or smaller than its own sizes these are; infinite if it should not serve them."""
         if not self._guards_hold(*symbols):
             return math.inf
-        ratio = math.prod(symbols) / self._volume if self._scope.tuned else 1
-        return max(ratio, 1 / ratio) if 1 / _SCHEDULE_REACH <= ratio <= _SCHEDULE_REACH else math.inf
+        pairs = zip(self._estimates(*symbols), self._scope.estimates.values(), strict=True)
+        ratio = max((max(pair) / max(min(pair), 1) for pair in pairs if any(pair)), default=1)
+        return ratio if ratio <= _SCHEDULE_REACH else math.inf
 
     @property
     def launch_count(self) -> int:

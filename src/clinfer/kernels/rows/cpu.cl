@@ -1,4 +1,4 @@
-{% from "kernels/rows/passes.cl" import combiners, earlier, fold_lanes %}
+{% from "kernels/rows/passes.cl" import combiners, earlier, fold_lanes, walk %}
 // One work-item takes a few whole rows. It walks a row once for each reduction, and once more to store the results;
 // after the first walk the row is in the cache.
 {{ combiners(passes) }}
@@ -11,11 +11,7 @@ KERNEL rows(KERNEL_ARGUMENTS) {
 {% for pass in passes %}
 {% set n = loop.index0 %}
 
-        {{ pass.type }} partial{{ n }} = {{ pass.identity }};
-        {{ "UNROLL" if pass.is_short else "ROLLED" }} for (index step = 0; step < {{ pass.steps }}; step++) {
-            const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, step{{ earlier(n) }});
-            partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, term);
-        }
+        {{ walk(pass, n, 0, 1, "ROLLED ") | indent(8) | trim }}
         {{ fold_lanes(n, step_lanes) | indent(8) | trim }}
         const {{ pass.row_type }} reduced{{ n }} = partial{{ n }}{{ ".s0" if step_lanes > 1 }};
 {% endfor %}

@@ -1,4 +1,4 @@
-{% from "kernels/rows/passes.cl" import combiners, earlier, fold_lanes %}
+{% from "kernels/rows/passes.cl" import combiners, earlier, fold_lanes, walk %}
 // A team of work-items shares a row, and a work-group holds as many teams as fit. Each member folds every TEAM-th
 // step of the row, and a tree in local memory folds the members. Neighbouring work-items read neighbouring vectors.
 {{ combiners(passes) }}
@@ -16,15 +16,7 @@ KERNEL rows(KERNEL_ARGUMENTS) {
 {% for pass in passes %}
 {% set n = loop.index0 %}
 
-    {{ pass.type }} partial{{ n }} = {{ pass.identity }};
-{% if team == 1 %}
-    {{ "UNROLL " if pass.is_short }}for (index step = 0; step < {{ pass.steps }}; step++) {
-{% else %}
-    for (index step = member; step < {{ pass.steps }}; step += TEAM) {
-{% endif %}
-        const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, step{{ earlier(n) }});
-        partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, term);
-    }
+    {{ walk(pass, n, "member", team, "") | indent(4) | trim }}
     {{ fold_lanes(n, step_lanes) | indent(4) | trim }}
 {% if team == 1 %}
     const {{ pass.row_type }} reduced{{ n }} = partial{{ n }}{{ ".s0" if step_lanes > 1 }};

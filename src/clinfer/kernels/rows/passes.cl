@@ -12,3 +12,23 @@
 partial{{ number }}.{{ "s" ~ "0123456789abcdef"[:half] }} = COMBINE{{ number }}(partial{{ number }}.{{ "s" ~ "0123456789abcdef"[:half] }}, partial{{ number }}.{{ "s" ~ "0123456789abcdef"[half:2 * half] }});
 {% endfor %}
 {% endmacro %}
+
+{# Folds every `stride`-th step from `start`. A long row goes by blocks, so that a sum's rounding errors stay small. #}
+{% macro walk(pass, n, start, stride, rolled) %}
+{{ pass.type }} partial{{ n }} = {{ pass.identity }};
+{% if pass.is_short and stride == 1 %}
+UNROLL for (index step = 0; step < {{ pass.steps }}; step++) {
+    const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, step{{ earlier(n) }});
+    partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, term);
+}
+{% else %}
+{{ rolled }}for (index first = {{ start }}; first < {{ pass.steps }}; first += {{ 32 * stride }}) {
+    {{ pass.type }} block = {{ pass.identity }};
+    {{ rolled }}for (index step = first; step < LEAST(first + {{ 32 * stride }}, {{ pass.steps }}); step += {{ stride }}) {
+        const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, step{{ earlier(n) }});
+        block = COMBINE{{ n }}(block, term);
+    }
+    partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, block);
+}
+{% endif %}
+{% endmacro %}

@@ -18,7 +18,7 @@ EXCLUSIONS = {
     "ai_onnx_ml|tfidfvectorizer": "Classical machine learning is not supported.",
     "test_(adagrad|adam|momentum|nesterov)": "Optimisers are for training.",
     "image_decoder": "Image files are not decoded.",
-    "test_det_|dequantize_?packed": "Not implemented.",
+    "dequantize_?packed": "Not implemented.",
     "test_scan_sum$": "Scan is supported from opset 9.",
     "bernoulli|training_dropout(_default)?(_mask)?$": "They expect NumPy's own random numbers.",
     "cast(like)?_FLOAT(16)?_to_INT[24]": "Casting a float that is out of range is undefined; clinfer saturates.",

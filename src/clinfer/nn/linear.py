@@ -1,9 +1,13 @@
-"""Matrix products with NumPy's rules for vectors."""
+"""Linear algebra beyond the plain matrix product."""
 
 from collections.abc import Callable
 
 from clinfer.errors import InputError
-from clinfer.ir.value import Value
+from clinfer.ir import build
+from clinfer.ir.sizes import equal, show
+from clinfer.ir.value import Value, apply, full, iota, where
+from clinfer.ir.views import along_axis, narrow
+from clinfer.nn.reductions import arg_extreme
 
 
 def as_matrices(multiply: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
@@ -13,3 +17,22 @@ def as_matrices(multiply: Callable[[Value, Value], Value], a: Value, b: Value) -
     y = multiply(a.reshape([1, *a.shape]) if a.rank == 1 else a, b.reshape([*b.shape, 1]) if b.rank == 1 else b)
     *batch, rows, columns = y.shape
     return y.reshape(batch + [rows] * (a.rank > 1) + [columns] * (b.rank > 1))
+
+
+def determinant(x: Value) -> Value:
+    """Of each of a stack of square matrices, by elimination with the largest element of a column as its pivot."""
+    if x.rank < 2 or not equal(x.shape[-1], x.shape[-2]):
+        raise InputError(f"square matrices are needed, not shape {show(x.shape)}")
+    stack, down, across = x.shape[:-2], x.rank - 2, x.rank - 1
+    result = full([*stack, 1, 1], 1, x.dtype)
+    for size in range(int(x.shape[-1]), 0, -1):
+        best = arg_extreme("max", apply("abs", narrow(x, across, 0, 1)), down)
+        rows = along_axis(iota(size), down, x.rank)
+        swapped = where(apply("equal", rows, 0), best, where(apply("equal", rows, best), 0, rows))
+        x = build.gather(x, swapped.broadcast_to([*stack, size, size]), down)
+        top, below = narrow(x, down, 0, 1), narrow(x, down, 1, size - 1)
+        pivot = narrow(top, across, 0, 1)
+        result = result * where(best > 0, -pivot, pivot)
+        factors = narrow(below, across, 0, 1) / where(apply("equal", pivot, 0), 1, pivot)
+        x = narrow(below, across, 1, size - 1) - factors * narrow(top, across, 1, size - 1)
+    return result.reshape(stack)

@@ -1,6 +1,6 @@
 """Nodes, and bodies of them: the main graph, a branch, a loop's body or a function's."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,8 @@ class Node:
     outputs: tuple[str, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     captured: tuple[str, ...] = ()  # what it reads besides, as its bodies do from the graph around them
-    inlined: dict["Body", tuple["Node", ...]] = field(default_factory=dict)  # what takes its place, for each branch
+    # Nodes that tracing has put after it. They are made once, since the nodes that are left identify a segment.
+    inlined: dict[Hashable, tuple["Node", ...]] = field(default_factory=dict)
 
     @property
     def reads(self) -> tuple[str, ...]:

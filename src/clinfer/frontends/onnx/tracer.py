@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -105,7 +104,7 @@ class Tracer:
         named, following = dict[str, Value](), list[Node]()
         for name, result in zip(node.outputs, results, strict=False):
             if name and isinstance(result, Truncated):
-                following.append(_truncation(node.label, name, result.axis))
+                following.append(_truncation(node, name, result.axis))
                 named |= dict(zip(following[-1].inputs, (result.padded, result.count), strict=True))
             elif name and isinstance(result, Value):
                 named[name] = result
@@ -151,7 +150,6 @@ def blaming(node: Node, details: Callable[[], str]) -> Iterator[None]:
 
 
 def _branch(node: Node, body: Body) -> tuple[Node, ...]:
-    # The same nodes each time, since the nodes that are left identify a segment.
     if body not in node.inlined:
         node.inlined[body] = (*body.nodes, *aliases(node, dict(zip(node.outputs, body.outputs, strict=True))))
     return node.inlined[body]
@@ -161,9 +159,9 @@ def _cut(padded: Value, count: Sizes, *, axis: int) -> Value:
     return narrow(padded, axis, 0, count[0])
 
 
-@cache
-def _truncation(label: str, name: str, axis: int) -> Node:
-    return Node("Slice", label, Operator(_cut, 1), (f"{name} (padded)", f"{name} (count)"), (name,), {"axis": axis})
+def _truncation(node: Node, name: str, axis: int) -> Node:
+    cut = Node("Slice", node.label, Operator(_cut, 1), (f"{name} (padded)", f"{name} (count)"), (name,), {"axis": axis})
+    return node.inlined.setdefault((name, axis), (cut,))[0]
 
 
 def _in_form(contents: Array, form: str, value: Value) -> Any:

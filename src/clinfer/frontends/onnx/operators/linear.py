@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from clinfer.errors import InputError
 from clinfer.frontends.onnx.registry import operator
@@ -7,7 +7,9 @@ from clinfer.ir.sizes import show
 from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis
 from clinfer.nn.einsum import einsum
-from clinfer.nn.linear import as_matrices
+from clinfer.nn.linear import as_matrices, determinant
+
+operator("Det")(determinant)
 
 
 @operator("MatMul")

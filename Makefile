@@ -18,8 +18,10 @@ test-all: .venv/installed
 test-pocl: .venv/installed
 	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels
 
+# Unoptimised, since Oclgrind computes wrong values for what its optimiser makes of comparisons of vectors.
 test-oclgrind: .venv/installed
-	CLINFER_DEVICE=oclgrind oclgrind --data-races --uniform-writes --local-mem-size 49152 $(PYTEST) tests/kernels -k gpu_schedule
+	CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 49152 \
+		--data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ HOOK void stage{{ n }}(OPERAND_LIST, index tick, index direction, Range rows, Ra
                 UNROLL for (int gate = 0; gate < {{ gates }}; gate++) {
 {% if is_quantised %}
                     global const WORDS *totals = (global const WORDS *)sums_of(OPERANDS, direction, {{ stage.gates.start }} + gate);
-                    product[gate] = convert_float{{ lanes }}(sums[gate][i] - (int)by.zero * totals[vector]) * by.scale;
+                    product[gate] = convert_float{{ lanes }}(sums[gate][i] - (int)ZERO(by) * totals[vector]) * SCALE(by);
 {% else %}
                     product[gate] = sums[gate][i];
 {% endif %}

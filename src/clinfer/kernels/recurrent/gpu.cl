@@ -92,7 +92,7 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
                     WORD sum = 0;
                     UNROLL for (int slice = 0; slice < LAST_SLICES; slice++) sum += slices[4 * slice];
 {% if is_quantised %}
-                    product[gate] = (sum - (int)by.zero * sums_of(OPERANDS, direction, first_gate + gate)[unit]) * by.scale;
+                    product[gate] = (sum - (int)ZERO(by) * sums_of(OPERANDS, direction, first_gate + gate)[unit]) * SCALE(by);
 {% else %}
                     product[gate] = sum;
 {% endif %}

@@ -22,14 +22,16 @@ HOOK global const int *sums_of(OPERAND_LIST, index direction, index gate) {
 }
 
 // A state is (byte - zero) * scale. The range holds 0.
-typedef struct { SCALAR scale, zero; } Quantisation;
+typedef float2 Quantisation;
+#define SCALE(by) (by).s0
+#define ZERO(by) (by).s1
 
 HOOK Quantisation quantisation_for(SCALAR low, SCALAR high) {
     const SCALAR scale = high > low ? (high - low) / 255 : 1;
-    return (Quantisation){scale, rint(-low / scale)};
+    return (Quantisation)(scale, rint(-low / scale));
 }
 
-#define QUANTISE(x, by) clamp(rint((x) / (by).scale) + (by).zero, (SCALAR)0, (SCALAR)255)
+#define QUANTISE(x, by) clamp(rint((x) / SCALE(by)) + ZERO(by), (SCALAR)0, (SCALAR)255)
 {% endif %}
 {% for stage in stages %}
 

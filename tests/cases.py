@@ -76,6 +76,12 @@ class Case(random.Random):
                 assert_close(workspace.download(tensor), wanted)
         return plan
 
+    def run(self, *outputs):
+        workspace = ExactWorkspace(choose(None))
+        plan = compiler.make_plan(Graph(outputs), self.inputs, self.scope, workspace)
+        symbols = tuple(symbol.value for symbol in self.scope.symbols)
+        return list(map(workspace.download, plan.run(symbols, list(map(workspace.upload, self.feeds().values())))))
+
     def check_pass(self, rewrite, *outputs):
         """Holds a pass to the reference, at each size that its guards allow. Returns the graph that it made."""
         graph = rewrite(Graph(outputs))

@@ -14,8 +14,10 @@ from clinfer.codegen.scalars import Term, literal, memory_type, suffix
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import reference, views
+from clinfer.ir.decoding import decode
 from clinfer.ir.dtypes import FLOAT16, DType
 from clinfer.ir.expr import Size, depends_on, is_multiple, never_negative, stride, substitute, variable
+from clinfer.ir.graph import in_order
 from clinfer.ir.indexing import Index, flatten
 from clinfer.ir.value import Value
 from clinfer.runtime.launch import stored_as
@@ -25,7 +27,7 @@ LANE = "lane"
 
 class Body:
     def __init__(self, signature: Signature, computed: Collection[Value], lanes: int, is_partial: bool) -> None:
-        self.signature, self._computed = signature, computed
+        self.signature, self._computed = signature, set(computed)
         self._lanes = lanes  # 1 inside a loop over the lanes
         self._is_partial = is_partial  # only the first `count` lanes exist
         self.lines: list[str] = []
@@ -41,6 +43,11 @@ class Body:
         if (value, index) not in self._known:
             self._known[value, index] = self._compute(value, index)
         return self._known[value, index]
+
+    def inline(self, root: Value, operands: Collection[Value]) -> Value:
+        """Has everything between a value and its operands computed here, not read."""
+        self._computed.update(each for each in in_order([root], operands.__contains__) if each.inputs)
+        return root
 
     def invert(self, view: Value, source: Index) -> Index:
         """A view's index for one of its input. Going back then gives `source` itself, not a long way to say it."""
@@ -96,6 +103,8 @@ class Body:
                 return self._gather(value, axis, index)
             case p.Require():
                 return self._require(value, index)
+            case p.Dequantize():
+                return self.element(self.inline(decode(value).weights(), value.inputs), index)
             case p.Iota():
                 return self._per_lane(index, value.dtype, lambda: self._number(index[0], value.dtype))
             case p.Sizes(sizes):
@@ -263,8 +272,8 @@ class Body:
 
 
 def is_generated(value: Value) -> bool:
-    """Whether kernels make it from their own arguments rather than read it."""
-    return isinstance(value.op, p.Iota | p.Sizes)
+    """Whether kernels make it wherever they need it, so that it is never in memory."""
+    return isinstance(value.op, p.Iota | p.Sizes | p.Dequantize)
 
 
 def _store_one(buffer: str, at: str, dtype: DType, code: str) -> str:

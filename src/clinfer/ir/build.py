@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from clinfer.errors import InputError, ModelError
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import INT64
-from clinfer.ir.expr import total
+from clinfer.ir.dtypes import FLOAT32, INT64
+from clinfer.ir.expr import Size, total
+from clinfer.ir.formats import Format
 from clinfer.ir.functions import FUNCTIONS
 from clinfer.ir.sizes import equal, same_shape, show
 from clinfer.ir.value import Value, broadcast_shape, common_type, require_shape
@@ -89,6 +90,26 @@ def matmul(a: Value, b: Value, bias: Value | None = None, *, of_bytes: bool = Fa
         require_shape(bias, b.shape[-1:], "the bias")
         inputs.append(bias)
     return Value(p.MatMul(of_bytes), inputs, (*batch, a.shape[-2], b.shape[-1]), common_type(inputs))
+
+
+def dequantize(format: Format, floats: Value, words: Value) -> Value:
+    return Value(p.Dequantize(format), [floats, words], [*words.shape[:-2], words.shape[-2] * format.length], FLOAT32)
+
+
+def overwrite(state: Value, new: Value, start: Size) -> Value:
+    """The caller sees to it that the new elements fit, and that nothing reads the old state afterwards."""
+    return Value(p.Overwrite(start), [state, new.cast(state.dtype).copy()], state.shape, state.dtype)
+
+
+def attention(queries: Value, keys: Value, values: Value, bias: Value | None, op: p.Attention) -> Value:
+    """The result is float32, as the inputs are computed."""
+    inputs = [queries, keys, values]
+    if any(each.rank != 4 for each in inputs) or int(queries.shape[1]) % int(keys.shape[1]):
+        raise InputError(f"queries of shape {show(queries.shape)} do not fit keys of shape {show(keys.shape)}")
+    require_shape(keys, (queries.shape[0], *keys.shape[1:3], queries.shape[3]), "the keys")
+    require_shape(values, (*keys.shape[:3], values.shape[3]), "the values")
+    inputs += [bias.broadcast_to((*queries.shape[:3], keys.shape[2]))] if bias else []
+    return Value(op, inputs, (*queries.shape[:3], values.shape[3]), FLOAT32)
 
 
 def conv(x: Value, weights: Value, bias: Value | None, window: p.Window, groups: int = 1) -> Value:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from clinfer.ir.dtypes import Array, Number
 from clinfer.ir.expr import Size
+from clinfer.ir.formats import Format
 from clinfer.ir.sizes import Shape
 
 if TYPE_CHECKING:
@@ -83,6 +84,23 @@ class Words(Primitive):
 
 
 @dataclass(frozen=True, slots=True)
+class Dequantize(Primitive):
+    """Float32 weights from their blocks' floats and uint32 words, each [..., blocks, *].
+
+    Like a view it is never stored, nor folded as a constant: the kernels that read it decode it.
+    """
+
+    format: Format
+
+
+@dataclass(frozen=True, slots=True)
+class Overwrite(Primitive):
+    """An input of the plan, changed in place: from element `start` on, it now holds the second input, a `Copy`."""
+
+    start: Size
+
+
+@dataclass(frozen=True, slots=True)
 class Concat(Primitive):
     axis: int
 
@@ -120,6 +138,29 @@ class MatMul(Primitive):
     """
 
     of_bytes: bool = False  # each int32 holds four steps of K, lowest first: unsigned in the first input, else signed
+
+
+@dataclass(frozen=True, slots=True)
+class Project(Primitive):
+    """[M, K] times the transposes of `Dequantize`d matrices [N, K], with the results side by side.
+
+    With an `epsilon`, a last input is the [M, K] by whose rows' root mean squares the result's rows are divided.
+    """
+
+    epsilon: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Attention(Primitive):
+    """softmax(scale * Q K' + bias) V, for Q [B, H, T, D], K [B, G, S, D], V [B, G, S, E] and any bias [B, H, T, S].
+
+    Each H / G neighbouring heads share keys and values. Given `past`, query t sees only the keys up to past + t, and
+    given a `window` too, only that many of them.
+    """
+
+    scale: float
+    past: Size | None = None
+    window: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,6 +95,18 @@ def _words(op: p.Words, value: Value, x: Array) -> Array:
 
 
 @_compute.register
+def _dequantize(op: p.Dequantize, value: Value, floats: Array, words: Array) -> Array:
+    return op.format.decode(floats, words)
+
+
+@_compute.register
+def _overwrite(op: p.Overwrite, value: Value, state: Array, new: Array) -> Array:
+    result = state.copy()
+    result.reshape(-1)[current(op.start) :][: new.size] = new.ravel()
+    return result
+
+
+@_compute.register
 def _reindex(op: p.Reindex, value: Value, x: Array) -> Array:
     shape = concrete(value.shape)
     if 0 in shape or x.size == 0:
@@ -164,6 +176,26 @@ def _matmul(op: p.MatMul, value: Value, *inputs: Array) -> Array:
     a, b, *bias = _widen(*inputs)
     b = b[..., : current(value.shape[-1])]
     return np.asarray(sum(bias, _bytes(a, UINT8, -1) @ _bytes(b, INT8, -2) if op.of_bytes else a @ b))
+
+
+@_compute.register
+def _project(op: p.Project, value: Value, x: Array, *matrices: Array) -> Array:
+    if op.epsilon is None:
+        return np.asarray(x @ np.concatenate(matrices).T)
+    (raw,) = _widen(matrices[-1])
+    return np.asarray(x @ np.concatenate(matrices[:-1]).T / np.sqrt(np.mean(raw * raw, 1, keepdims=True) + op.epsilon))
+
+
+@_compute.register
+def _attention(op: p.Attention, value: Value, *inputs: Array) -> Array:
+    queries, keys, values, *bias = _widen(*inputs)
+    keys, values = (np.repeat(each, queries.shape[1] // each.shape[1], 1) for each in (keys, values))
+    logits = sum(bias, queries @ keys.swapaxes(2, 3) * op.scale)
+    if op.past is not None:
+        age = current(op.past) + np.arange(queries.shape[2])[:, None] - np.arange(keys.shape[2])
+        logits = np.where((age >= 0) & (age < (op.window or math.inf)), logits, -np.inf)
+    powers = np.exp(logits - logits.max(3, keepdims=True))
+    return np.asarray(powers / powers.sum(3, keepdims=True) @ values)
 
 
 def _bytes(words: Array, dtype: DType, axis: int) -> Array:

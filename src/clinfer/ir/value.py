@@ -25,10 +25,11 @@ class Value:
         self.origin: str | None = None  # the model's node that it came from
         self.order: tuple[int, ...] | None = None  # its axes in memory, outermost first; None is row-major
         self.is_constant: bool = (
-            not isinstance(op, p.Input | p.Sizes)
+            not isinstance(op, p.Input | p.Sizes | p.Dequantize)
             and all(each.is_constant for each in self.inputs)
             and all(isinstance(size, int) for size in self.shape)
             and not (isinstance(op, p.Reindex) and any(map(scope_of, op.index)))
+            and not (isinstance(op, p.Attention) and scope_of(op.past or 0))
             and not (isinstance(op, p.Conv | p.Depthwise) and any(map(scope_of, op.window.before + op.window.after)))
         )
 

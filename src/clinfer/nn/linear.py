@@ -19,6 +19,11 @@ def as_matrices(multiply: Callable[[Value, Value], Value], a: Value, b: Value) -
     return y.reshape(batch + [rows] * (a.rank > 1) + [columns] * (b.rank > 1))
 
 
+def project(x: Value, *weights: Value) -> Value:
+    """Times the transposes of matrices [outputs, inputs], with the results side by side."""
+    return build.matmul(x, build.concat(weights, 0).permute([1, 0]))
+
+
 def determinant(x: Value) -> Value:
     """Of each of a stack of square matrices, by elimination with the largest element of a column as its pivot."""
     if x.rank < 2 or not equal(x.shape[-1], x.shape[-2]):

@@ -42,6 +42,11 @@ def standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, V
     return centred * inverse_deviation, centre, inverse_deviation
 
 
+def rms_norm(x: Value, epsilon: float) -> Value:
+    """Along the last axis. A product with quantised weights knows this form, and takes it in."""
+    return x * (1 / apply("sqrt", mean(x * x, [-1]) + epsilon))
+
+
 def arg_extreme(function: str, x: Value, axis: int, *, last: bool = False) -> Value:
     """Where the "max" or "min" lies along an axis. A NaN counts as either, as in NumPy."""
     axis = x.axis(axis)

@@ -61,7 +61,7 @@ def fold(value: Value) -> Value:
     """A small value whose inputs are constants or sizes, as a constant or as sizes itself."""
     if not all(isinstance(each.op, p.Constant | p.Sizes) for each in value.inputs) or not value.inputs:
         return value
-    if isinstance(value.op, p.Standalone | p.Copy):
+    if isinstance(value.op, p.Standalone | p.Copy | p.Dequantize):
         return value
     if not all(isinstance(size, int) for size in value.shape) or int(value.size) > _LARGEST_FOLDED:
         return value
@@ -103,7 +103,8 @@ def _fold_sizes(value: Value) -> Array | None:
 
 
 def _without_empties(value: Value) -> Value | None:
-    if isinstance(value.op, p.Standalone):  # if it is empty, so are its parts
+    # An empty standalone primitive has empty parts, and a format may have no floats or no words.
+    if isinstance(value.op, p.Standalone | p.Dequantize):
         return None
     if 0 in value.shape:
         return full(value.shape, 0, value.dtype)

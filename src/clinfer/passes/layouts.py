@@ -6,6 +6,7 @@ that does not lie as its kernel wants is copied first; for a constant, that happ
 
 from dataclasses import replace
 
+from clinfer.codegen.body import is_generated
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
@@ -130,7 +131,7 @@ class _Layouts:
         base = self.orders.assign(value)
         while isinstance(base.op, p.Reshape):
             base = base.inputs[0]
-        return value.copy() if base.order or isinstance(base.op, p.Reindex | p.Iota | p.Sizes) else value
+        return value.copy() if base.order or isinstance(base.op, p.Reindex) or is_generated(base) else value
 
     def _channels_adjacent(self, x: Value) -> Value:
         return x if self._step(x, x.rank - 1) == (x.shape[-1] != 1) else x.copy()
@@ -138,9 +139,7 @@ class _Layouts:
     def _step(self, value: Value, axis: int) -> Size | None:
         """The distance in memory between neighbours along an axis, if it is even and none of them is padding."""
         found = views.access(self.orders.assign(value), axes_of(value.shape))
-        base = found.base
-        is_stored = not isinstance(base.op, p.Iota | p.Sizes)
-        return stride(found.offset, f"i{axis}") if is_stored and not found.conditions else None
+        return None if is_generated(found.base) or found.conditions else stride(found.offset, f"i{axis}")
 
     @staticmethod
     def _full_precision(value: Value) -> Value:

@@ -1,0 +1,1 @@
+"""GGUF files, and the language models in them."""

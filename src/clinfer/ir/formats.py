@@ -1,0 +1,87 @@
+"""How a block of weights is packed in a few floats and some 32-bit words, and what that means in NumPy.
+
+A weight is `scale * code + offset`. The block's first float is the scale and its second, if it has one, the offset.
+Each group of weights may have small integers of its own that multiply those.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from clinfer.ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Bits:
+    """A bit field of each number in a block. `at(i)` is where the i-th starts; it never crosses its word."""
+
+    width: int
+    at: Callable[[Any], Any]  # only adds, multiplies and divides, so that it serves arrays and symbolic indices alike
+
+
+@dataclass(frozen=True)
+class Numbers:
+    pieces: tuple[Bits, ...]  # lowest first
+    zero: int = 0  # is subtracted
+    is_signed: bool = False  # two's complement
+    table: tuple[int, ...] = ()  # the signed bytes that 4-bit numbers stand for
+    is_float: bool = False  # they are the upper bits of a float32
+
+    @property
+    def width(self) -> int:
+        return sum(piece.width for piece in self.pieces)
+
+    def bits(self, words: Array, count: int) -> Array:
+        """The first `count` of each block, as they are stored."""
+        joined, below = np.zeros((*words.shape[:-1], count), np.uint32), 0
+        for piece in self.pieces:
+            at = piece.at(np.arange(count, dtype=np.uint32))
+            joined |= (words[..., at // 32] >> at % 32 & np.uint32(2**piece.width - 1)) << below
+            below += piece.width
+        return joined
+
+    def values(self, words: Array, count: int) -> Array:
+        bits = self.bits(words, count)
+        if self.is_float:
+            return (bits << 32 - self.width).view(np.float32)
+        if self.table:
+            return np.array(self.table, np.float32)[bits]
+        sign = self.is_signed << self.width - 1
+        return np.asarray((bits ^ sign).astype(np.float32) - (sign + self.zero))
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    length: int = field(repr=False)  # weights in a block
+    codes: Numbers | None = field(repr=False, compare=False)  # None: they are all 1
+    group: int = field(default=0, repr=False)  # weights that share a scale, if fewer than the block's
+    scales: Numbers | None = field(default=None, repr=False, compare=False)
+    minima: Numbers | None = field(default=None, repr=False, compare=False)  # negated, they multiply the offset
+    run: int = field(default=32, repr=False)  # neighbours that a kernel decodes together, since they share words
+
+    @property
+    def group_length(self) -> int:
+        return self.group or self.length
+
+    def decode(self, floats: Array, words: Array) -> Array:
+        codes, scales, offsets = self.unpack(floats, words)
+        weights = codes * scales if offsets is None else codes * scales + offsets
+        return np.reshape(weights, (*words.shape[:-2], words.shape[-2] * self.length))
+
+    def unpack(self, floats: Array, words: Array) -> tuple[Array, Array, Array | None]:
+        """From [..., blocks, *]: float32 codes [..., groups, group length], and scales and offsets [..., groups, 1]."""
+        outer, groups = floats.shape[:-1], self.length // self.group_length
+        wide = floats.astype(np.float32)
+        codes = self.codes.values(words, self.length) if self.codes else np.ones((*outer, self.length), np.float32)
+        scales = wide[..., :1] if floats.shape[-1] else np.ones((*outer, 1), np.float32)
+        scales = scales * self.scales.values(words, groups) if self.scales else scales
+        offsets = wide[..., 1:] * -self.minima.values(words, groups) if self.minima else wide[..., 1:]
+        shape = (*outer[:-1], outer[-1] * groups)
+        return (
+            codes.reshape(*shape, self.group_length),
+            scales.reshape(*shape, 1),
+            offsets.reshape(*shape, 1) if floats.shape[-1] > 1 else None,
+        )

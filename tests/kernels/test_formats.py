@@ -1,0 +1,24 @@
+import gguf
+import numpy as np
+import pytest
+
+from clinfer.frontends.gguf.formats import TYPES
+from clinfer.nn.indexing import take
+from tests.weights import random_stored
+
+pytestmark = pytest.mark.usefixtures("schedule")
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_a_format_decodes_exactly_as_the_gguf_package_does(case, name):
+    stored, kind = random_stored(case.generator, name, 5, 512), gguf.GGMLQuantizationType[name]
+    wanted = gguf.dequantize(stored.data, kind)
+    assert TYPES[name].number == kind.value
+    np.testing.assert_array_equal(stored.decoded(), wanted)
+    np.testing.assert_array_equal(case.run(stored.value())[0], wanted)
+
+
+@pytest.mark.parametrize("name", ["F16", "Q4_0", "Q6_K"])
+def test_rows_of_packed_weights_can_be_picked(case, name):
+    weights = random_stored(case.generator, name, 21, 256).value()
+    case.check(take(weights, case.input([case.size(9)], np.int32), 0))

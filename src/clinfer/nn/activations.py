@@ -26,6 +26,10 @@ def sigmoid(x: Value) -> Value:
     return 1 / (apply("exp", -x) + 1)
 
 
+def silu(x: Value) -> Value:
+    return x * sigmoid(x)
+
+
 def hard_sigmoid(x: Value, slope: float, offset: float) -> Value:
     return clip(x * slope + offset, 0, 1)
 

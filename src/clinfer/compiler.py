@@ -20,6 +20,7 @@ from clinfer.passes import (
     hoist_scales,
     layouts,
     merge_matmuls,
+    projections,
     share,
     split_reductions,
     strassen,
@@ -36,11 +37,19 @@ Observer = Callable[[str, str], None]  # is shown the name of a stage, and its r
 def make_plan(
     graph: Graph, inputs: Sequence[Value], scope: Scope, workspace: Workspace, rates: strassen.Rates | None = None
 ) -> Plan:
+    def make() -> Plan:
+        outputs, launches = lower(graph, workspace.target, rates)
+        return Plan(launches, inputs, outputs, scope, workspace)
+
+    return fitted(make, workspace)
+
+
+def fitted(make: Callable[[], Plan], workspace: Workspace) -> Plan:
+    """Makes a plan, and again with smaller work-groups for as long as a built kernel refuses them."""
     while True:
         target = workspace.target
-        outputs, launches = lower(graph, target, rates)
         try:
-            return Plan(launches, inputs, outputs, scope, workspace)
+            return make()
         except GroupTooLargeError:
             workspace.target = replace(target, limits=replace(target.limits, work_group_size=target.group_size // 2))
 
@@ -61,6 +70,7 @@ def lower(
     graph = qdq.run(graph)
     for simplify in (fold.run, cut_views.run, share.run, fold_affine.run, hoist_scales.run, merge_matmuls.run):
         graph = simplify(graph)
+    graph = projections.run(graph, target)
     graph = strassen.run(graph, rates) if rates else graph
     show("simplify", graph.__str__)
     graph = share.run(layouts.run(split_reductions.run(graph, target), target))
@@ -69,6 +79,7 @@ def lower(
     groups = [group for group in fuse.run(graph) if 0 not in group.result.shape]
     show("fuse", lambda: _describe_groups(graph, groups))
     launches = [launch for group in groups for launch in kernels.emit(group, target)]
+    launches = _in_place(launches, graph)
     show("kernels", lambda: _describe_launches(launches))
     return graph.outputs, launches
 
@@ -85,6 +96,16 @@ def _with_stored_outputs(graph: Graph) -> Graph:
             outputs.append(value if is_stored else value.copy())
         attribute(outputs[-1:], value.origin)
     return Graph(tuple(outputs))
+
+
+def _in_place(launches: list[Launch], graph: Graph) -> list[Launch]:
+    """An `Overwrite` has no kernel. The one that makes the new elements stores them in the state itself."""
+    for value in reversed(graph.values):
+        if isinstance(value.op, p.Overwrite):
+            state, new = value.inputs
+            launches = [replace(each, start=value.op.start) if new in each.writes else each for each in launches]
+            launches = [each.using({value: state, new: state}) for each in launches]
+    return launches
 
 
 def _describe_groups(graph: Graph, groups: Sequence[Group]) -> str:

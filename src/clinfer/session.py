@@ -5,7 +5,6 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -20,18 +19,11 @@ from clinfer.running.data import Datum, on_device, on_host
 from clinfer.running.runner import Record, Runner
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.plan import Timing
+from clinfer.runtime.stats import Stats
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
 
 _PRECISIONS = ("fp32", "tf32", "fp16")
 _MOST_RUNNERS = 16  # one for each set of outputs asked for; the one used longest ago makes room
-
-
-@dataclass(frozen=True)
-class Stats:
-    builds: int  # programs built or loaded so far
-    launches: int  # in the last run
-    host_ops: list[str]  # nodes that the host ran in the last run: loops, and the keeping of sequences
-    device_bytes: int
 
 
 class InferenceSession:

@@ -221,6 +221,8 @@ class Body:
         if self._is_partial:
             helper = self.signature.helper(f"{verb}_part", memory_type(dtype), self._lanes)
             return f"{helper}({', '.join([*stored, pointer, 'count'])})"
+        if is_multiple(first, self._lanes) and dtype == FLOAT16 and not stored:
+            return f"vloada_half{self._lanes}(0, {pointer})"
         if is_multiple(first, self._lanes) and dtype != FLOAT16:  # vloadn may not assume this alignment
             qualifiers = "global" if stored else "global const"
             return " = ".join([f"*({qualifiers} {memory_type(dtype)}{self._lanes} *)({pointer})", *stored])

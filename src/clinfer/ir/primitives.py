@@ -144,7 +144,7 @@ class MatMul(Primitive):
 class Project(Primitive):
     """[M, K] times the transposes of `Dequantize`d matrices [N, K], with the results side by side.
 
-    With an `epsilon`, a last input is the [M, K] by whose rows' root mean squares the result's rows are divided.
+    With an `epsilon`, the rows first go through an RMS norm, whose gain [K] is the last input.
     """
 
     epsilon: float | None = None

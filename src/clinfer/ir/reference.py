@@ -180,10 +180,9 @@ def _matmul(op: p.MatMul, value: Value, *inputs: Array) -> Array:
 
 @_compute.register
 def _project(op: p.Project, value: Value, x: Array, *matrices: Array) -> Array:
-    if op.epsilon is None:
-        return np.asarray(x @ np.concatenate(matrices).T)
-    (raw,) = _widen(matrices[-1])
-    return np.asarray(x @ np.concatenate(matrices[:-1]).T / np.sqrt(np.mean(raw * raw, 1, keepdims=True) + op.epsilon))
+    if op.epsilon is not None:
+        x, matrices = x / np.sqrt(np.mean(x * x, 1, keepdims=True) + op.epsilon) * matrices[-1], matrices[:-1]
+    return np.asarray(x @ np.concatenate(matrices).T)
 
 
 @_compute.register

@@ -29,7 +29,7 @@ class Value:
             and all(each.is_constant for each in self.inputs)
             and all(isinstance(size, int) for size in self.shape)
             and not (isinstance(op, p.Reindex) and any(map(scope_of, op.index)))
-            and not (isinstance(op, p.Attention) and scope_of(op.past or 0))
+            and not (isinstance(op, p.Attention) and isinstance(op.past, Expr))
             and not (isinstance(op, p.Conv | p.Depthwise) and any(map(scope_of, op.window.before + op.window.after)))
         )
 

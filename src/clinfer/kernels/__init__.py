@@ -1,7 +1,19 @@
 """Kernel families. Each has a schedule in Python and its OpenCL C in templates."""
 
 from clinfer.ir import primitives as p
-from clinfer.kernels import depthwise, gemm, pointwise, recurrent, rows, scan, scatter, suppress, topk
+from clinfer.kernels import (
+    attention,
+    depthwise,
+    gemm,
+    pointwise,
+    project,
+    recurrent,
+    rows,
+    scan,
+    scatter,
+    suppress,
+    topk,
+)
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
@@ -11,6 +23,10 @@ def emit(group: Group, target: Target) -> list[Launch]:
     match (group.anchor or group.result).op:
         case p.MatMul():
             return [gemm.emit(group, target)]
+        case p.Project():
+            return [project.emit(group, target)]
+        case p.Attention():
+            return attention.emit(group, target)
         case p.Depthwise():
             return [depthwise.emit(group, target)]
         case p.Recurrent():

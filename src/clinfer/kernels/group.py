@@ -11,7 +11,7 @@ from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size, total
 from clinfer.ir.graph import in_order
 from clinfer.ir.indexing import Index
-from clinfer.ir.sizes import current
+from clinfer.ir.sizes import Shape, current
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
 from clinfer.runtime.launch import Launch, stored_as
@@ -22,8 +22,10 @@ from clinfer.runtime.target import Target
 class Group:
     result: Value
     computed: set[Value] = field(default_factory=set)
-    # A matrix product or a depthwise convolution, whose template then runs the rest of the group as its epilogue.
+    # A product, a depthwise convolution or attention, whose template then runs the rest of the group as its epilogue.
     anchor: Value | None = None
+    # A second projection of the anchor's input, which the epilogue reads at the same index: a gate.
+    twins: tuple[Value, ...] = ()
     # The invertible views from the result down to the anchor or, with reductions, to the value that spans the rows.
     views: tuple[Value, ...] = ()
     # Each reduction's index in the axes of that value. Those that other ones need come last.
@@ -97,6 +99,6 @@ class Group:
         return total(count * stored_as(each).itemsize for count, each in zip(counts, operands, strict=True))
 
 
-def scratch(size: Size, dtype: DType) -> Value:
-    """Memory that only a standalone primitive's own kernels use."""
-    return Value(p.Primitive(), [], [size], dtype)
+def scratch(size: Size | Shape, dtype: DType) -> Value:
+    """Memory that launches hand to each other outside a graph."""
+    return Value(p.Primitive(), [], size if isinstance(size, tuple) else [size], dtype)

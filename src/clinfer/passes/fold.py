@@ -18,7 +18,7 @@ from clinfer.ir.sizes import concrete, equal
 from clinfer.ir.value import Value, constant, from_sizes, full
 from clinfer.ir.views import along_axis
 
-_LARGEST_FOLDED = 64
+LARGEST_FOLDED = 64
 
 
 def _truncate(a: Size, b: Size) -> Size:
@@ -63,7 +63,7 @@ def fold(value: Value) -> Value:
         return value
     if isinstance(value.op, p.Standalone | p.Copy | p.Dequantize):
         return value
-    if not all(isinstance(size, int) for size in value.shape) or int(value.size) > _LARGEST_FOLDED:
+    if not all(isinstance(size, int) for size in value.shape) or int(value.size) > LARGEST_FOLDED:
         return value
     if value.is_constant:
         arrays = [each.op.array for each in value.inputs if isinstance(each.op, p.Constant)]
@@ -82,7 +82,7 @@ def as_sizes(value: Value) -> Array:
 
 def _fold_sizes(value: Value) -> Array | None:
     op, inputs = value.op, value.inputs
-    if any(each.dtype not in (BOOL, INT32, INT64) or int(each.size) > _LARGEST_FOLDED for each in inputs):
+    if any(each.dtype not in (BOOL, INT32, INT64) or int(each.size) > LARGEST_FOLDED for each in inputs):
         return None
     match op:
         case p.Cast() if value.dtype in (INT32, INT64) or value.dtype.kind == "f":

@@ -24,6 +24,7 @@ _MOST_OPERANDS = 32  # OpenCL promises only 1024 bytes of arguments
 _MOST_PATHS = 4  # a value is computed anew for each way in which its kernel indexes it
 _MOST_REDUCTIONS = 3
 
+_Anchor = p.MatMul | p.Project | p.Depthwise | p.Attention
 Path = tuple[Value, ...]  # the views, joins, gathers and reductions between a kernel's root and a value
 
 
@@ -61,7 +62,7 @@ def run(graph: Graph) -> list[Group]:
             for use in own:
                 record(value.inputs[0], use.kernel, (*use.path, value))
             continue
-        if isinstance(value.op, p.Part):
+        if isinstance(value.op, p.Part | p.Overwrite):
             continue
         if isinstance(value.op, p.Standalone):
             groups.append(Group(value, {value}, parts=_parts(value, graph)))
@@ -76,7 +77,7 @@ def run(graph: Graph) -> list[Group]:
         kernel.group.computed.add(value)
         kernel.operands += sum(views.base_of(each).size != 1 for each in value.inputs) - 1
         for each in value.inputs:
-            if isinstance(value.op, p.MatMul | p.Depthwise):
+            if isinstance(value.op, _Anchor):
                 record(each, None, ())
             elif isinstance(value.op, p.Reduce):
                 record(each, kernel, (value,))
@@ -105,7 +106,7 @@ def _per_row_values(graph: Graph) -> set[Value]:
 
 def _start(value: Value) -> _Kernel:
     kernel = _Kernel(Group(value), value)
-    if isinstance(value.op, p.MatMul | p.Depthwise):
+    if isinstance(value.op, _Anchor):
         kernel.group.anchor = value
     elif isinstance(value.op, p.Reduce):
         _admit_reduction(kernel, value, [()])
@@ -127,10 +128,12 @@ def _join(value: Value, uses: list[_Use], is_per_row: bool) -> tuple[_Kernel | N
         # A copy takes on the shape of what it copies, and stores through the inverse of its views.
         kernel.root, kernel.root_views, paths = value, paths[0], [()]
 
-    if isinstance(value.op, p.MatMul | p.Depthwise):
+    if isinstance(value.op, _Anchor):
         joins = is_one_to_one and group.anchor is None and not group.reductions
         if joins:
             group.anchor, group.views = value, kernel.root_views + paths[0]
+        elif joins := is_one_to_one and _is_twin(value, group, kernel.root_views + paths[0]):
+            group.twins = (value,)
     elif isinstance(value.op, p.Reduce):
         joins = _admit_reduction(kernel, value, paths)
     elif any(map(_repeats, paths)):
@@ -138,6 +141,17 @@ def _join(value: Value, uses: list[_Use], is_per_row: bool) -> tuple[_Kernel | N
     else:
         joins = len(paths) <= _MOST_PATHS or (is_per_row and _row_index(kernel, value, paths) is not None)
     return (kernel, paths) if joins else (None, [])
+
+
+def _is_twin(value: Value, group: Group, path: Path) -> bool:
+    def form(product: Value, path: Path) -> Hashable:
+        others = [each.shape if isinstance(each.op, p.Dequantize) else each for each in product.inputs]
+        return product.op, *others, *((view.op, view.shape) for view in path)
+
+    if not isinstance(value.op, p.Project) or group.anchor is None or group.twins:
+        return False
+    has_one_matrix = sum(isinstance(each.op, p.Dequantize) for each in value.inputs) == 1
+    return has_one_matrix and form(value, path) == form(group.anchor, group.views)
 
 
 def _repeats(path: Path) -> bool:

@@ -4,10 +4,10 @@ Exporters scale attention's queries and keys before multiplying them, which woul
 """
 
 from clinfer.ir import primitives as p
-from clinfer.ir import reference
 from clinfer.ir.graph import Graph
 from clinfer.ir.value import Value
 from clinfer.ir.views import is_view
+from clinfer.passes.patterns import number
 
 # A factor far from 1 may be there to keep the products in range.
 _SAFE_FACTORS = 2.0**-8, 2.0**8
@@ -28,14 +28,12 @@ def _unscaled(operand: Value) -> tuple[Value, float]:
     views, base = _through_views(operand)
     if not operand.is_constant and base.op in (p.Map("mul"), p.Map("div")):
         for side in (0, 1) if base.op == p.Map("mul") else (0,):
-            _, number = _through_views(base.inputs[1 - side])
-            if number.is_constant and number.size == 1:
-                factor = float(reference.evaluate([number])[0].item())
-                if _SAFE_FACTORS[0] <= abs(factor) <= _SAFE_FACTORS[1]:
-                    unscaled = base.inputs[side]
-                    for view in reversed(views):
-                        unscaled = view.with_inputs([unscaled])
-                    return unscaled, factor if base.op == p.Map("mul") else 1 / factor
+            factor = number(base.inputs[1 - side])
+            if factor and _SAFE_FACTORS[0] <= abs(factor) <= _SAFE_FACTORS[1]:
+                unscaled = base.inputs[side]
+                for view in reversed(views):
+                    unscaled = view.with_inputs([unscaled])
+                return unscaled, factor if base.op == p.Map("mul") else 1 / factor
     return operand, 1.0
 
 

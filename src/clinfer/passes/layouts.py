@@ -45,6 +45,9 @@ class _Layouts:
         self.target, self.orders = target, Orders()
 
     def lower(self, value: Value) -> Value:
+        if isinstance(value.op, p.Project):
+            x, *others = value.inputs
+            return value.with_inputs([self._channels_adjacent(x), *others])
         if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul | p.TopK | p.Recurrent | p.Suppress):
             return value
         if isinstance(value.op, p.MatMul):

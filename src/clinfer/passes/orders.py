@@ -9,6 +9,10 @@ from clinfer.ir.sizes import concrete
 from clinfer.ir.value import Value
 
 
+def _is_weight(value: Value) -> bool:
+    return value.is_constant or isinstance(views.base_of(value).op, p.Dequantize)
+
+
 class Orders:
     def __init__(self) -> None:
         self._strides: dict[Value, list[float]] = {}  # the mean distance in memory between neighbours on each axis
@@ -22,8 +26,10 @@ class Orders:
                 self._strides[value] = self._view_strides(value)
                 value.order = self._order_of(value)
                 continue
+            elif isinstance(value.op, p.Dequantize) and value.rank > 1:  # its panels interleave neighbouring rows
+                value.order = (*range(value.rank - 2), value.rank - 1, value.rank - 2)
             elif isinstance(value.op, p.Map | p.Cast | p.Bitcast | p.Concat | p.Gather | p.Reduce | p.Require):
-                value.order = next(filter(None, (each.order for each in value.inputs if not each.is_constant)), None)
+                value.order = next(filter(None, (each.order for each in value.inputs if not _is_weight(each))), None)
             shape, strides, step = concrete(value.shape), [0.0] * value.rank, 1
             for axis in reversed(value.order or range(value.rank)):
                 strides[axis], step = step, step * shape[axis]

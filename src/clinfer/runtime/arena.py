@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import pyopencl as cl
 
 from clinfer.errors import DeviceError
+from clinfer.ir import primitives as p
 from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
 from clinfer.runtime.launch import Launch, stored_as
@@ -21,7 +22,7 @@ def assign_slots(launches: Sequence[Launch], outputs: Collection[Value]) -> dict
     free: list[int] = []
     for step, launch in enumerate(launches):
         for value in launch.writes:
-            if value in outputs or value in slots:
+            if value in outputs or value in slots or isinstance(value.op, p.Input):
                 continue
             needed = current(value.size) * stored_as(value).itemsize
             if not free:

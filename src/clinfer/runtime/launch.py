@@ -1,6 +1,7 @@
 """What the compiler hands to the runtime: kernel launches, with sizes that may still be symbolic."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import DType, computed_as
@@ -30,11 +31,17 @@ class Launch:
     operations: Size
     bytes_moved: Size  # each element once
     repeats: Size | None = None  # launched this often in a row, with the first of `sizes` counting from 0
+    start: Size = 0  # the element of the first of `writes` that the kernel takes for its first, if that is an input
+
+    def using(self, others: Mapping[Value, Value]) -> "Launch":
+        """The same kernel on other memory."""
+        writes, reads = (tuple(others.get(each, each) for each in values) for values in (self.writes, self.reads))
+        return replace(self, writes=writes, reads=reads)
 
 
 def stored_as(value: Value) -> DType:
     """The type in memory: half precision only where that loses nothing."""
-    while isinstance(value.op, p.Reshape | p.Reindex | p.Copy):
+    while isinstance(value.op, p.Reshape | p.Reindex | p.Copy | p.Overwrite):
         value = value.inputs[0]
     if isinstance(value.op, p.Constant):
         dtype: DType = value.op.array.dtype

@@ -55,8 +55,9 @@ class _Step:
     kernel: Any
     slots: list[tuple[int, int, int]] = field(default_factory=list)  # argument, arena slot, bytes per element
     sizes: list[tuple[int, int]] = field(default_factory=list)  # argument, place in the table of sizes
-    groups: int = 0  # place in the table of sizes, as is the next
+    groups: int = 0  # place in the table of sizes, as are the next two
     repeats: int = 0
+    start: int | None = None
 
 
 class Plan:
@@ -89,10 +90,11 @@ class Plan:
             self._steps.append(self._prepare(launch, slots, ports, first_check))
             first_check += len(launch.checks)
 
-        self._guards_hold, self._estimates = scope.checker(), scope.evaluator(scope.estimates)
+        self.serves, self._estimates = scope.checker(), scope.evaluator(scope.estimates)
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
         self._ready: list[tuple[_Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
+        self._grids: list[tuple[int, int]] = []  # each step's work-groups and repeats
         self._placed: tuple[int, list[int]] | None = None  # the arena's generation, and the bytes of each slot
         self._bound_outputs: list[tuple[tuple[int, ...], DType]] = []
         self.used_inputs = {port for _, _, port in self._ports if port < len(inputs)}
@@ -113,6 +115,7 @@ class Plan:
             kernel,
             groups=self._entry(launch.groups),
             repeats=self._entry(1 if launch.repeats is None else launch.repeats),
+            start=None if launch.start == 0 else self._entry(launch.start),
         )
         argument = 0
         for value in launch.writes + launch.reads:
@@ -136,15 +139,19 @@ class Plan:
         sizes = self._evaluate(*symbols)
         self._bound_outputs = [(tuple(sizes[entry] for entry in shape), dtype) for shape, dtype in self._outputs]
         self._place([max(sizes[entry] for entry in slot) for slot in self._slot_sizes])
-        self._ready = []
         for step in self._steps:
-            kernel, launch = step.kernel, step.launch
             for argument, entry in step.sizes:
-                kernel._set_arg_buf(argument, struct.pack(launch.index_type.char, sizes[entry]))
-            if items := sizes[step.groups] * launch.group_size:
-                counts = (struct.pack(launch.index_type.char, count) for count in range(sizes[step.repeats]))
-                grid, group = (items,), (launch.group_size,)
-                self._ready += [(step, grid, group, None if launch.repeats is None else count) for count in counts]
+                step.kernel._set_arg_buf(argument, struct.pack(step.launch.index_type.char, sizes[entry]))
+            if step.start is not None:
+                step.kernel._set_arg_buf(1, _OFFSET.pack(sizes[step.start]))
+        grids = [(sizes[step.groups], sizes[step.repeats]) for step in self._steps]
+        if grids != self._grids:  # a growing cache changes sizes with every token, but seldom a grid
+            self._ready = [
+                (step, (groups * step.launch.group_size,), (step.launch.group_size,), _repeat(step.launch, count))
+                for step, (groups, repeats) in zip(self._steps, grids, strict=True)
+                for count in range(repeats if groups else 0)
+            ]
+            self._grids = grids
         self._bound = symbols, self._workspace.arena.generation
 
     def _place(self, needed: list[int]) -> None:
@@ -160,7 +167,7 @@ class Plan:
 
     def misfit(self, symbols: tuple[int, ...]) -> float:
         """How many times larger or smaller than its own sizes these are; infinite if it should not serve them."""
-        if not self._guards_hold(*symbols):
+        if not self.serves(*symbols):
             return math.inf
         pairs = zip(self._estimates(*symbols), self._scope.estimates.values(), strict=True)
         ratio = max((max(pair) / max(min(pair), 1) for pair in pairs if any(pair)), default=1)
@@ -212,6 +219,10 @@ class Plan:
                 assert isinstance(check.op, p.Require)
                 message = check.op.message
             raise InputError(f"{check.origin}: {message}" if check.origin else message)
+
+
+def _repeat(launch: Launch, count: int) -> bytes | None:
+    return None if launch.repeats is None else struct.pack(launch.index_type.char, count)
 
 
 def _set_buffer(kernel: Any, argument: int, buffer: Any, offset: int) -> None:

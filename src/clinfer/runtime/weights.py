@@ -1,6 +1,8 @@
 """Constants on the device. Each is computed and uploaded once, however many plans use it."""
 
-from collections.abc import Hashable
+import os
+from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
@@ -10,7 +12,10 @@ from clinfer.ir.graph import in_order
 from clinfer.ir.value import Value
 from clinfer.runtime.arena import require_fit
 from clinfer.runtime.launch import stored_as
+from clinfer.runtime.progress import track
 from clinfer.runtime.target import Limits
+
+_MOST_THREADS = 8  # each holds a copy of a tensor
 
 
 class Weights:
@@ -20,16 +25,28 @@ class Weights:
         self.buffers: dict[int, cl.Buffer] = {}
 
     def buffer(self, value: Value) -> cl.Buffer:
-        recipe = self._recipe(value)
+        recipe = self.recipe(value)
         if recipe not in self.buffers:
-            require_fit(int(value.size) * stored_as(value).itemsize, self._limits)
-            (array,) = reference.evaluate([value])
-            contents = np.ascontiguousarray(array, stored_as(value)) if array.size else np.zeros(1)
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            self.buffers[recipe] = cl.Buffer(self._context, flags, hostbuf=contents)
+            self.buffers[recipe] = self._upload(value)
         return self.buffers[recipe]
 
-    def _recipe(self, value: Value) -> int:
+    def load(self, values: Iterable[Value]) -> None:
+        """Ahead of their use, and several at a time."""
+        missing = {recipe: value for value in values if (recipe := self.recipe(value)) not in self.buffers}
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        try:
+            buffers = track(pool.map(self._upload, missing.values()), "Loading weights", len(missing))
+            self.buffers.update(zip(missing, buffers, strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _upload(self, value: Value) -> cl.Buffer:
+        require_fit(int(value.size) * stored_as(value).itemsize, self._limits)
+        (array,) = reference.evaluate([value])
+        contents = np.ascontiguousarray(array, stored_as(value)) if array.size else np.zeros(1)
+        return cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=contents)
+
+    def recipe(self, value: Value) -> int:
         """A number shared by all constants that are made in the same way from the same arrays."""
         numbers: dict[Value, int] = {}
         for step in in_order([value]):

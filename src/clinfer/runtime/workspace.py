@@ -38,12 +38,13 @@ class Workspace:
         self.builds = 0
         self.weights = Weights(context, device.limits)
         self.arena = Arena(context, device.limits)
+        self._reserved: list[cl.Buffer] = []
         self._builder = Builder(context)
         self._pool = MemoryPool(ImmediateAllocator(self.queue), leading_bits_in_bin_id=2)
 
     @property
     def device_bytes(self) -> int:
-        buffers = [*self.weights.buffers.values(), *self.arena.buffers]
+        buffers = [*self.weights.buffers.values(), *self.arena.buffers, *self._reserved]
         return int(self._pool.managed_bytes + sum(buffer.size for buffer in buffers))
 
     def build(self, sources: Iterable[str]) -> None:
@@ -56,6 +57,13 @@ class Workspace:
         size = math.prod(shape) * dtype.itemsize
         require_fit(size, self.device.limits)
         return Tensor(self._pool.allocate(size) if size else None, shape, dtype)
+
+    def reserve(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
+        """For as long as the workspace is open, and without the pool's rounding up."""
+        size = math.prod(shape) * dtype.itemsize
+        require_fit(size, self.device.limits)
+        self._reserved.append(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
+        return Tensor(self._reserved[-1], shape, dtype)
 
     def upload(self, array: Array) -> Tensor:
         tensor = self.allocate(array.shape, array.dtype)
@@ -127,6 +135,7 @@ class Workspace:
         self.programs.clear()
         self.weights.buffers.clear()
         self.arena.buffers.clear()
+        self._reserved.clear()
         self._pool.stop_holding()
 
 

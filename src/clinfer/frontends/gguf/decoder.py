@@ -73,7 +73,9 @@ class Decoder:
         file.require_all_taken()
 
     def embed(self, weights: Weights, ids: Value) -> Value:
-        x = take(weights["embeddings"], ids, 0)
+        return self.scale_embeddings(take(weights["embeddings"], ids, 0))
+
+    def scale_embeddings(self, x: Value) -> Value:
         return x * math.sqrt(self.width) if self._architecture.scales_embeddings else x
 
     def apply_layer(

@@ -1,0 +1,46 @@
+// One work-item takes one query, with its results in registers, and the keys a vector of scores at a time.
+{% include "kernels/attention/keys.cl" %}
+
+{% macro fold(name, spelling) %}
+HOOK float {{ name }}(VECTOR x{{ lanes }}) {
+{% for half in (8, 4, 2, 1) if half < lanes %}
+    const float{{ half if half > 1 }} x{{ half }} = {{ spelling % ("x%d.lo" % (2 * half), "x%d.hi" % (2 * half)) }};
+{% endfor %}
+    return x1;
+}
+{% endmacro %}
+{{ fold("sum_of", "%s + %s") }}
+{{ fold("largest_of", "LARGER(%s, %s)") }}
+KERNEL attention(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    const index item = get_global_id(0), plane = DIVIDE(item, QUERIES), query = item - plane * QUERIES;
+    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);
+
+    VECTOR q[KEY_VECTORS], sum[VALUE_VECTORS], total = 0;
+    UNROLL for (int d = 0; d < KEY_VECTORS; d++) q[d] = load_query(OPERANDS, batch, head, query, d);
+    UNROLL for (int e = 0; e < VALUE_VECTORS; e++) sum[e] = 0;
+    float largest = -INFINITY;
+
+    const index first = FIRST_KEY(query), end = END_KEY(query);
+    ROLLED for (index block = DIVIDE(first, LANES); block * LANES < end; block++) {
+        const index from = LARGER(first - block * LANES, 0), to = LEAST(end - block * LANES, LANES);
+        float scores[LANES];
+        vstore{{ lanes }}((VECTOR)-INFINITY, 0, scores);
+        ROLLED for (index j = from; j < to; j++) {
+            VECTOR products = 0;
+            UNROLL for (int d = 0; d < KEY_VECTORS; d++) products += q[d] * load_key(OPERANDS, batch, shared, block * LANES + j, d);
+            scores[j] = sum_of(products) * SCALE;
+        }
+        const VECTOR logits = vload{{ lanes }}(0, scores){{ " + load_bias(OPERANDS, batch, head, query, block)" if has_bias }};
+        const float before = largest, top = largest_of(logits);
+        largest = LARGER(top, before);
+        const VECTOR powers = EXP(logits - SHIFT(largest)), fading = EXP((VECTOR)(before - SHIFT(largest)));
+        total = total * fading + powers;
+        vstore{{ lanes }}(powers, 0, scores);
+
+        UNROLL for (int e = 0; e < VALUE_VECTORS; e++) sum[e] *= fading;
+        ROLLED for (index j = from; j < to; j++)
+            UNROLL for (int e = 0; e < VALUE_VECTORS; e++) sum[e] += scores[j] * load_value(OPERANDS, batch, shared, block * LANES + j, e);
+    }
+    UNROLL for (int e = 0; e < VALUE_VECTORS; e++) store(OPERANDS, batch, head, query, e, sum[e] / sum_of(total));
+}

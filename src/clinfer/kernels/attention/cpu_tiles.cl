@@ -1,0 +1,74 @@
+// One work-item takes a tile of one head's queries. Vectors run across the queries, so the softmax needs no work
+// across lanes, and both products are register tiles that broadcast a key's or a value's features.
+{% include "kernels/attention/keys.cl" %}
+#define TILE (TILE_VECTORS * LANES)
+#define BLOCK 64
+#define KEY_SIZE (KEY_VECTORS * LANES)
+#define VALUE_SIZE (VALUE_VECTORS * LANES)
+#define EACH_OF_TILE UNROLL for (int i = 0; i < 4; i++) UNROLL for (int j = 0; j < TILE_VECTORS; j++)
+
+KERNEL attention(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    const index item = get_global_id(0), tiles = CEIL_DIVIDE(QUERIES, TILE), plane = DIVIDE(item, tiles);
+    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);
+    const index first_query = (item - plane * tiles) * TILE, queries = LEAST(TILE, QUERIES - first_query);
+
+    VECTOR q[KEY_SIZE][TILE_VECTORS], sum[VALUE_SIZE][TILE_VECTORS], largest[TILE_VECTORS], total[TILE_VECTORS];
+    VECTOR keys[BLOCK][KEY_VECTORS], values[BLOCK][VALUE_VECTORS], scores[BLOCK][TILE_VECTORS], fading[TILE_VECTORS];
+    ROLLED for (int t = 0; t < TILE; t++)
+        ROLLED for (int d = 0; d < KEY_VECTORS; d++) {
+            const VECTOR features = load_query(OPERANDS, batch, head, first_query + LEAST(t, queries - 1), d);
+            UNROLL for (int lane = 0; lane < LANES; lane++) ((float *)q[d * LANES + lane])[t] = ((const float *)&features)[lane];
+        }
+    ROLLED for (int e = 0; e < VALUE_SIZE; e++)
+        UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[e][j] = 0;
+    UNROLL for (int j = 0; j < TILE_VECTORS; j++) largest[j] = -INFINITY, total[j] = 0;
+
+    const index end = END_KEY(first_query + queries - 1);
+    ROLLED for (index first = FIRST_KEY(first_query); first < end; first += BLOCK) {
+        const index count = LEAST(BLOCK, end - first);
+        ROLLED for (index k = 0; k < (count + 3 & ~3); k++) {
+            const index key = first + LEAST(k, count - 1);
+            UNROLL for (int d = 0; d < KEY_VECTORS; d++) keys[k][d] = load_key(OPERANDS, batch, shared, key, d);
+            UNROLL for (int e = 0; e < VALUE_VECTORS; e++) values[k][e] = load_value(OPERANDS, batch, shared, key, e);
+        }
+
+        ROLLED for (index k = 0; k < count; k += 4) {
+            VECTOR tile[4][TILE_VECTORS];
+            EACH_OF_TILE tile[i][j] = 0;
+            ROLLED for (long d = 0; d < KEY_SIZE; d++) EACH_OF_TILE tile[i][j] += ((const float *)keys[k + i])[d] * q[d][j];
+            EACH_OF_TILE scores[k + i][j] = tile[i][j] * SCALE;
+        }
+
+        ROLLED for (int j = 0; j < TILE_VECTORS; j++) {
+            VECTOR top = largest[j], added = 0;
+            ROLLED for (index k = 0; k < count; k++) {
+{% if has_bias %}
+                scores[k][j] += load_bias(OPERANDS, batch, head, LEAST(DIVIDE(first_query, LANES) + j, DIVIDE(QUERIES - 1, LANES)), first + k);
+{% endif %}
+{% if is_causal %}
+                const int{{ lanes }} age = (int{{ lanes }})({{ range(lanes) | join(", ") }}) + (int)(PAST + first_query + j * LANES - first - k);
+                scores[k][j] = age >= 0{{ " && age < %d" % window if window }} ? scores[k][j] : -INFINITY;
+{% endif %}
+                top = LARGER(scores[k][j], top);
+            }
+            const VECTOR shift = SHIFT(top);
+            ROLLED for (index k = 0; k < count; k++) added += scores[k][j] = EXP(scores[k][j] - shift);
+            fading[j] = EXP(largest[j] - shift);
+            largest[j] = top, total[j] = total[j] * fading[j] + added;
+        }
+
+        ROLLED for (int e = 0; e < VALUE_SIZE; e += 4) {
+            VECTOR tile[4][TILE_VECTORS];
+            EACH_OF_TILE tile[i][j] = sum[e + i][j] * fading[j];
+            ROLLED for (long k = 0; k < count; k++) EACH_OF_TILE tile[i][j] += ((const float *)values[k])[e + i] * scores[k][j];
+            EACH_OF_TILE sum[e + i][j] = tile[i][j];
+        }
+    }
+
+    ROLLED for (int t = 0; t < queries; t++)
+        ROLLED for (int e = 0; e < VALUE_VECTORS; e++) {
+            const VECTOR features = (VECTOR)({% for lane in range(lanes) %}{{ ", " if lane }}((const float *)sum[e * LANES + {{ lane }}])[t]{% endfor %});
+            store(OPERANDS, batch, head, first_query + t, e, features * (1 / ((const float *)total)[t]));
+        }
+}

@@ -1,0 +1,75 @@
+// One work-group takes one query and one split of the keys, a key for each work-item at a time. For the values the
+// work-items regroup: neighbours take neighbouring features, and each such slice takes a share of the keys.
+{% include "kernels/attention/keys.cl" %}
+#define ACROSS LEAST(VALUE_VECTORS, GROUP_SIZE)
+#define SLICES (GROUP_SIZE / ACROSS)
+#define OWN_VECTORS ((VALUE_VECTORS + ACROSS - 1) / ACROSS)
+#define FOLDERS LEAST(GROUP_SIZE, 16)
+
+KERNEL attention(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    local float4 q[KEY_VECTORS], sums[SLICES][VALUE_VECTORS];
+    local float scores[GROUP_SIZE], powers[GROUP_SIZE], tops[FOLDERS], totals[SLICES];
+    const index row = DIVIDE(get_group_id(0), SPLITS), split = get_group_id(0) - row * SPLITS;
+    const index plane = DIVIDE(row, QUERIES), query = row - plane * QUERIES;
+    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);
+    const int item = get_local_id(0), slice = item / ACROSS, across = item % ACROSS;
+
+    for (int d = item; d < KEY_VECTORS; d += GROUP_SIZE) q[d] = load_query(OPERANDS, batch, head, query, d);
+    float4 sum[OWN_VECTORS];
+    UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] = 0;
+    float largest = -INFINITY, total = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    const index start = FIRST_KEY(query) + split * SPLIT_KEYS, end = LEAST(start + SPLIT_KEYS, END_KEY(query));
+    ROLLED for (index first = start; first < end; first += GROUP_SIZE) {
+        float score = -INFINITY;
+        if (first + item < end) {
+            float4 products = 0;
+            UNROLL for (int d = 0; d < KEY_VECTORS; d++) products += q[d] * load_key(OPERANDS, batch, shared, first + item, d);
+            score = (products.x + products.y + products.z + products.w) * SCALE{{ " + load_bias(OPERANDS, batch, head, query, first + item)" if has_bias }};
+        }
+        scores[item] = score;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (item < FOLDERS) {
+            UNROLL for (int i = FOLDERS; i < GROUP_SIZE; i += FOLDERS) score = fmax(score, scores[item + i]);
+            tops[item] = score;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        const float before = largest;
+        UNROLL for (int i = 0; i < FOLDERS; i++) largest = fmax(largest, tops[i]);
+        powers[item] = EXP(scores[item] - SHIFT(largest));
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        const float fading = EXP(before - SHIFT(largest));
+        total *= fading;
+        UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] *= fading;
+        // Eight keys at a time and no branch, so that their loads are in flight together.
+        ROLLED for (int next = slice; next < LEAST(GROUP_SIZE, end - first); next += 8 * SLICES)
+            UNROLL for (int n = 0; n < 8; n++) {
+                const int k = next + n * SLICES;
+                const float power = k < GROUP_SIZE ? powers[LEAST(k, GROUP_SIZE - 1)] : 0;
+                total += power;
+                UNROLL for (int i = 0; i < OWN_VECTORS; i++)
+                    sum[i] += power * load_value(OPERANDS, batch, shared, LEAST(first + k, end - 1), LEAST(across + i * ACROSS, VALUE_VECTORS - 1));
+            }
+    }
+
+    if (slice < SLICES) {
+        if (across == 0) totals[slice] = total;
+        UNROLL for (int i = 0; i < OWN_VECTORS; i++)
+            if (across + i * ACROSS < VALUE_VECTORS) sums[slice][across + i * ACROSS] = sum[i];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int e = item; e < VALUE_VECTORS; e += GROUP_SIZE) {
+        float4 whole = 0;
+        total = 0;
+        for (int i = 0; i < SLICES; i++) whole += sums[i][e], total += totals[i];
+{% if is_split %}
+        global float4 *own = (global float4 *)partials + get_group_id(0) * (VALUE_VECTORS + 1);
+        own[e] = whole;
+        if (e == 0) own[VALUE_VECTORS] = (float4)(largest, total, 0, 0);
+{% endif %}
+        if (SPLITS == 1) store(OPERANDS, batch, head, query, e, whole / total);
+    }
+}

@@ -1,0 +1,93 @@
+// One work-group takes a tile of one head's queries, and as many keys at a time. A work-item has four of the queries:
+// their scores with four keys, and then their sums over a share of the features. Both products go through local
+// memory in steps, so that it holds little whatever the size of a head.
+{% include "kernels/attention/keys.cl" %}
+#define TILE (4 * SIDE)
+#define STEP 8  // vectors of the keys' features; rows are one longer, which spreads them over the banks
+#define OWN_VECTORS ((VALUE_VECTORS + SIDE - 1) / SIDE)
+#define EACH(i) UNROLL for (int i = 0; i < 4; i++)
+#define SHARE_OUT(place, count) \
+    UNROLL for (int part = 0, place = item; part < ((count) + GROUP_SIZE - 1) / GROUP_SIZE; part++, place += GROUP_SIZE) \
+        if ((count) % GROUP_SIZE == 0 || place < (count))
+
+KERNEL attention(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    local float4 staged[TILE * LARGER(2 * (STEP + 1), SIDE + 1)], values[VALUE_ROWS][VALUE_VECTORS], folds[SIDE][SIDE];
+    local float4 *queries = staged, *keys = staged + TILE * (STEP + 1), *powers = staged;
+    // The last tiles see the most keys, so they start first.
+    const index planes = BATCH * HEADS, from_last = DIVIDE(get_group_id(0), planes), plane = get_group_id(0) - from_last * planes;
+    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);
+    const index first_query = (CEIL_DIVIDE(QUERIES, TILE) - 1 - from_last) * TILE;
+    const int item = get_local_id(0), down = item / SIDE, across = item % SIDE;
+
+    // The lanes of `largest` and `total` are the work-item's four queries, and so are those of a key's scores.
+    float4 sum[4][OWN_VECTORS], largest = -INFINITY, total = 0;
+    EACH(i) UNROLL for (int e = 0; e < OWN_VECTORS; e++) sum[i][e] = 0;
+
+    const index end = END_KEY(LEAST(first_query + TILE, QUERIES) - 1);
+    ROLLED for (index first = FIRST_KEY(first_query); first < end; first += TILE) {
+        float scores[4][4];
+        EACH(j) EACH(i) scores[j][i] = 0;
+        ROLLED for (int step = 0; step < KEY_VECTORS; step += STEP) {
+            barrier(CLK_LOCAL_MEM_FENCE);
+            SHARE_OUT(place, TILE * STEP) {
+                const int row = place / STEP, d = step + place % STEP;
+                const bool is_inside = KEY_VECTORS % STEP == 0 || d < KEY_VECTORS;
+                queries[place + row] = is_inside ? load_query(OPERANDS, batch, head, LEAST(first_query + row, QUERIES - 1), d) : 0;
+                keys[place + row] = is_inside ? load_key(OPERANDS, batch, shared, LEAST(first + row, end - 1), d) : 0;
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+            UNROLL for (int d = 0; d < STEP; d++) EACH(j) EACH(i) {
+                const float4 q = queries[(4 * down + i) * (STEP + 1) + d], k = keys[(j * SIDE + across) * (STEP + 1) + d];
+                scores[j][i] = q.x * k.x + (q.y * k.y + (q.z * k.z + (q.w * k.w + scores[j][i])));
+            }
+        }
+
+        float4 logits[4], top = largest;
+        EACH(j) {
+            const index key = first + j * SIDE + across;
+            EACH(i) {
+                const index query = LEAST(first_query + 4 * down + i, QUERIES - 1);
+                const bool is_seen = key >= FIRST_KEY(query) && key < END_KEY(query);
+                scores[j][i] = is_seen ? scores[j][i] * SCALE{{ " + load_bias(OPERANDS, batch, head, query, key)" if has_bias }} : -INFINITY;
+            }
+            logits[j] = (float4)(scores[j][0], scores[j][1], scores[j][2], scores[j][3]);
+            top = fmax(top, logits[j]);
+        }
+        folds[down][across] = top;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int other = 0; other < SIDE; other++) top = fmax(top, folds[down][other]);
+        const float4 shift = SHIFT(top), fading = EXP(largest - shift);
+        largest = top, total *= fading;
+        EACH(j) total += powers[(j * SIDE + across) * (SIDE + 1) + down] = EXP(logits[j] - shift);
+        UNROLL for (int e = 0; e < OWN_VECTORS; e++)
+            sum[0][e] *= fading.x, sum[1][e] *= fading.y, sum[2][e] *= fading.z, sum[3][e] *= fading.w;
+
+        ROLLED for (int step = 0; step < LEAST(TILE, end - first); step += VALUE_ROWS) {
+            barrier(CLK_LOCAL_MEM_FENCE);
+            SHARE_OUT(place, VALUE_ROWS * VALUE_VECTORS) {
+                const int row = place / VALUE_VECTORS, e = place % VALUE_VECTORS;
+                values[row][e] = load_value(OPERANDS, batch, shared, LEAST(first + step + row, end - 1), e);
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+            UNROLL for (int k = 0; k < VALUE_ROWS; k++) {
+                const float4 power = powers[(step + k) * (SIDE + 1) + down];
+                UNROLL for (int e = 0; e < OWN_VECTORS; e++) {
+                    const float4 value = values[k][LEAST(e * SIDE + across, VALUE_VECTORS - 1)];
+                    sum[0][e] += power.x * value, sum[1][e] += power.y * value;
+                    sum[2][e] += power.z * value, sum[3][e] += power.w * value;
+                }
+            }
+        }
+    }
+
+    barrier(CLK_LOCAL_MEM_FENCE);
+    folds[down][across] = total;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    total = 0;
+    UNROLL for (int other = 0; other < SIDE; other++) total += folds[down][other];
+    const float totals[4] = {total.x, total.y, total.z, total.w};
+    EACH(i) UNROLL for (int e = 0; e < OWN_VECTORS; e++)
+        if (first_query + 4 * down + i < QUERIES && e * SIDE + across < VALUE_VECTORS)
+            store(OPERANDS, batch, head, first_query + 4 * down + i, e * SIDE + across, sum[i][e] * (1 / totals[i]));
+}

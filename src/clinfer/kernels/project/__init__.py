@@ -1,0 +1,167 @@
+"""Products with packed weights, which are decoded on their way from memory.
+
+The weights' rows lie interleaved in panels, so each lane of a vector decodes its own row with the same shifts, and any
+format needs only scalar arithmetic. For many rows a GPU uses the `gemm` template, whose loader decodes likewise.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from clinfer.codegen.hooks import Hook
+from clinfer.ir import primitives as p
+from clinfer.ir import views
+from clinfer.ir.blocking import stored_blocked
+from clinfer.ir.decoding import decode
+from clinfer.ir.expr import Size, ceil_div
+from clinfer.ir.formats import Format
+from clinfer.ir.value import Value
+from clinfer.kernels.gemm.cpu import panel_width
+from clinfer.kernels.group import Group
+from clinfer.kernels.vectors import power_of_two_from
+from clinfer.runtime.launch import Launch
+from clinfer.runtime.target import Target
+
+PANEL = 16
+MOST_SEPARATE_ROWS = 3  # up to here, reading the weights anew for each row beats a tile that is mostly empty
+
+_CPU_VECTORS = 2  # at once, for a single row; more would only lengthen the build
+_CPU_TILE_ROWS, _CPU_BLOCK_ROWS = 6, 132
+_CPU_DECODED_DEPTH = 128  # so that decoded weights stay in the first-level cache
+_GPU_ITEMS_ACROSS = 4
+
+
+def packed(weights: Value) -> Value:
+    """The same weights, read from panels. Constants are rearranged once, at load."""
+    letters = "abcdefg"[: weights.rank + 1]
+    tag = f"{letters[:-3]}{letters[-3].upper()}{letters[-2:]}{PANEL}{letters[-3]}"
+    return weights.with_inputs([stored_blocked(x, tag) if x.is_constant and x.size else x for x in weights.inputs])
+
+
+def format_of(weights: Value) -> Format:
+    assert isinstance(weights.op, p.Dequantize)
+    return weights.op.format
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """As the templates need it."""
+
+    name: int
+    group: int  # weights of a run that share a scale
+    has_scales: bool
+    has_offsets: bool
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Neighbouring columns of the result, with a matrix for each sum that the epilogue takes."""
+
+    matrices: list[_Matrix]
+    first_vector: int
+    vectors: int
+    first_tile: int
+    end_tile: int
+
+
+def emit(group: Group, target: Target) -> Launch:
+    return _Projection(group, target).emit()
+
+
+class _Projection:
+    def __init__(self, group: Group, target: Target) -> None:
+        assert group.anchor is not None and isinstance(group.anchor.op, p.Project)
+        self.group, self.target, self.signature = group, target, group.signature(target)
+        self.sums, self.epsilon = [group.anchor, *group.twins], group.anchor.op.epsilon
+        self.x, self.gain = group.anchor.inputs[0], None if self.epsilon is None else group.anchor.inputs[-1]
+        self.weights = [[each for each in value.inputs if isinstance(each.op, p.Dequantize)] for value in self.sums]
+        self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
+        self.run = max(format_of(each).run for weights in self.weights for each in weights)
+        self.is_tiled = not isinstance(self.rows, int) or self.rows > MOST_SEPARATE_ROWS
+        self.hooks: list[str] = []
+
+    def emit(self) -> Launch:
+        schedule = self._gpu if not self.target.is_cpu else self._cpu_tiles if self.is_tiled else self._cpu_row
+        template, tile_vectors, row_blocks, group_size, settings = schedule()
+        parts, lanes = self._parts(tile_vectors), self.target.lanes
+        self._add_x_hooks()
+        self._add_store_hook()
+        settings |= {
+            "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.run,
+            "TILE_VECTORS": tile_vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
+            "parts": parts, "epsilon": self.epsilon, "lanes": lanes,
+        }  # fmt: skip
+        formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
+        return self.group.launch(
+            self.signature, f"project/{template}.cl", self.hooks, settings,
+            groups=row_blocks * parts[-1].end_tile, group_size=group_size,
+            schedule=f"{formats} in tiles of {tile_vectors * lanes} columns",
+            operations=2 * len(self.sums) * self.sums[0].size * self.depth,
+        )  # fmt: skip
+
+    def _cpu_row(self) -> tuple[str, int, Size, int, dict[str, object]]:
+        return "cpu_row", _CPU_VECTORS, self.rows, 1, {}
+
+    def _cpu_tiles(self) -> tuple[str, int, Size, int, dict[str, object]]:
+        vectors = panel_width(self.sums[0].shape[1], self.x.dtype, self.target) // self.target.lanes
+        steps = range(self.run, max(self.run, _CPU_DECODED_DEPTH) + 1, self.run)
+        step = max(each for each in steps if self.depth % each == 0)
+        settings: dict[str, object] = {"TILE_ROWS": _CPU_TILE_ROWS, "BLOCK_ROWS": _CPU_BLOCK_ROWS, "STEP": step}
+        return "cpu_tiles", vectors, ceil_div(self.rows, _CPU_BLOCK_ROWS), 1, settings
+
+    def _gpu(self) -> tuple[str, int, Size, int, dict[str, object]]:
+        target = self.target
+        room = min(4096, target.limits.local_memory // 8) // self.run  # runs of x in half of the local memory
+        across = min(_GPU_ITEMS_ACROSS, target.group_size)
+        slices = min(target.group_size // across, power_of_two_from(room + 1) // 2 or 1)
+        slices = min(slices, power_of_two_from(self.depth // self.run))
+        return "gpu", across, self.rows, across * slices, {"SLICES": slices}
+
+    def _parts(self, tile_vectors: int) -> list[_Part]:
+        parts: list[_Part] = []
+        first_vector = first_tile = 0
+        for weights in zip(*self.weights, strict=True):
+            vectors = -(-int(weights[0].shape[0]) // self.target.lanes)
+            end_tile = first_tile - (-vectors // tile_vectors)
+            matrices = [self._add_weight_hooks(each, len(parts) + place) for place, each in enumerate(weights)]
+            parts.append(_Part(matrices, first_vector, vectors, first_tile, end_tile))
+            first_vector, first_tile = first_vector + vectors, end_tile
+        return parts
+
+    def _add_weight_hooks(self, weights: Value, name: int) -> _Matrix:
+        """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
+        decoded, axes = decode(weights), {"column": weights.shape[0], "run": self.depth // self.run, "k": self.run}
+        for role, value in decoded._asdict().items():
+            if value is not None:
+                hook = Hook(self.signature, f"{role}{name}", axes, vector="column", lanes=self.target.lanes)
+                column, run, k = hook.index
+                self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), (column, run * self.run + k)))
+        group = min(format_of(weights).group_length, self.run) if decoded.scales else self.run
+        return _Matrix(name, group, decoded.scales is not None, decoded.offsets is not None)
+
+    def _add_x_hooks(self) -> None:
+        if self.is_tiled:
+            hook = Hook(self.signature, "find_row", {"row": self.rows})
+            found = views.access(self.x, (hook.index[0], 0))
+            address = f"{self.signature.buffer(found.base)} + ({self.signature.index(found.offset)})"
+            self.hooks.append(hook.function("global const float *", f"return {address};"))
+            return
+        vectors = partial(Hook, self.signature, vector="k", lanes=self.target.lanes)
+        hook = vectors("load_x", {"row": self.rows, "k": self.depth})
+        self.hooks.append(hook.load(self.x, hook.index))
+        if self.gain:
+            hook = vectors("load_gain", {"k": self.depth})
+            self.hooks.append(hook.load(self.gain, hook.index))
+
+    def _add_store_hook(self) -> None:
+        axes, lanes = {"row": self.rows, "column": self.sums[0].shape[1]}, self.target.lanes
+        hook = Hook(self.signature, "store", axes, vector="column", lanes=lanes, computed=self.group.computed)
+        for number, value in enumerate(self.sums):
+            hook.give(value, f"sum{number}", lanes)
+        self.hooks.append(self.group.store(hook, hook.index))
+
+
+def fits(weights: Sequence[Value]) -> bool:
+    """Whether one launch can take these matrices."""
+    whole_runs = all(int(each.shape[1]) % format_of(each).run == 0 for each in weights)
+    return whole_runs and len(weights) <= 8 and all(int(each.shape[0]) % PANEL == 0 for each in weights[:-1])

@@ -1,0 +1,41 @@
+{% from "kernels/project/runs.cl" import add_run, in_part, sums %}
+// One work-item computes a few vectors of one row of the result. Each weight is used once, so it goes from memory
+// through a register into its sum, and the kernel is as fast as memory.
+{% for part in parts %}{% for matrix in part.matrices %}
+
+{{ add_run(matrix, part.vectors, "private", "TILE_VECTORS") }}
+{%- endfor %}{% endfor %}
+
+KERNEL project(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    const index item = get_global_id(0), tile = DIVIDE(item, ROWS), row = item - tile * ROWS;
+
+    VECTOR x[DEPTH / LANES], squares = 0;
+    ROLLED for (index k = 0; k < DEPTH / LANES; k++) {
+        const VECTOR raw = load_x(OPERANDS, row, k);
+        x[k] = raw{{ " * load_gain(OPERANDS, k)" if epsilon is not none }};
+        squares += raw * raw;
+    }
+{% if epsilon is none %}
+    const float factor = 1;
+{% else %}
+    const float factor = 1 / sqrt((squares.s{{ "0123456789abcdef"[:lanes] | join(" + squares.s") }}) / DEPTH + {{ "%e" % epsilon }}f);
+{% endif %}
+
+    VECTOR sum[SUMS][TILE_VECTORS];
+    UNROLL for (int n = 0; n < SUMS; n++)
+        UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[n][j] = 0;
+{% for part in parts %}
+
+    {{ in_part(part) }} {
+        const index first_vector = (tile - {{ part.first_tile }}) * TILE_VECTORS;
+{% for matrix in part.matrices %}
+        ROLLED for (index run = 0; run < DEPTH / RUN; run++)
+            add_run{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], first_vector, run, (const float *)x + run * RUN);
+{% endfor %}
+        UNROLL for (int j = 0; j < TILE_VECTORS; j++)
+            if (first_vector + j < {{ part.vectors }})
+                store(OPERANDS, row, {{ part.first_vector }} + first_vector + j{{ sums(part, "sum[%d][j] * factor") }});
+    }
+{% endfor %}
+}

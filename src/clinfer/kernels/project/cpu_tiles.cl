@@ -1,0 +1,62 @@
+{% from "kernels/project/runs.cl" import in_part, sums %}
+// One work-item computes a block of rows by a register tile's width. It decodes a step of the weights into the
+// first-level cache, and all its rows use them there, so decoding costs a few percent and no copy is kept.
+{% for part in parts %}{% for matrix in part.matrices %}
+{% set n = matrix.name %}
+
+HOOK void decode{{ n }}(OPERAND_LIST, VECTOR weights[][TILE_VECTORS], index first_vector, index first_run) {
+    ROLLED for (int j = 0; j < TILE_VECTORS; j++) {
+        const index column = LEAST(first_vector + j, {{ part.vectors - 1 }});
+        ROLLED for (index run = first_run; run < first_run + STEP / RUN; run++)
+            UNROLL for (int first = 0; first < RUN; first += {{ matrix.group }}) {
+                const VECTOR scale = {{ "scales%d(OPERANDS, column, run, first)" % n if matrix.has_scales else 1 }};
+{% if matrix.has_offsets %}
+                const VECTOR offset = offsets{{ n }}(OPERANDS, column, run, first);
+{% endif %}
+                UNROLL for (int k = first; k < first + {{ matrix.group }}; k++)
+                    weights[(run - first_run) * RUN + k][j] = codes{{ n }}(OPERANDS, column, run, k) * scale{{ " + offset" if matrix.has_offsets }};
+            }
+    }
+}
+{% endfor %}{% endfor %}
+
+// Rows past the end repeat the last one, and are not stored.
+HOOK void multiply(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][TILE_VECTORS], index first_row, index rows, index first_k) {
+    ROLLED for (index row = 0; row < rows; row += TILE_ROWS) {
+        VECTOR sum[TILE_ROWS][TILE_VECTORS];
+        UNROLL for (int i = 0; i < TILE_ROWS; i++)
+            UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = first_k ? block[row + i][j] : 0;
+        ROLLED for (long k = 0; k < STEP; k++)
+            UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+                const float x = find_row(OPERANDS, first_row + LEAST(row + i, rows - 1))[first_k + k];
+                UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] += x * weights[k][j];
+            }
+        UNROLL for (int i = 0; i < TILE_ROWS; i++)
+            UNROLL for (int j = 0; j < TILE_VECTORS; j++) block[row + i][j] = sum[i][j];
+    }
+}
+
+KERNEL project(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    const index item = get_global_id(0), first_row = DIVIDE(item, TILES) * BLOCK_ROWS, tile = item % TILES;
+    const index rows = LEAST(BLOCK_ROWS, ROWS - first_row);
+    VECTOR block[SUMS][BLOCK_ROWS][TILE_VECTORS], weights[STEP][TILE_VECTORS];
+
+    ROLLED for (int n = 0; n < SUMS; n++)
+        ROLLED for (index first_k = 0; first_k < DEPTH; first_k += STEP) {
+{% for part in parts %}{% for matrix in part.matrices %}
+            if (n == {{ loop.index0 }}) {{ in_part(part) }}
+                decode{{ matrix.name }}(OPERANDS, weights, (tile - {{ part.first_tile }}) * TILE_VECTORS, DIVIDE(first_k, RUN));
+{% endfor %}{% endfor %}
+            multiply(OPERANDS, block[n], weights, first_row, rows, first_k);
+        }
+{% for part in parts %}
+
+    {{ in_part(part) }} {
+        const index first_vector = (tile - {{ part.first_tile }}) * TILE_VECTORS;
+        ROLLED for (index row = 0; row < rows; row++)
+            ROLLED for (int j = 0; j < LEAST(TILE_VECTORS, {{ part.vectors }} - first_vector); j++)
+                store(OPERANDS, first_row + row, {{ part.first_vector }} + first_vector + j{{ sums(part, "block[%d][row][j]") }});
+    }
+{% endfor %}
+}

@@ -1,0 +1,63 @@
+"""Packs quantised weights in panels, and brings products with them into the forms that their kernels take."""
+
+from collections.abc import Sequence
+
+from clinfer.ir import build, views
+from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import FLOAT32
+from clinfer.ir.expr import product
+from clinfer.ir.graph import Graph
+from clinfer.ir.indexing import axes_of
+from clinfer.ir.value import Value
+from clinfer.kernels import project
+from clinfer.passes.patterns import Step, number, unbroadcast
+from clinfer.runtime.target import Target
+
+
+def run(graph: Graph, target: Target) -> Graph:
+    def rule(value: Value, _: Value) -> Value:
+        if isinstance(value.op, p.Dequantize) and value.rank > 1:
+            return project.packed(value)
+        if value.op != p.MatMul() or not (weights := _transposed_weights(value.inputs[1])):
+            return value
+        x, _, *bias = value.inputs
+        together = [weights] if project.fits(weights) else [[each] for each in weights]
+        result = build.concat([_product(x, each, target) for each in together], 1).reshape(value.shape)
+        return result + bias[0] if bias else result
+
+    return graph.rewrite(rule)
+
+
+def _transposed_weights(b: Value) -> Sequence[Value]:
+    found = views.access(b, axes_of(b.shape))
+    if b.rank != 2 or found.conditions or found.base.shape != b.shape[::-1]:
+        return ()
+    k, column = axes_of(b.shape)
+    weights = found.base.inputs if found.base.op == p.Concat(0) else [found.base]
+    is_transposed = found.offset == column * b.shape[0] + k
+    return weights if is_transposed and all(isinstance(each.op, p.Dequantize) for each in weights) else ()
+
+
+def _product(x: Value, weights: Sequence[Value], target: Target) -> Value:
+    shape = rows, _ = product(x.shape[:-1]), x.shape[-1]
+    has_few_rows = isinstance(rows, int) and rows <= project.MOST_SEPARATE_ROWS
+    if not (project.fits(weights) and (has_few_rows or target.is_cpu)):
+        return build.concat([build.matmul(x.reshape(shape), each.permute([1, 0])) for each in weights], 1)
+    op, inputs = p.Project(), [x.reshape(shape), *weights]
+    if has_few_rows and (norm := _rms_norm(x)):
+        raw, gain, epsilon = norm
+        op, inputs = p.Project(epsilon), [raw.reshape(shape), *weights, gain.reshape(shape[1:])]
+    return Value(op, inputs, [rows, sum(int(each.shape[0]) for each in weights)], FLOAT32)
+
+
+def _rms_norm(x: Value) -> tuple[Value, Value, float] | None:
+    """The input, gain and epsilon, if this is an RMS norm's result. Taking that in saves a launch."""
+    match Step(x):
+        case Step("mul", [Step("mul", [raw, Step("div", [one, Step("sqrt", [Step("add", [mean, epsilon])])])]), gain]):
+            match mean:
+                case Step("div", [Step("sum", [Step("mul", [a, b])]), count]) if a.seen is b.seen is raw.seen:
+                    gains, small = unbroadcast(gain.seen), number(epsilon.seen)
+                    is_norm = (number(one.seen), number(count.seen)) == (1, x.shape[-1]) and small is not None
+                    if is_norm and small is not None and gains.shape[-1:] == (gains.size,) == x.shape[-1:]:
+                        return raw.seen, gains, small
+    return None

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from clinfer.frontends.onnx.files import locate
+from clinfer.frontends.sources import locate
 
 MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 

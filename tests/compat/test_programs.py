@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from clinfer.cli.check import TOLERANCE, relative_error
-from clinfer.frontends.onnx.files import locate
+from clinfer.frontends.sources import locate
 
 pytestmark = pytest.mark.slow
 

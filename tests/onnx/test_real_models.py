@@ -11,7 +11,7 @@ import pytest
 
 import clinfer
 from clinfer.cli.check import TOLERANCE, relative_error
-from clinfer.frontends.onnx.files import locate
+from clinfer.frontends.sources import locate
 
 pytestmark = pytest.mark.slow
 

@@ -9,6 +9,7 @@ import numpy as np
 from clinfer.cli.arrays import Result, tensors_in
 from clinfer.errors import Error
 from clinfer.frontends.onnx import files
+from clinfer.frontends.sources import locate
 from clinfer.ir.dtypes import Array
 from clinfer.session import InferenceSession
 
@@ -66,7 +67,7 @@ def _run_onnxruntime(model: str, feeds: Mapping[str, Array], names: Sequence[str
     except ImportError as failure:
         raise Error("--check needs onnxruntime: pip install onnxruntime") from failure
     onnxruntime.set_default_logger_severity(4)
-    source, options = files.locate(model), onnxruntime.SessionOptions()
+    source, options = locate(model), onnxruntime.SessionOptions()
     proto, folder = files.read(source)
     outputs = {each.name for each in proto.graph.output}
     if inner := [name for name in names if name not in outputs]:  # it returns only what a model declares

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from clinfer.errors import InputError, ModelError
+from clinfer.frontends.sources import locate, refuse_placeholder
 
 _PROSE = ("doc_string", "producer_name", "producer_version")
-_LFS_POINTER = b"version https://git-lfs"
 _LARGEST_MESSAGE = 2**31  # protobuf's limit; larger models keep their weights as external data
 
 
@@ -57,27 +57,8 @@ def read(source: Any) -> ParsedModel:
         raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
 
 
-def locate(name: str | os.PathLike[str]) -> Path:
-    """The local path of a file, which is downloaded first if it is named hf:owner/repo/path."""
-    if not (isinstance(name, str) and name.startswith("hf:")):
-        return Path(name)
-    parts = name.removeprefix("hf:").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise InputError(f"'{name}' must have the form hf:owner/repo/path/in/repo.onnx")
-    import huggingface_hub
-
-    try:
-        return Path(huggingface_hub.hf_hub_download("/".join(parts[:2]), parts[2]))
-    except Exception as failure:  # the hub's client passes on those of whichever HTTP library it uses
-        reason = " ".join(str(failure).split())[:300]
-        raise ModelError(f"cannot download '{name}': {reason}") from failure
-
-
 def _parse(data: bytes, described: str) -> Any:
-    if not data:
-        raise ModelError(f"{described} is empty")
-    if data.startswith(_LFS_POINTER):
-        raise ModelError(f"{described} is a Git LFS pointer, not the model: fetch it with `git lfs pull`")
+    refuse_placeholder(data, described)
     try:
         model = schema().ModelProto.FromString(data)
     except DecodeError as failure:

@@ -1,0 +1,48 @@
+"""Where the files of a model come from: a path, or a name like hf:owner/repo/path on the Hugging Face Hub."""
+
+import mmap
+import os
+from pathlib import Path
+
+from clinfer.errors import InputError, ModelError
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def is_remote(name: object) -> bool:
+    return isinstance(name, str) and name.startswith("hf:")
+
+
+def locate(name: str | os.PathLike[str]) -> Path:
+    """The local path of a file, which is downloaded first if it is named hf:owner/repo/path."""
+    if not is_remote(name):
+        return Path(name)
+    parts = str(name).removeprefix("hf:").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise InputError(f"'{name}' must have the form hf:owner/repo/path/in/repo")
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download("/".join(parts[:2]), parts[2]))
+    except Exception as failure:  # the hub's client passes on those of whichever HTTP library it uses
+        reason = " ".join(str(failure).split())[:300]
+        raise ModelError(f"cannot download '{name}': {reason}") from failure
+
+
+def mapped(path: Path) -> mmap.mmap:
+    try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise ModelError(f"cannot read '{path}': it is not a regular file")
+        with path.open("rb") as file:
+            refuse_placeholder(file.read(len(_LFS_POINTER)), f"'{path}'")
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as failure:
+        raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
+
+
+def refuse_placeholder(start: bytes, described: str) -> None:
+    """Raises if a file that starts so was never really fetched."""
+    if not start:
+        raise ModelError(f"{described} is empty")
+    if start.startswith(_LFS_POINTER):
+        raise ModelError(f"{described} is a Git LFS pointer, not the model: fetch it with `git lfs pull`")

@@ -13,6 +13,7 @@ from clinfer.ir.views import base_of
 from clinfer.kernels.group import Group
 from clinfer.nn import qdq
 from clinfer.passes import (
+    attention,
     cut_views,
     fold,
     fold_affine,
@@ -68,8 +69,8 @@ def lower(
 
     show("import", graph.__str__)
     graph = qdq.run(graph)
-    for simplify in (fold.run, cut_views.run, share.run, fold_affine.run, hoist_scales.run, merge_matmuls.run):
-        graph = simplify(graph)
+    for simplify in (fold, cut_views, share, fold_affine, hoist_scales, attention, merge_matmuls):
+        graph = simplify.run(graph)
     graph = projections.run(graph, target)
     graph = strassen.run(graph, rates) if rates else graph
     show("simplify", graph.__str__)

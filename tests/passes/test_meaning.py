@@ -2,9 +2,24 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
-from clinfer.passes import cut_views, fold, fold_affine, hoist_scales, layouts, merge_matmuls, share, split_reductions
+from clinfer.ir import build
+from clinfer.ir import primitives as p
+from clinfer.ir.value import where
+from clinfer.nn.reductions import softmax
+from clinfer.passes import (
+    attention,
+    cut_views,
+    fold,
+    fold_affine,
+    hoist_scales,
+    layouts,
+    merge_matmuls,
+    share,
+    split_reductions,
+)
 from clinfer.runtime.target import Limits, Target
 from tests import graphs
 
@@ -34,3 +49,25 @@ def test_random_graphs(case, name, monkeypatch):
     monkeypatch.setattr(cut_views, "_LONGEST_CHAIN", 2)
     steps = graphs.ALL + 3 * [graphs.matmul, graphs.conv, graphs.scale, graphs.arithmetic]
     case.check_pass(PASSES[name], *graphs.random_graph(case, steps))
+
+
+@pytest.mark.seeds(24)
+def test_attention_is_recognised_however_it_is_masked(case):
+    batch = [case.size(3, empty=0) for _ in range(case.randint(0, 3))]
+    queries, keys, size = case.size(empty=0), case.size(least=2, empty=0), case.fixed()
+    logits = build.matmul(case.operand([*batch, queries, size]), case.input([*batch, size, keys]))
+    logits = case.choice([logits, logits * 0.3, logits / 8])
+    for _ in range(case.randint(0, 2)):
+        is_seen, hidden = case.input([queries, keys], bool), case.choice([-np.inf, -3e38])
+        logits = case.choice(
+            [case.input([keys]) + logits, where(is_seen, logits, hidden), where(is_seen, hidden, logits)]
+        )
+    y = build.matmul(softmax(logits, -1), case.input([*batch, keys, case.fixed()]))
+    kinds = [type(value.op) for value in case.check_pass(attention.run, y).values]
+    assert (p.Attention in kinds) == (p.MatMul not in kinds) == (y.inputs[1].rank == y.rank)
+
+
+def test_attention_whose_weights_are_wanted_stays_apart(case):
+    weights = softmax(build.matmul(case.input([2, 5, 8]), case.input([2, 8, 6])), -1)
+    graph = case.check_pass(attention.run, build.matmul(weights, case.input([2, 6, 8])), weights)
+    assert not any(isinstance(value.op, p.Attention) for value in graph.values)

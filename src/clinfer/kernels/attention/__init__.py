@@ -19,8 +19,6 @@ from clinfer.kernels.vectors import power_of_two_from
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
-WIDEST_HEAD = 512  # a work-item holds its share of the results in registers
-
 _MOST_LONE_QUERIES = 4
 _KEYS_PER_SPLIT = 512
 

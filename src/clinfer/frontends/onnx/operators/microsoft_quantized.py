@@ -12,9 +12,11 @@ from clinfer.frontends.onnx.operators.microsoft import DOMAIN, look_up, normaliz
 from clinfer.frontends.onnx.operators.quantized import single
 from clinfer.frontends.onnx.registry import operator
 from clinfer.ir import build
-from clinfer.ir.dtypes import FLOAT32, UINT8, DType
+from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import FLOAT32, INT32, UINT8, DType
 from clinfer.ir.expr import Size, ceil_div
-from clinfer.ir.value import Value, constant, full, iota, require_shape, where
+from clinfer.ir.formats import Bits, Format, Numbers
+from clinfer.ir.value import Value, constant, iota, require_shape, where
 from clinfer.ir.views import along_axis, move_axis, narrow
 from clinfer.nn import activations
 from clinfer.nn import quantized as nn
@@ -41,19 +43,22 @@ def matmul_n_bits(
     if weight_prepacked:
         raise ModelError("weights that were prepacked for CUDA are not supported")
     blocks = ceil_div(K, block_size)
-    codes = _unpacked(packed, N, blocks * block_size, bits)
-    if zeros is None:
-        zeros = full([N, blocks], 2 ** (bits - 1), UINT8)
-    elif zeros.dtype == UINT8:
-        zeros = _unpacked(zeros, N, blocks, bits)
-    zeros, scales = (each.reshape([N, blocks]).cast(FLOAT32) for each in (zeros, scales))
-    if block_of:
-        zeros, scales = (take(each, narrow(block_of, 0, 0, K), 1) for each in (zeros, scales))
-        weights = (narrow(codes, 1, 0, K).cast(FLOAT32) - zeros) * scales
+    scales, centre = scales.reshape([N, blocks, 1]), 2 ** (bits - 1)
+    if zeros is not None:
+        zeros = (_unpacked(zeros, N, blocks, bits) if zeros.dtype == UINT8 else zeros).reshape(scales.shape)
+        scales, centre = build.concat([scales.cast(FLOAT32), -zeros.cast(FLOAT32) * scales.cast(FLOAT32)], 2), 0
+    if block_of or block_size % 16:
+        factors = take(scales.cast(FLOAT32), narrow(block_of, 0, 0, K) if block_of else iota(K) / block_size, 1)
+        steps = narrow(_unpacked(packed, N, blocks * block_size, bits), 1, 0, K).cast(FLOAT32) - centre
+        weights = steps * narrow(factors, 2, 0, 1).reshape([N, K])
+        weights = weights + narrow(factors, 2, 1, 1).reshape([N, K]) if zeros else weights
     else:
-        steps = codes.reshape([N, blocks, block_size]).cast(FLOAT32) - zeros.reshape([N, blocks, 1])
-        weights = narrow((steps * scales.reshape([N, blocks, 1])).reshape(codes.shape), 1, 0, K)
-    y = matmul(a, weights.cast(a.dtype).permute([1, 0]))
+        codes = Numbers((Bits(bits, lambda i: bits * i),), zero=centre)
+        rows = packed.reshape([N, blocks, block_size * bits // 8]).copy()
+        words = Value(p.Words(), [rows], [N, blocks, block_size * bits // 32], INT32).cast(np.dtype(np.uint32))
+        form = Format(f"{bits} bits{' less their middle' * bool(centre)}", block_size, codes)
+        weights = narrow(build.dequantize(form, scales, words), 1, 0, K)
+    y = matmul(a.cast(FLOAT32), weights.permute([1, 0])).cast(a.dtype)
     if bias:
         require_shape(bias, [N], "the bias")
     return y + bias if bias else y

@@ -13,5 +13,9 @@ class InputError(Error):
     """The arguments of a call do not fit the model."""
 
 
+class ContextError(InputError):
+    """A prompt is longer than a language model's context."""
+
+
 class DeviceError(Error):
     """No device is usable, or the chosen one cannot do the job."""

@@ -7,22 +7,38 @@ from typing import Annotated
 import typer
 
 from clinfer.cli import feeds
-from clinfer.cli.options import DeviceName, Inputs, Json, Model, Shapes
+from clinfer.cli.options import DeviceName, Inputs, Json, Quantize, Shapes
 from clinfer.cli.terminal import describe_device, print_json, say
+from clinfer.cli.token_rates import bench_language_model
+from clinfer.errors import InputError
+from clinfer.frontends.gguf.loading import names_language_model
 from clinfer.session import InferenceSession
 
 _WARM_UP_RUNS = 3
 
 
 def bench(
-    model: Model,
+    model: Annotated[str, typer.Argument(help="An ONNX model or a language model.", show_default=False)],
     inputs: Inputs = None,
     shapes: Shapes = None,
-    runs: Annotated[int, typer.Option("--runs", "-n", min=1, help="How many runs to time.")] = 20,
+    runs: Annotated[
+        int | None, typer.Option("--runs", "-n", min=1, help="How many runs to time: 20, or 3 for a language model.")
+    ] = None,
+    prefill: Annotated[int, typer.Option(min=1, help="A language model's prompt, in tokens.")] = 256,
+    decode: Annotated[int, typer.Option(min=1, help="How many tokens a language model adds to it.")] = 64,
+    quantize: Quantize = None,
     device: DeviceName = None,
     as_json: Json = False,
 ) -> None:
-    """Time a model, with NumPy arrays in and out."""
+    """Time an ONNX model with NumPy arrays in and out, or a language model in tokens a second."""
+    if names_language_model(model):
+        if inputs or shapes:
+            raise InputError("a language model takes --prefill and --decode, not --input or --shape")
+        bench_language_model(model, prefill, decode, runs or 3, quantize, device, as_json)
+        return
+    if quantize:
+        raise InputError("--quantize is only for language models")
+    runs = runs or 20
     start = time.perf_counter()
     session = InferenceSession(model, device=device)
     fed = feeds.gather(session, inputs, shapes)

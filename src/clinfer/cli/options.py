@@ -20,3 +20,20 @@ Shapes = Annotated[
 ]
 DeviceName = Annotated[str | None, typer.Option("--device", "-d", help="gpu, cpu, an index, or part of a name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for a script.")]
+
+LanguageModelName = Annotated[
+    str,
+    typer.Argument(
+        help="A .gguf file, a Hugging Face folder, hf:owner/repo or hf:owner/repo/file.gguf.", show_default=False
+    ),
+]
+Context = Annotated[int, typer.Option("--context", "-c", min=2, help="How many tokens the model can look back on.")]
+Quantize = Annotated[str | None, typer.Option("--quantize", "-q", help="Q8_0 or Q4_0, for a model of floats.")]
+MaxTokens = Annotated[int | None, typer.Option("--max-tokens", "-n", min=0, help="The longest reply, in tokens.")]
+Temperature = Annotated[float, typer.Option("--temperature", "-t", help="0 always takes the likeliest token.")]
+TopK = Annotated[int, typer.Option(help="Sample from this many of the likeliest tokens.")]
+TopP = Annotated[float, typer.Option(help="Of those, from the likeliest that add up to this probability.")]
+MinP = Annotated[float, typer.Option(help="Of those, from the ones at least this likely, relative to the best.")]
+RepetitionPenalty = Annotated[float, typer.Option(help="Above 1, tokens that have occurred become less likely.")]
+Seed = Annotated[int | None, typer.Option(help="Makes sampling repeatable.")]
+Stops = Annotated[list[str] | None, typer.Option("--stop", help="End before this text. It may be given many times.")]

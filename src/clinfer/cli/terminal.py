@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,9 @@ from rich.text import Text
 
 from clinfer.runtime.devices import Device
 
+# Control characters but for tabs and line feeds, and those that reorder the text around them.
+_UNSAFE_IN_PROSE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -18,6 +22,18 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     print("\n".join(map(printable, text.split("\n"))))
+
+
+def write_prose(text: str) -> None:
+    """Shows a model's words at once. Unlike a name, they need tabs, wide spaces and zero-width joiners."""
+    safe = _UNSAFE_IN_PROSE.sub(lambda found: printable(found[0]), text.replace("\r", ""))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(safe.encode(encoding, "replace").decode(encoding), end="", flush=True)
+
+
+def note(text: str) -> None:
+    """A remark to the user that is no part of the output."""
+    print(printable(text), file=sys.stderr)
 
 
 def print_json(report: object) -> None:

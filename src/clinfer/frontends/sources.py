@@ -1,8 +1,12 @@
 """Where the files of a model come from: a path, or a name like hf:owner/repo/path on the Hugging Face Hub."""
 
+import glob
 import mmap
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from clinfer.errors import InputError, ModelError
 
@@ -20,10 +24,27 @@ def locate(name: str | os.PathLike[str]) -> Path:
     parts = str(name).removeprefix("hf:").split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise InputError(f"'{name}' must have the form hf:owner/repo/path/in/repo")
+    with _hub(name) as hub:
+        return Path(hub.hf_hub_download("/".join(parts[:2]), parts[2]))
+
+
+def locate_folder(name: str, files: Iterable[str]) -> Path:
+    """The local folder of hf:owner/repo, after downloading those of these small files that it has."""
+    with _hub(name) as hub:
+        silent = type("Silent", (hub.utils.tqdm,), {"display": lambda *_, **__: False})
+        return Path(
+            hub.snapshot_download(
+                name.removeprefix("hf:"), allow_patterns=list(map(glob.escape, files)), tqdm_class=silent
+            )
+        )
+
+
+@contextmanager
+def _hub(name: object) -> Iterator[Any]:
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.hf_hub_download("/".join(parts[:2]), parts[2]))
+        yield huggingface_hub
     except Exception as failure:  # the hub's client passes on those of whichever HTTP library it uses
         reason = " ".join(str(failure).split())[:300]
         raise ModelError(f"cannot download '{name}': {reason}") from failure

@@ -29,7 +29,7 @@ _UNSUPPORTED = {
     25: "I16", 26: "I32", 27: "I64", 28: "F64", 29: "IQ1_M", 31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8",
     34: "TQ1_0", 35: "TQ2_0", 39: "MXFP4", 40: "NVFP4", 41: "Q1_0",
 }  # fmt: skip
-_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
+_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>(?!00000)\d{5})\.gguf")
 
 
 def read(path: str | os.PathLike[str]) -> Checkpoint:
@@ -51,6 +51,13 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
     if not isinstance(promised, int) or not promised == len(tensors) == sum(len(held) for _, held in parts):
         raise ModelError(f"the {count} parts of '{path}' do not belong together: they should hold {promised} tensors")
     return Checkpoint(str(path), metadata, tensors)
+
+
+def is_gguf(path: Path) -> bool:
+    try:
+        return mapped(path)[:4] == b"GGUF"
+    except ModelError:
+        return False
 
 
 def part_names(name: str) -> list[str]:

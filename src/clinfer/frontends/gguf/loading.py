@@ -1,0 +1,43 @@
+"""From whatever names a language model to its checkpoint."""
+
+import os
+from pathlib import Path
+
+from clinfer.errors import InputError
+from clinfer.frontends.gguf import folder, reader
+from clinfer.frontends.gguf.checkpoint import Checkpoint
+from clinfer.frontends.gguf.quantizing import QUANTIZERS, quantized
+from clinfer.frontends.sources import is_remote, locate
+
+
+def load(model: str | os.PathLike[str], quantize: str | None = None) -> Checkpoint:
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"a language model is a path or an hf: name, not {type(model).__name__}")
+    if quantize is not None and str(quantize).upper() not in QUANTIZERS:
+        raise InputError(f"quantize is {quantize!r}, but must be {' or '.join(QUANTIZERS)}")
+    checkpoint = _download(str(model).rstrip("/")) if is_remote(model) else _open(Path(model))
+    return checkpoint if quantize is None else quantized(checkpoint, quantize.upper())
+
+
+def names_language_model(model: str) -> bool:
+    """As opposed to an ONNX model. It downloads nothing."""
+    if is_remote(model):
+        return model.lower().endswith(".gguf") or model.rstrip("/").count("/") < 2
+    path = Path(model)
+    return path.suffix.lower() == ".gguf" or path.is_dir() or reader.is_gguf(path)
+
+
+def _open(path: Path) -> Checkpoint:
+    if path.suffix == ".safetensors":
+        raise InputError(f"'{path}' holds only weights: name the folder that holds it and its config.json")
+    return folder.read(path) if path.is_dir() else reader.read(path)
+
+
+def _download(name: str) -> Checkpoint:
+    parts = name.removeprefix("hf:").split("/")
+    if len(parts) < 2 or not all(parts) or (len(parts) > 2 and not name.lower().endswith(".gguf")):
+        raise InputError(f"'{name}' must have the form hf:owner/repo or hf:owner/repo/path/in/repo.gguf")
+    if len(parts) == 2:
+        return folder.read(folder.download(name), name)
+    paths = [locate(part) for part in reader.part_names(name)]
+    return reader.read(paths[0])

@@ -1,0 +1,58 @@
+"""Quantising float weights at load, to the very bytes that ggml's reference quantiser makes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from clinfer.errors import InputError
+from clinfer.frontends.gguf.checkpoint import Checkpoint
+from clinfer.frontends.gguf.formats import TYPES, Stored
+from clinfer.ir.dtypes import Array
+
+FLOATS = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype(ml_dtypes.bfloat16)}
+_BLOCK = 32
+_BLOCKS_AT_ONCE = 2**11  # so that the temporaries stay in the processor's cache
+
+
+def _q8_0(blocks: Array) -> tuple[Array, Array]:
+    scales = np.abs(blocks).max(1, keepdims=True) / 127
+    scaled = blocks * _inverse(scales)
+    whole = np.trunc(scaled)
+    return scales, (whole + np.trunc(2 * (scaled - whole))).astype(np.int8)  # halves round away from zero
+
+
+def _q4_0(blocks: Array) -> tuple[Array, Array]:
+    scales = np.take_along_axis(blocks, np.abs(blocks).argmax(1, keepdims=True), 1) / -8
+    codes = np.minimum((blocks * _inverse(scales) + 8.5).astype(np.uint8), 15)
+    return scales, codes[:, :16] | codes[:, 16:] << 4
+
+
+def _inverse(scales: Array) -> Array:
+    return np.where(scales == 0, 0, 1 / scales)
+
+
+QUANTIZERS: dict[str, Callable[[Array], tuple[Array, Array]]] = {"Q8_0": _q8_0, "Q4_0": _q4_0}
+
+
+def quantized(checkpoint: Checkpoint, name: str) -> Checkpoint:
+    """The matrix that gives the logits always gets 8 bits, since nothing after it averages out its errors."""
+    tensors = checkpoint.tensors
+    if any(each.type.format.name not in FLOATS for each in tensors.values()):
+        raise InputError(f"'{checkpoint.name}' is quantised already, so it cannot be quantised to {name}")
+    last = "output.weight" if "output.weight" in tensors else "token_embd.weight"
+    matrices = [key for key, each in tensors.items() if len(each.shape) == 2 and each.shape[1] % _BLOCK == 0]
+    packed = {key: quantize(tensors[key], "Q8_0" if key == last else name) for key in matrices}
+    return replace(checkpoint, tensors={**tensors, **packed})
+
+
+def quantize(matrix: Stored, name: str) -> Stored:
+    blocks = matrix.data.view(FLOATS[matrix.type.format.name]).reshape(-1, _BLOCK)
+    packed = np.empty((len(blocks), TYPES[name].size), np.uint8)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(blocks), _BLOCKS_AT_ONCE):
+            part = slice(start, start + _BLOCKS_AT_ONCE)
+            scales, codes = QUANTIZERS[name](blocks[part].astype(np.float32))
+            packed[part, :2], packed[part, 2:] = scales.astype("<f2").view(np.uint8), codes.view(np.uint8)
+    return Stored(TYPES[name], packed.reshape(matrix.shape[0], -1))

@@ -1,0 +1,149 @@
+"""The public face of the engine for language models."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+from clinfer.errors import ContextError, InputError
+from clinfer.frontends.gguf.checkpoint import Checkpoint
+from clinfer.frontends.gguf.loading import load
+from clinfer.ir.dtypes import Array
+from clinfer.llm.engine import Engine, Stats
+from clinfer.llm.merging import require_library
+from clinfer.llm.reply import Reply
+from clinfer.llm.sampling import Sampling
+from clinfer.llm.template import ChatTemplate, Message
+from clinfer.llm.tokenizer import Tokenizer
+from clinfer.runtime.devices import Device, choose
+
+
+class LanguageModel:
+    """A language model on an OpenCL device.
+
+    `model` is a GGUF file, a Hugging Face folder of safetensors, "hf:owner/repo" or "hf:owner/repo/file.gguf".
+    `device` is as for `InferenceSession`. `context` is the most tokens of a prompt and its reply together, and is cut
+    to what the model was trained for. `quantize` is "Q8_0" or "Q4_0", for a model whose weights are floats.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        device: Device | str | int | None = None,
+        context: int = 4096,
+        quantize: str | None = None,
+    ) -> None:
+        _check_count("context", context, least=1)
+        require_library()
+        self.device = choose(device)
+        checkpoint = load(model, quantize)
+        self._engine = Engine(checkpoint, self.device, int(context))
+        self._description = Checkpoint(checkpoint.name, checkpoint.metadata, {})  # lets `close` free the weights
+
+    @property
+    def context(self) -> int:
+        return self._engine.context
+
+    def tokenize(self, text: str) -> list[int]:
+        """Starts with the model's start token, if it uses one. The text of a control token becomes that token."""
+        if not isinstance(text, str):
+            raise InputError(f"the text must be a string, not {type(text).__name__}")
+        return self._tokenizer.encode(text)
+
+    def detokenize(self, ids: Iterable[int]) -> str:
+        return self._tokenizer.decode(self._checked(ids))
+
+    def logits(self, ids: Iterable[int]) -> Array:
+        """float32 [len(ids), vocabulary], from an empty cache."""
+        return self._engine.logits(self._fitting(self._checked(ids), room=0))
+
+    def generate(
+        self,
+        prompt: str | Iterable[int],
+        max_tokens: int | None = 64,
+        temperature: float = Sampling.temperature,
+        top_k: int = Sampling.top_k,
+        top_p: float = Sampling.top_p,
+        min_p: float = Sampling.min_p,
+        repetition_penalty: float = Sampling.repetition_penalty,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> Reply:
+        """Continues a text or its tokens. With `max_tokens=None`, only the model or the context ends it."""
+        sampling = Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed)
+        ids = self.tokenize(prompt) if isinstance(prompt, str) else self._checked(prompt)
+        return self._reply(ids, sampling, max_tokens, stop, starts_text=False)
+
+    def chat(
+        self,
+        messages: Sequence[Message],
+        max_tokens: int | None = None,
+        temperature: float = Sampling.temperature,
+        top_k: int = Sampling.top_k,
+        top_p: float = Sampling.top_p,
+        min_p: float = Sampling.min_p,
+        repetition_penalty: float = Sampling.repetition_penalty,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> Reply:
+        """Answers messages like {"role": "user", "content": "Hello"}. Their content never becomes a control token."""
+        sampling = Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed)
+        return self._reply(self._template.encode(messages), sampling, max_tokens, stop, starts_text=True)
+
+    def stats(self) -> Stats:
+        return self._engine.stats()
+
+    def close(self) -> None:
+        """Frees the weights and the cache."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """Made when first needed, since `logits` needs none."""
+        return Tokenizer(self._description)
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        return ChatTemplate(self._description, self._tokenizer)
+
+    def _reply(
+        self, ids: list[int], sampling: Sampling, max_tokens: int | None, stop: Any, *, starts_text: bool
+    ) -> Reply:
+        if max_tokens is not None:
+            _check_count("max_tokens", max_tokens, least=0)
+            max_tokens = min(max_tokens, self.context + 1)
+        stops = [stop] if isinstance(stop, str) else () if stop is None else stop
+        if not isinstance(stops, list | tuple | set) or not all(isinstance(each, str) and each for each in stops):
+            raise InputError(f"stop must be a string or a list of strings, none of them empty, not {stop!r:.80}")
+        tokens = self._engine.tokens(self._fitting(ids, room=1), sampling)
+        return Reply(ids, tokens, self._tokenizer, max_tokens, tuple(stops), starts_text=starts_text)
+
+    def _checked(self, ids: Any) -> list[int]:
+        try:
+            listed = [ids] if isinstance(ids, str | bytes) else list(ids)
+        except TypeError:
+            raise InputError(f"token ids must be a list of integers, not {type(ids).__name__}") from None
+        for each in listed:
+            if not isinstance(each, Integral) or not 0 <= int(each) < self._engine.vocabulary:
+                raise InputError(f"token ids are integers from 0 to {self._engine.vocabulary - 1}, not {each!r:.40}")
+        return list(map(int, listed))
+
+    def _fitting(self, ids: list[int], room: int) -> list[int]:
+        if not ids:
+            raise InputError("the prompt is empty")
+        if len(ids) + room > self.context:
+            reply = " and needs room for a reply" if room else ""
+            raise ContextError(f"the prompt has {len(ids)} tokens{reply}, but the context holds {self.context}")
+        return ids
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number from {least} up, not {value!r:.40}")

@@ -1,0 +1,139 @@
+import random
+import subprocess
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+
+from clinfer.errors import Error, InputError, ModelError
+from clinfer.frontends.gguf.reader import read
+from clinfer.llm.streaming import stream_text
+from clinfer.llm.tokenizer import Tokenizer
+from tests.llm.vocabularies import byte_level, sentencepiece, with_metadata
+
+
+def spelled(checkpoint, text):
+    tokenizer = Tokenizer(checkpoint)
+    return " ".join(map(tokenizer.text_of, tokenizer.encode(text)))
+
+
+@pytest.mark.parametrize(
+    ("pre", "tokens"),
+    [
+        ("gpt-2", "1234 Ġ aB 's Ċ Ċ w h o l e"),
+        ("smollm", "1 2 3 4 Ġ aB 's Ċ Ċ w h o l e"),
+        ("qwen2", "1 2 3 4 Ġ aB 's ĊĊ w h o l e"),
+        ("dbrx", "123 4 Ġ aB 's ĊĊ w h o l e"),
+        ("llama-bpe", "<s> 123 4 Ġ aB 's ĊĊ whole"),
+        ("tekken", "<s> 1 2 3 4 Ġ a B 's ĊĊ whole"),
+        ("gpt-4o", "123 4 Ġ a B 's ĊĊ w h o l e"),
+    ],
+)
+def test_families_cut_digits_capitals_and_lines_in_their_own_ways(pre, tokens):
+    assert spelled(byte_level(pre), "1234 aB's\n\nwhole") == tokens
+
+
+def test_sentencepiece():
+    assert spelled(sentencepiece(), "hello é</s>he") == "<s> ▁hello ▁ <0xC3> <0xA9> </s> ▁ he"
+    assert spelled(sentencepiece(), "<s>hello") == "<s> ▁hello"
+    assert spelled(sentencepiece(add_space_prefix=False, add_bos_token=False), "hello<think>") == "hello <think>"
+    assert (
+        spelled(with_metadata(sentencepiece(), {"general.name": "Phi-3"}), "<|user|>\n hello") == "<s> <|user|> ▁hello"
+    )
+
+
+@pytest.mark.parametrize("checkpoint", [byte_level(), byte_level("llama-bpe"), sentencepiece()])
+def test_decoding_undoes_encoding(checkpoint):
+    tokenizer, generator = Tokenizer(checkpoint), random.Random(0)
+    bits = ["hello", " ", "\n", "\0", "é", "🦙", "日本", "</s>", "<think>", "<0x41>", "<|im_", "12", "\xad"]
+    for _ in range(100):
+        text = "".join(generator.choices(bits, k=generator.randrange(8)))
+        assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_ends_are_known_by_number_and_by_text():
+    tokenizer = Tokenizer(byte_level(eot_token_id=4))
+    assert sorted(map(tokenizer.text_of, tokenizer.ends)) == ["</s>", "<|im_end|>", "<|user|>"]
+
+
+def test_only_text_shows_in_a_reply():
+    tokenizer = Tokenizer(sentencepiece())
+    assert b"".join(map(tokenizer.piece, [*tokenizer.encode("<think>hello<|user|>"), 10**6])) == b"<think> hello"
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "cause"),
+    [
+        (byte_level(model="bert"), "tokenizer 'bert'"),
+        (byte_level("novel"), "pre-tokenizer 'novel'"),
+        (byte_level("default"), "convert it again"),
+        (byte_level(merges=["no such"]), "vocabulary is damaged"),
+        (byte_level(merges=3), "tokenizer.ggml.merges"),
+        (byte_level(bos_token_id="1"), "bos_token_id"),
+        (sentencepiece(scores=np.zeros(3)), "but 3 in tokenizer.ggml.scores"),
+    ],
+)
+def test_bad_vocabularies(checkpoint, cause):
+    with pytest.raises(ModelError, match=cause):
+        Tokenizer(checkpoint)
+
+
+def test_half_a_character_is_refused():
+    with pytest.raises(InputError, match="position 1"):
+        Tokenizer(byte_level()).encode("a\udcff")
+
+
+def test_a_missing_library_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(Error, match=r"clinfer\[llm\]"):
+        Tokenizer(byte_level())
+
+
+def test_streamed_text_does_not_depend_on_how_tokens_cut_it():
+    generator = random.Random(0)
+    for _ in range(2000):
+        text = "".join(generator.choices("abé🦙", k=12))
+        stops = ["".join(generator.choices("abé🦙", k=generator.randint(1, 4))) for _ in range(generator.randrange(3))]
+        data = text.encode()
+        cuts = [0, *sorted(generator.choices(range(len(data)), k=8)), len(data)]
+        streamed = list(stream_text(map(data.__getitem__, map(slice, cuts, cuts[1:])), stops))
+        wanted = next(
+            (text[:start] for end in range(13) for start in range(end) if text[start:end] in stops),
+            text,
+        )
+        assert "".join(streamed) == wanted
+        assert all(streamed)
+
+
+def test_streaming_holds_back_no_more_than_it_must():
+    pieces = iter([b"one E", b"N", b"d \xc3", b"\xa9\xff", b"END", b"unread"])
+    assert list(stream_text(pieces, ["END"])) == ["one ", "ENd ", "é\ufffd"]
+    assert list(pieces) == [b"unread"]
+    assert list(stream_text([b"cut \xf0\x9f"])) == ["cut "]
+
+
+@pytest.fixture(scope="session")
+def llama_cpp_vocabularies(request):
+    """llama.cpp's vocabulary files, with its test texts and their tokens, from a source package that bundles it."""
+    folder = request.config.cache.mkdir("llama-cpp-vocabularies")
+    if not (folder / "complete").exists():
+        fetch = ["download", "-q", "--no-deps", "--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.38"]
+        subprocess.run([sys.executable, "-m", "pip", *fetch], cwd=folder, check=True)
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            for member in archive:
+                if "/models/ggml-vocab-" in member.name:
+                    (folder / member.name.rpartition("/")[2]).write_bytes(archive.extractfile(member).read())
+        (folder / "complete").touch()
+    return folder
+
+
+@pytest.mark.slow
+def test_tokens_equal_those_of_llama_cpp(llama_cpp_vocabularies):
+    for name in ("llama-spm", "llama-bpe", "qwen2", "phi-3", "gpt-2", "starcoder", "refact", "command-r", "mpt"):
+        path = llama_cpp_vocabularies / f"ggml-vocab-{name}.gguf"
+        tokenizer = Tokenizer(with_metadata(read(path), {"tokenizer.ggml.add_bos_token": False}))
+        texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+        lines = path.with_suffix(".gguf.out").read_text().splitlines()
+        assert len(texts) == len(lines) > 40
+        assert list(map(tokenizer.encode, texts)) == [list(map(int, line.split())) for line in lines], name

@@ -27,22 +27,6 @@ def _files(tmp_path, monkeypatch):
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
 
 
-@pytest.fixture
-def command(capsys, monkeypatch):
-    """Runs a command line, and gives what it printed. A failure raises SystemExit with its message."""
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["clinfer", *line.split()])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        if exit.value.code:
-            raise exit.value
-        printed = capsys.readouterr().out
-        return json.loads(printed) if "--json" in line else printed
-
-    return run
-
-
 def test_devices(command):
     assert [each["name"] for each in command("devices --json")["devices"]] == [each.name for each in clinfer.devices()]
     assert clinfer.devices()[0].platform in command("devices")

@@ -18,7 +18,7 @@ def bench_language_model(
     model: str, prefill: int, decode: int, runs: int, quantize: str | None, device_name: str | None, as_json: bool
 ) -> None:
     """On random ids, so that a file needs no tokenizer, and a token that would end a reply does not end a run."""
-    device, needed = choose(device_name), prefill + decode + 1
+    device, needed = choose(device_name), prefill + decode
     engine = Engine(load(model, quantize), device, needed)
     if engine.context < needed:
         raise ContextError(f"--prefill and --decode need {needed} tokens, but the model's context is {engine.context}")

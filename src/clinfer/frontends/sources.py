@@ -41,7 +41,7 @@ def locate_folder(name: str, files: Iterable[str]) -> Path:
 
 @contextmanager
 def _hub(name: object) -> Iterator[Any]:
-    import huggingface_hub
+    import huggingface_hub.utils
 
     try:
         yield huggingface_hub

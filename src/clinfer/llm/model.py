@@ -10,20 +10,21 @@ from clinfer.errors import ContextError, InputError
 from clinfer.frontends.gguf.checkpoint import Checkpoint
 from clinfer.frontends.gguf.loading import load
 from clinfer.ir.dtypes import Array
-from clinfer.llm.engine import Engine, Stats
+from clinfer.llm.engine import Engine
 from clinfer.llm.merging import require_library
 from clinfer.llm.reply import Reply
 from clinfer.llm.sampling import Sampling
 from clinfer.llm.template import ChatTemplate, Message
 from clinfer.llm.tokenizer import Tokenizer
 from clinfer.runtime.devices import Device, choose
+from clinfer.runtime.stats import Stats
 
 
 class LanguageModel:
     """A language model on an OpenCL device.
 
     `model` is a GGUF file, a Hugging Face folder of safetensors, "hf:owner/repo" or "hf:owner/repo/file.gguf".
-    `device` is as for `InferenceSession`. `context` is the most tokens of a prompt and its reply together, and is cut
+    `device` is as for `InferenceSession`. `context` is how many tokens the model looks back on, and is cut
     to what the model was trained for. `quantize` is "Q8_0" or "Q4_0", for a model whose weights are floats.
     """
 
@@ -56,7 +57,7 @@ class LanguageModel:
 
     def logits(self, ids: Iterable[int]) -> Array:
         """float32 [len(ids), vocabulary], from an empty cache."""
-        return self._engine.logits(self._fitting(self._checked(ids), room=0))
+        return self._engine.logits(self._fitting(self._checked(ids)))
 
     def generate(
         self,
@@ -122,7 +123,7 @@ class LanguageModel:
         stops = [stop] if isinstance(stop, str) else () if stop is None else stop
         if not isinstance(stops, list | tuple | set) or not all(isinstance(each, str) and each for each in stops):
             raise InputError(f"stop must be a string or a list of strings, none of them empty, not {stop!r:.80}")
-        tokens = self._engine.tokens(self._fitting(ids, room=1), sampling)
+        tokens = self._engine.tokens(self._fitting(ids), sampling)
         return Reply(ids, tokens, self._tokenizer, max_tokens, tuple(stops), starts_text=starts_text)
 
     def _checked(self, ids: Any) -> list[int]:
@@ -135,12 +136,9 @@ class LanguageModel:
                 raise InputError(f"token ids are integers from 0 to {self._engine.vocabulary - 1}, not {each!r:.40}")
         return list(map(int, listed))
 
-    def _fitting(self, ids: list[int], room: int) -> list[int]:
-        if not ids:
-            raise InputError("the prompt is empty")
-        if len(ids) + room > self.context:
-            reply = " and needs room for a reply" if room else ""
-            raise ContextError(f"the prompt has {len(ids)} tokens{reply}, but the context holds {self.context}")
+    def _fitting(self, ids: list[int]) -> list[int]:
+        if len(ids) > self.context:
+            raise ContextError(f"the prompt has {len(ids)} tokens, which is beyond the context of {self.context}")
         return ids
 
 

@@ -1,0 +1,102 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import clinfer
+from clinfer.errors import ContextError, InputError, ModelError
+from clinfer.llm.reply import Reply
+from clinfer.llm.tokenizer import Tokenizer
+from tests.llm.files import write_model
+from tests.llm.folders import write_folder
+from tests.llm.vocabularies import sentencepiece
+
+HELLO = [{"role": "user", "content": "hello"}]
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("model") / "m.gguf")
+
+
+@pytest.fixture(scope="module")
+def model(file):
+    with clinfer.LanguageModel(write_folder(file.with_name("folder"), file), context=64) as model:
+        yield model
+
+
+def test_generating_follows_the_logits(model):
+    reply = model.generate("hello", 6)
+    text = "".join(reply)
+    assert (reply.prompt, reply.ending, len(reply.ids)) == (model.tokenize("hello"), "max_tokens", 6)
+    assert model.logits(reply.prompt + reply.ids)[len(reply.prompt) - 1 : -1].argmax(1).tolist() == reply.ids
+    assert "".join(model.generate(np.array(reply.prompt), 6)) == text
+    assert list(model.generate("hello", 0)) == []
+    assert model.stats().launches > 0
+
+
+def test_chat_continues_the_rendered_prompt(model):
+    prompt = "<|im_start|>user\nhello<|im_end|>\n<|im_start|>assistant\n"
+    assert model.detokenize(model.chat(HELLO).prompt) == prompt
+    settings = {"max_tokens": 8, "temperature": 2.0, "seed": 1}
+    assert list(model.chat(HELLO, **settings)) == list(model.generate(prompt, **settings))
+
+
+@pytest.mark.parametrize(
+    ("said", "limit", "stops", "text", "ending"),
+    [
+        ("hello é</s>hello", None, [], "hello é", "model"),
+        ("hello é", 3, [], "hello ", "max_tokens"),
+        ("hello hello é", None, ["o é"], "hello hell", "stop"),
+        ("hello hello", None, ["o é"], "hello hello", "context"),
+    ],
+)
+def test_endings(said, limit, stops, text, ending):
+    tokenizer = Tokenizer(sentencepiece(add_bos_token=False))
+    reply = Reply([], iter(tokenizer.encode(said)), tokenizer, limit, stops, starts_text=True)
+    assert ("".join(reply), reply.ending) == (text, ending)
+
+
+def test_a_full_context_ends_a_reply(model):
+    reply = model.generate([40] * 62, 10**30)
+    list(reply)
+    assert (reply.ending, len(reply.ids)) == ("context", 3)
+    with pytest.raises(ContextError, match=r"65 tokens.*context of 64"):
+        model.generate([40] * 65)
+
+
+def test_an_abandoned_reply_leaves_the_model_usable(model):
+    wanted, first = list(model.generate("hello", 8)), model.generate("hello", 8)
+    start = list(itertools.islice(first, 2))
+    next(model.generate("12", 8))
+    assert start + list(first) == wanted
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"prompt": ""}, {"prompt": None}, {"prompt": b"a"}, {"prompt": [1.5]}, {"prompt": [-1]}, {"prompt": [10**6]},
+        {"max_tokens": -1}, {"max_tokens": 1.5}, {"temperature": -1}, {"top_p": "high"}, {"stop": ""}, {"stop": 3},
+    ],
+    ids=str,
+)  # fmt: skip
+def test_bad_arguments_raise_at_the_call(model, arguments):
+    with pytest.raises(InputError):
+        model.generate(**{"prompt": "hello"} | arguments)
+
+
+def test_bad_models(file):
+    for arguments in ((None,), (file, None, 0), (file, None, "many"), (file, None, 64, 4), ("model.safetensors",)):
+        with pytest.raises(InputError):
+            clinfer.LanguageModel(*arguments)
+    with clinfer.LanguageModel(file, context=64) as model, pytest.raises(ModelError, match="no chat template"):
+        model.chat(HELLO)
+    with pytest.raises(clinfer.Error, match="closed"):
+        next(model.generate("a"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quantize", [None, "Q8_0", "Q4_0"])
+def test_smollm_answers(quantize):
+    with clinfer.LanguageModel("hf:HuggingFaceTB/SmolLM2-135M-Instruct", quantize=quantize) as model:
+        assert "Paris" in "".join(model.chat([{"role": "user", "content": "What is the capital of France?"}], 20))

@@ -7,7 +7,7 @@ import pytest
 
 import clinfer
 from clinfer.cli import chat
-from clinfer.cli.terminal import write_prose
+from clinfer.cli.terminal import after_progress_bars, write_prose
 from clinfer.llm.engine import Engine
 from tests.llm.files import write_model
 from tests.llm.folders import write_folder
@@ -53,6 +53,11 @@ def test_generate(command, monkeypatch):
     assert command("generate folder hello -n 5 -c 64").endswith("\n")
     with pytest.raises(SystemExit, match="beyond the context of 64"):
         command(f"generate m.gguf {'a' * 70} -c 64")
+
+
+def test_a_terminal_gets_nothing_before_the_last_progress_bar(monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert list(after_progress_bars(iter("abc"))) == ["ab", "c"]
 
 
 def test_replies_cannot_act_on_the_terminal(capsys):

@@ -80,7 +80,7 @@ def test_bad_vocabularies(checkpoint, cause):
 
 
 def test_half_a_character_is_refused():
-    with pytest.raises(InputError, match="position 1"):
+    with pytest.raises(InputError, match="after 'a'"):
         Tokenizer(byte_level()).encode("a\udcff")
 
 

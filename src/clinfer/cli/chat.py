@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from clinfer.cli import options
-from clinfer.cli.terminal import note, write_prose
+from clinfer.cli.terminal import after_progress_bars, note, write_prose
 from clinfer.errors import ContextError, InputError
 from clinfer.llm.model import LanguageModel
 from clinfer.llm.reply import Reply
@@ -66,7 +66,7 @@ class _Conversation:
         question, shown = {"role": "user", "content": text}, ""
         try:
             reply = self._fitting_reply(question)
-            for piece in reply:
+            for piece in after_progress_bars(reply):
                 shown += piece
                 write_prose(piece)
             is_cut = reply.ending == "context"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from clinfer.cli import options
-from clinfer.cli.terminal import note, print_json, write_prose
+from clinfer.cli.terminal import after_progress_bars, note, print_json, write_prose
 from clinfer.errors import InputError
 from clinfer.llm.model import LanguageModel
 from clinfer.llm.sampling import Sampling
@@ -41,7 +41,7 @@ def generate(
             )
             return
         try:
-            for piece in reply:
+            for piece in after_progress_bars(reply):
                 write_prose(piece)
         finally:
             write_prose("\n")

@@ -1,10 +1,11 @@
 """What commands print. Names come from model files, so nothing in them may act on the terminal."""
 
+import itertools
 import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -29,6 +30,13 @@ def write_prose(text: str) -> None:
     safe = _UNSAFE_IN_PROSE.sub(lambda found: printable(found[0]), text.replace("\r", ""))
     encoding = sys.stdout.encoding or "utf-8"
     print(safe.encode(encoding, "replace").decode(encoding), end="", flush=True)
+
+
+def after_progress_bars(reply: Iterator[str]) -> Iterator[str]:
+    """The second token may need kernels of its own, whose progress bar would wipe out the line with the first."""
+    if sys.stdout.isatty():
+        yield "".join(itertools.islice(reply, 2))
+    yield from reply
 
 
 def note(text: str) -> None:

@@ -75,7 +75,8 @@ class Tokenizer:
     def encode(self, text: str, plain: Container[int] = ()) -> list[int]:
         """With the start token, if the model wants one. No control token starts at the places in `plain`."""
         if surrogate := re.search("[\ud800-\udfff]", text):
-            raise InputError(f"the text is not valid Unicode: it has {surrogate[0]!r} at position {surrogate.start()}")
+            before = text[: surrogate.start()][-20:]
+            raise InputError(f"the text is not valid Unicode: it has {surrogate[0]!r} after {before!r}")
         parts = list(self._split(text, plain))
         texts = [self._normalized(part, place) for place, part in enumerate(parts) if isinstance(part, str)]
         merged, ids = iter(self._merger.encode(texts)), []

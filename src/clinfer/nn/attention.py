@@ -60,15 +60,18 @@ def causal(logits: Value, past: Operand) -> Value:
     return hide_unless(key_positions(logits.shape[3]) <= query_positions(logits.shape[2], past), logits)
 
 
+def shares(logits: Value, sink: Value | None = None) -> Value:
+    """The softmax over the keys. A `sink` is the logit of one more key, whose share is left out."""
+    if sink is None:
+        return reductions.softmax(logits, -1)
+    top = apply("max", build.reduce("max", logits, [-1]), sink)
+    powers = apply("exp", logits - top)
+    return powers * (1 / (build.reduce("add", powers, [-1]) + apply("exp", sink - top)))
+
+
 def attend(logits: Value, values: Value, sink: Value | None = None) -> Value:
     """The values' weighted means. A `sink` is the logit of one more key, whose value is 0."""
-    if sink is None:
-        weights = reductions.softmax(logits, -1)
-    else:
-        top = apply("max", build.reduce("max", logits, [-1]), sink)
-        powers = apply("exp", logits - top)
-        weights = powers * (1 / (build.reduce("add", powers, [-1]) + apply("exp", sink - top)))
-    return _grouped_product(weights.cast(values.dtype), values)
+    return _grouped_product(shares(logits, sink).cast(values.dtype), values)
 
 
 def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:

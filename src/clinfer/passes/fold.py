@@ -46,7 +46,7 @@ _ON_SIZES: dict[str, Callable[..., object]] = {
 
 
 def run(graph: Graph) -> Graph:
-    return graph.rewrite(lambda value, _: _without_empties(value) or fold(value))
+    return graph.rewrite(lambda value, _: without_empties(value) or fold(value))
 
 
 def fold_new(root: Value) -> Value:
@@ -102,7 +102,7 @@ def _fold_sizes(value: Value) -> Array | None:
     return None
 
 
-def _without_empties(value: Value) -> Value | None:
+def without_empties(value: Value) -> Value | None:
     # An empty standalone primitive has empty parts, and a format may have no floats or no words.
     if isinstance(value.op, p.Standalone | p.Dequantize):
         return None

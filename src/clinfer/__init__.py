@@ -8,13 +8,13 @@ from clinfer.errors import Error
 from clinfer.runtime.devices import devices
 from clinfer.session import InferenceSession
 
-__all__ = ["Error", "InferenceSession", "compat", "devices", "onnx_backend", "ops"]
+__all__ = ["Error", "InferenceSession", "compat", "devices", "ggml", "onnx_backend", "ops"]
 
 if TYPE_CHECKING:
-    from clinfer import onnx_backend
+    from clinfer import ggml, onnx_backend
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "onnx_backend":  # it needs the onnx package, which is slow to import
-            return importlib.import_module("clinfer.onnx_backend")
+        if name in ("ggml", "onnx_backend"):  # few programs use them, and the onnx package is slow to import
+            return importlib.import_module(f"clinfer.{name}")
         raise AttributeError(f"module 'clinfer' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""ggml compute graphs: reading them from a running library, and translating them to values."""

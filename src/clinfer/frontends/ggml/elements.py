@@ -1,0 +1,82 @@
+"""ggml's element types. Halves and blocks are computed as float32, and take their type's rounding when stored."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from clinfer.errors import ModelError
+from clinfer.frontends.ggml.tensors import ElementType
+from clinfer.frontends.gguf.formats import TYPES
+from clinfer.ir import build
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, NARROW, DType, computed_as
+from clinfer.ir.value import Value, apply, where
+from clinfer.nn import casts
+from clinfer.nn.reductions import arg_extreme
+
+PLAIN: dict[str, DType] = {
+    name: np.dtype(f"{name[0].lower()}{int(name[1:]) // 8}")
+    for name in ("F16", "F32", "F64", "I8", "I16", "I32", "I64")
+}
+
+
+def is_known(kind: ElementType) -> bool:
+    return kind.name in PLAIN or kind.name in TYPES
+
+
+def array_type(kind: ElementType) -> DType:
+    """In the caller's arrays."""
+    return PLAIN.get(kind.name, FLOAT32)
+
+
+def stored(x: Value, kind: ElementType) -> Value:
+    """What reading it gives, once it has been written to a tensor of that type."""
+    if kind.name in PLAIN:
+        return x.cast(PLAIN[kind.name]).cast(computed_as(PLAIN[kind.name]))
+    if kind.name == "BF16":
+        return casts.cast(x, NARROW["bfloat16"]).inputs[0]  # the rounding, without the narrow type that follows it
+    if kind.name not in _QUANTIZERS:
+        raise ModelError(f"clinfer cannot quantise to {kind.name}, only to {', '.join(_QUANTIZERS)}")
+    blocks = x.cast(FLOAT32).reshape([x.size // kind.block_length, kind.block_length])
+    return _QUANTIZERS[kind.name](blocks).reshape(x.shape)
+
+
+def round_half_away(x: Value) -> Value:
+    size = apply("abs", x)
+    whole = apply("floor", size)
+    return apply("copysign", where(size - whole < 0.5, whole, whole + 1), x)
+
+
+def _as_half(x: Value) -> Value:
+    return x.cast(FLOAT16).cast(FLOAT32)
+
+
+def _inverse(scale: Value) -> Value:
+    return where(apply("equal", scale, 0), 0, 1 / scale)
+
+
+def _bytes(blocks: Value) -> Value:
+    scale = build.reduce("max", apply("abs", blocks), [1]) / 127
+    return round_half_away(blocks * _inverse(scale)) * _as_half(scale)
+
+
+def _centred(blocks: Value, zero: int) -> Value:
+    """The element of the greatest size gets code 0, whatever its sign."""
+    scale = build.gather(blocks, arg_extreme("max", apply("abs", blocks), 1), 1) / -zero
+    codes = apply("min", apply("floor", blocks * _inverse(scale) + (zero + 0.5)), 2 * zero - 1)
+    return (codes - zero) * _as_half(scale)
+
+
+def _ranged(blocks: Value, top: int) -> Value:
+    least = build.reduce("min", blocks, [1])
+    scale = (build.reduce("max", blocks, [1]) - least) / top
+    return apply("floor", (blocks - least) * _inverse(scale) + 0.5) * _as_half(scale) + _as_half(least)
+
+
+_QUANTIZERS: dict[str, Callable[[Value], Value]] = {
+    "Q8_0": _bytes,
+    "Q4_0": partial(_centred, zero=8),
+    "Q5_0": partial(_centred, zero=16),
+    "Q4_1": partial(_ranged, top=15),
+    "Q5_1": partial(_ranged, top=31),
+}

@@ -67,7 +67,7 @@ class Case(random.Random):
         """Runs the outputs on a device, then at other sizes for which the plan claims to be right. Returns the plan."""
         workspace = ExactWorkspace(choose(None))
         plan = compiler.make_plan(Graph(outputs), self.inputs, self.scope, workspace)
-        for symbols in self._sizes_to_try():
+        for symbols in self.sizes_to_try():
             feeds = self.feeds()
             workspace.arena.generation += 1  # no slot keeps an earlier size's memory
             found = plan.run(symbols, [workspace.upload(array) for array in feeds.values()])
@@ -86,13 +86,13 @@ class Case(random.Random):
         """Holds a pass to the reference, at each size that its guards allow. Returns the graph that it made."""
         graph = rewrite(Graph(outputs))
         assert [each.dtype for each in graph.outputs] == [each.dtype for each in outputs]
-        for _ in self._sizes_to_try():
+        for _ in self.sizes_to_try():
             feeds = self.feeds()
             for pair in zip(reference.evaluate(graph.outputs, feeds), reference.evaluate(outputs, feeds), strict=True):
                 assert_close(*pair)
         return graph
 
-    def _sizes_to_try(self):
+    def sizes_to_try(self):
         guards_hold, traced = self.scope.checker(), tuple(symbol.value for symbol in self.scope.symbols)
         assert guards_hold(*traced)
         others = [tuple(size + self.randint(-3, 5) for size in traced) for _ in range(8)]

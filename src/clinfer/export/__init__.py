@@ -1,0 +1,1 @@
+"""Graphs of primitives, written out for other runtimes."""

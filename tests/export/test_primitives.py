@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+
+import clinfer
+from clinfer.export.openvino import to_model
+from clinfer.ir import build, reference, views
+from clinfer.ir import primitives as p
+from clinfer.ir.functions import FUNCTIONS
+from clinfer.ir.sizes import current
+from clinfer.ir.value import Value, apply, constant, iota, placeholder, scalar
+from clinfer.nn.indexing import take
+from tests import graphs
+from tests.export.running import check, compiled, exported, operations, run
+
+
+@pytest.mark.seeds(60)
+def test_random_graphs(case):
+    check(case, *graphs.random_graph(case))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "int64", "bool"])
+def test_scalar_functions(case, dtype):
+    a, b = (case.input([200], dtype) for _ in range(2))
+    outputs = []
+    for name, function in FUNCTIONS.items():
+        if np.dtype(dtype).kind in function.kinds and name != "where":
+            count = getattr(function.reference, "nin", 2 if name == "div" else 1)
+            outputs.append(apply(name, *[a, b][:count]))
+    check(case, *outputs)
+
+
+def test_functions_that_openvino_lacks_keep_small_values_and_signs(case):
+    x = case.fed(np.float32([1e-20, -3e-7, 1e-3, -0.4, 0.0, -0.0, 20]))
+    outputs = [apply("log1p", x), apply("expm1", x), apply("copysign", 2, x)]
+    found = run(compiled(exported(case, *outputs)), case.feeds())
+    np.testing.assert_allclose(found, reference.evaluate(outputs, case.feeds()), rtol=1e-5)
+
+
+@pytest.mark.parametrize("source", ["float32", "float16", "int64", "int32", "int8", "uint8", "bool"])
+def test_casts(case, source):
+    x = case.input([50], source)
+    x = apply("abs", x) if x.dtype.kind == "f" else x
+    check(case, *(x.cast(np.dtype(each)) for each in ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")))
+
+
+def test_a_cast_to_half_precision_rounds_exactly(case):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    near = [np.nextafter(each, towards) for each in (halves[1:], ties) for towards in (0, np.inf)]
+    sizes = np.concatenate([halves, ties, *near, np.float32([65519, 65520, 1e9, np.inf, np.nan])])
+    y = case.fed(np.concatenate([sizes, -sizes])).cast(np.dtype("float16")).cast(np.dtype("float32"))
+    np.testing.assert_array_equal(run(compiled(exported(case, y)), case.feeds()), reference.evaluate([y], case.feeds()))
+
+
+def test_bitcasts(case):
+    x, known = case.input([40], "int8"), case.weights([5])
+    check(
+        case, Value(p.Bitcast(), [x], x.shape, np.dtype("uint8")), Value(p.Bitcast(), [known], [5], np.dtype("int32"))
+    )
+
+
+def test_sizes_are_computed_from_the_inputs(case):
+    n = case.scope.symbol(5)
+    x = case.input([2 * n + 1])
+    model = check(case, x * scalar(n * n // 3, x.dtype), iota(n + 2))
+    assert model.input(0).partial_shape.is_dynamic
+
+
+def test_a_pinned_size_is_a_fixed_dimension(case):
+    x = case.input([case.scope.symbol(6)])
+    assert check(case, x.reshape([int(x.size) // 2, 2])).input(0).partial_shape.is_static
+
+
+def positions(case, data, axis, *, are_distinct=False):
+    """Into `data`: either one for each element, or one for each slice."""
+    extent = data.shape[axis]
+
+    def make(shape):
+        if not are_distinct:
+            return case.generator.integers(-current(extent), current(extent), shape)
+        return case.generator.random(shape).argsort(axis % len(shape)) - current(extent) * case.randrange(2)
+
+    shape = [case.choice([size, size, 1]) for size in data.shape]
+    shape[axis] = extent if are_distinct else case.size(9, empty=0)
+    if case.random() < 0.5:
+        return case.input(shape, "int64", make)
+    return views.along_axis(case.input([shape[axis]], "int64", make), axis, data.rank).broadcast_to(shape)
+
+
+def tensor(case, dtype="float32"):
+    x = case.input([case.size(9, empty=0) for _ in range(case.randint(1, 3))], dtype)
+    return x, case.randrange(x.rank)
+
+
+@pytest.mark.seeds(12)
+def test_gather(case):
+    data, axis = tensor(case)
+    check(case, build.gather(data, positions(case, data, axis), axis))
+
+
+def test_take_needs_only_its_own_positions(case):
+    y = take(case.input([9, 7, 5]), case.fed(np.array([[0, -1], [3, 3]])), 1)
+    assert not operations(check(case, y)) & {"Broadcast", "GatherElements"}
+
+
+@pytest.mark.seeds(5)
+@pytest.mark.parametrize("function", [None, "add", "mul", "max", "min"])
+def test_scatter(case, function):
+    data, axis = tensor(case)
+    at = positions(case, data, axis, are_distinct=function is None)
+    check(case, build.scatter(data, at, case.input(at.shape), axis, function))
+
+
+@pytest.mark.seeds(3)
+@pytest.mark.parametrize("function", ["add", "mul", "max", "min"])
+def test_scan_and_reduce(case, function):
+    x, axis = tensor(case)
+    check(case, *build.parts(Value(p.Scan(function, axis), [x], x.shape, x.dtype)), build.reduce(function, x, [axis]))
+
+
+def test_reductions_of_infinities_and_truths(case):
+    x = case.fed(np.float32([[-np.inf, -np.inf], [np.inf, np.inf], [-np.inf, 1]]))
+    check(case, *(build.reduce(function, each, [1]) for function in ("max", "min") for each in (x, x > 0)))
+
+
+@pytest.mark.seeds(6)
+def test_top_k_keeps_ties_in_order(case):
+    x = case.input([case.size(9, empty=0), case.size(least=3, empty=0)], "int32").cast(np.dtype("float32"))
+    shape = [x.shape[0], case.choice([1, 2, x.shape[1]])]
+    check(case, *build.parts(Value(p.TopK(case.random() < 0.5), [x], shape, x.dtype)))
+
+
+@pytest.mark.seeds(12)
+def test_attention(case):
+    batch, shared, size = case.randint(1, 2), case.randint(1, 2), case.choice([8, 12])
+    new, past, heads = case.size(9, empty=0), case.size(9, empty=0.2), shared * case.randint(1, 3)
+    case.input([past])
+    queries = case.input([batch, heads, new, size])
+    keys, values = (case.input([batch, shared, past + new, each]) for each in (size, case.choice([size, 4])))
+    bias = case.choice([None, case.input([case.choice([1, heads]), case.choice([1, new]), past + new])])
+    op = p.Attention(0.3, *case.choice([(), (past,), (past, 3)]))
+    check(case, build.attention(queries, keys, values, bias, op))
+
+
+def test_a_convolution_with_a_bias_and_pads_that_crop(case):
+    x, window = case.input([2, 4, case.scope.symbol(9), 8]), p.Window((3, 2), (2, 1), (1, 2), (-1, 1), (2, -1))
+    check(case, build.conv(x, case.weights([6, 2, 3, 2]), case.weights([6]), window, 2))
+
+
+def test_a_requirement_fails_the_run(case):
+    x = case.fed(np.float32([1, 2]))
+    model = compiled(check(case, build.require(x, x > 0, "a length is negative")))
+    with pytest.raises(RuntimeError, match="a length is negative"):
+        run(model, {"x0": np.float32([1, -2])})
+
+
+def test_outputs_may_be_inputs_constants_or_each_other(case):
+    x = case.input([3])
+    model = check(case, x, x, constant([1, 2]))
+    assert [each.any_name for each in (*model.inputs, *model.outputs)] == ["x0", "y0", "y1", "y2"]
+
+
+def test_what_cannot_be_exported_is_named(case):
+    x = placeholder("x", [4], np.dtype("float32"))
+    bits, written = Value(p.Bitcast(), [x], [4], np.dtype("int32")), build.overwrite(x, x, 0)
+    written.origin = "node 7"
+    for inputs, y, message in [
+        ([x], bits, "the bits of float32 as int32"),
+        ([x], written, "node 7: the primitive Overwrite"),
+        ([], -x, "'x', which is not among the inputs"),
+        ([x], iota(case.scope.symbol(3)), "not a dimension of any input"),
+    ]:
+        with pytest.raises(clinfer.Error, match=message):
+            to_model(inputs, {"y": y})

@@ -52,7 +52,7 @@ class Decoder:
             raise file.error("is a mixture of experts, which is not supported")
         self._epsilon = file.number("attention.layer_norm_rms_epsilon")
         self._logit_limit = file.number("final_logit_softcapping", 0)
-        self._scale = (
+        self.scale = (
             self.width // self.heads if depth == self._architecture.depth_with_own_scale else self.head_size
         ) ** -0.5
 
@@ -106,7 +106,7 @@ class Decoder:
         keys, values = (narrow(kept, 1, start, self.shared_heads) for start in (0, self.shared_heads))
         inputs = (each.permute([1, 0, 2]) for each in (queries, keys, values))
         q, k, v = (each.reshape([1, *each.shape]) for each in inputs)
-        mixed = build.attention(q, k, v, None, p.Attention(self._scale, past, layer.window))
+        mixed = build.attention(q, k, v, None, p.Attention(self.scale, past, layer.window))
         return mixed.permute([0, 2, 1, 3]).reshape([queries.shape[0], self.heads * self.head_size])
 
     def logits(self, weights: Weights, x: Value) -> Value:

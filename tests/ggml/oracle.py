@@ -30,6 +30,8 @@ def array_of(tensor):
     """Its memory, through its strides."""
     raw, shape = tensor.contents, shape_of(tensor)
     dtype = next(dtype for dtype, name in _TYPES.items() if type_number(name) == raw.type)
+    if 0 in shape:
+        return np.empty(shape, dtype)
     first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(raw.data), dtype)
     strides = [ctypes.c_ssize_t(stride).value for stride in raw.nb[: len(shape)]]
     return np.lib.stride_tricks.as_strided(first, shape, strides[::-1])
@@ -66,7 +68,7 @@ class Builder:
         tensor, name = self.leaf(array), name or f"x{len(self.feeds)}"
         ggml.ggml_set_name(tensor, name.encode())
         ggml.ggml_set_input(tensor)
-        self.feeds[name] = array
+        self.feeds[name] = array.reshape(shape_of(tensor))
         return tensor
 
     def input(self, *shape, dtype=np.float32):

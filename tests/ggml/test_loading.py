@@ -49,7 +49,7 @@ def test_a_graph_without_inputs_still_runs_on_the_device(g, monkeypatch):
 
 def test_a_branch_that_is_not_selected_does_not_run(g):
     x = g.fed(X)
-    branches = (ggml.ggml_tensor_p * 3)(g.neg_inplace(x), g.sqr(x), g.diag(x))
+    branches = (type(x) * 3)(g.neg_inplace(x), g.sqr(x), g.diag(x))
     g.check_exactly(ggml.ggml_build_forward_select(g.cgraph, branches, 3, 1))
 
 
@@ -97,7 +97,7 @@ def test_a_row_out_of_range(g, row):
         graph.run(g.feeds)
 
 
-@pytest.mark.parametrize("cgraph", [None, 0, "model.gguf", 1.5, ggml.ggml_cgraph_p()])
+@pytest.mark.parametrize("cgraph", [None, 0, "model.gguf", 1.5, ctypes.POINTER(ggml.ggml_cgraph)()])
 def test_what_is_no_pointer(cgraph):
     with pytest.raises(clinfer.Error, match="pointer to a ggml_cgraph"):
         clinfer.ggml.load(cgraph)

@@ -212,7 +212,7 @@ def test_rope_with_several_positions(g, mode, size, sections):
 
 def test_im2col(g):
     g.check_exactly(
-        g.im2col(g.empty((4, 3, 2, 3)), g.input(2, 3, 7, 9), 2, 1, 1, 2, 1, 3, True, F16),
+        g.im2col(g.empty((4, 3, 2, 3), "F16"), g.input(2, 3, 7, 9), 2, 1, 1, 2, 1, 3, True, F16),
         g.im2col(g.empty((4, 3, 2)), g.input(2, 3, 9), 2, 0, 1, 0, 3, 0, False, F32),
         g.im2col_3d(g.empty((6, 2, 3, 2)), g.input(4, 6, 7, 8), 2, 3, 2, 1, 0, 1, 2, 2, 1, 3, F32),
     )

@@ -24,13 +24,14 @@ SLICES = {
     "transposed": (lambda g, x: g.transpose(g.view_2d(x, 2, 2, 16, 20)), [[5, 9], [6, 10]]),
     "one element": (lambda g, x: g.view_1d(x, 1, 28), [7]),
 }
-GATHERS = {
+OTHERS = {
     "sheared": (lambda g, x: g.view_2d(x, 2, 3, 20, 0), [[0, 1], [5, 6], [10, 11]]),
+    "interleaved": (lambda g, x: g.view(x, (3, 2), (8, 12), 4), [[1, 3, 5], [4, 6, 8]]),
     "overlapping": (lambda g, x: g.view_2d(x, 3, 2, 4, 8), [[2, 3, 4], [3, 4, 5]]),
     "repeating": (lambda g, x: g.view_2d(x, 2, 2, 0, 12), [[3, 4], [3, 4]]),
     "backwards": (lambda g, x: g.view(x, (2, 3), (4, -16), 32), [[8, 9], [4, 5], [0, 1]]),
 }
-VIEWS = SLICES | GATHERS
+VIEWS = SLICES | OTHERS
 
 
 @pytest.mark.parametrize("name", VIEWS)
@@ -47,11 +48,18 @@ def test_a_slice_costs_no_launch(g, name):
     assert graph.stats().launches == 1
 
 
-@pytest.mark.parametrize("name", VIEWS)
-def test_only_what_is_no_slice_is_exported_as_a_gather(g, name):
+def _exported(g, name):
     operations = {node.get_type_name() for node in g.load(VIEWS[name][0](g, g.fed(TWELVE))).to_openvino().get_ops()}
-    assert name in GATHERS or operations <= {"Parameter", "Constant", "Slice", "Reshape", "Transpose", "Result"}
-    assert name != "sheared" or "Gather" in operations
+    return operations - {"Parameter", "Constant", "Convert", "Result"}
+
+
+@pytest.mark.parametrize("name", SLICES)
+def test_a_slice_is_exported_as_one(g, name):
+    assert {"Slice"} <= _exported(g, name) <= {"Slice", "Reshape", "Transpose"}
+
+
+def test_another_view_is_exported_as_a_gather(g):
+    assert "Gather" in _exported(g, "interleaved")
 
 
 def test_rows_of_a_quantised_tensor(g):

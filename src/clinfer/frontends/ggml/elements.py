@@ -9,14 +9,13 @@ from clinfer.errors import ModelError
 from clinfer.frontends.ggml.tensors import ElementType
 from clinfer.frontends.gguf.formats import TYPES
 from clinfer.ir import build
-from clinfer.ir.dtypes import FLOAT16, FLOAT32, NARROW, DType, computed_as
-from clinfer.ir.value import Value, apply, where
-from clinfer.nn import casts
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, DType, computed_as
+from clinfer.ir.value import Value, apply, full, where
 from clinfer.nn.reductions import arg_extreme
 
 PLAIN: dict[str, DType] = {
-    name: np.dtype(f"{name[0].lower()}{int(name[1:]) // 8}")
-    for name in ("F16", "F32", "F64", "I8", "I16", "I32", "I64")
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
 }
 
 
@@ -34,7 +33,7 @@ def stored(x: Value, kind: ElementType) -> Value:
     if kind.name in PLAIN:
         return x.cast(PLAIN[kind.name]).cast(computed_as(PLAIN[kind.name]))
     if kind.name == "BF16":
-        return casts.cast(x, NARROW["bfloat16"]).inputs[0]  # the rounding, without the narrow type that follows it
+        return _as_bfloat(x.cast(FLOAT32))
     if kind.name not in _QUANTIZERS:
         raise ModelError(f"clinfer cannot quantise to {kind.name}, only to {', '.join(_QUANTIZERS)}")
     blocks = x.cast(FLOAT32).reshape([x.size // kind.block_length, kind.block_length])
@@ -49,6 +48,14 @@ def round_half_away(x: Value) -> Value:
 
 def _as_half(x: Value) -> Value:
     return x.cast(FLOAT16).cast(FLOAT32)
+
+
+def _as_bfloat(x: Value) -> Value:
+    """Finds the exponent by comparing, since OpenVINO cannot read a float's bits."""
+    size, power = apply("abs", x), full(x.shape, 2.0**-126, FLOAT32)
+    for step in (64, 64, 64, 32, 16, 8, 4, 2, 1):
+        power = where(size > power * 2.0**step, power * 2.0**step, power)
+    return apply("round", x / power * 128) / 128 * power
 
 
 def _inverse(scale: Value) -> Value:

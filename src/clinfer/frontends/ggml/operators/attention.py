@@ -54,11 +54,8 @@ def flash_attention(
     bias = mask and _bias(mask, (*queries.shape[:3], mask.shape[3]), max_bias)
     if rows and bias:
         rows = rows.reshape([rows.shape[2], 1, 1, rows.shape[3]])
-        keys, values, bias = (
-            _listed_rows(keys, rows),
-            _listed_rows(values, rows),
-            attention.hide_unless(rows >= 0, bias),
-        )
+        keys, values = _listed_rows(keys, rows), _listed_rows(values, rows)
+        bias = attention.hide_unless(rows >= 0, bias)
     if sinks or softcap or keys.shape[1] != values.shape[1]:
         logits = attention.scores(queries, keys, 1) * (scale / (softcap or 1))
         logits = apply("tanh", logits) * softcap if softcap else logits

@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from tests.cases import Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None
 os.environ.setdefault("CLINFER_CACHE", str(Path(__file__).parents[1] / ".cache"))
 
 _THOROUGH_SEEDS = 8  # times as many

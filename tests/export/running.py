@@ -1,4 +1,4 @@
-"""Running exports on OpenVINO's CPU device. Tests take `ov` from clinfer, which imports it without telemetry."""
+"""Running exports on OpenVINO's CPU device."""
 
 from functools import cache
 

@@ -16,7 +16,7 @@ _TELEMETRY = "openvino_telemetry"
 
 def _import_quietly() -> Any:
     """Its converter sends an event as it is imported, unless the telemetry package cannot be imported."""
-    loaded = sys.modules.get(_TELEMETRY)
+    before = {_TELEMETRY: sys.modules[_TELEMETRY]} if _TELEMETRY in sys.modules else {}
     sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
     try:
         return import_module("openvino")
@@ -24,8 +24,7 @@ def _import_quietly() -> Any:
         raise Error(f"exporting needs OpenVINO ({error}): pip install 'clinfer[openvino]'") from error
     finally:
         del sys.modules[_TELEMETRY]
-        if loaded:
-            sys.modules[_TELEMETRY] = loaded
+        sys.modules.update(before)
 
 
 ov = _import_quietly()

@@ -32,22 +32,19 @@ def to_model(inputs: Sequence[Value], outputs: Mapping[str, Value]) -> Any:
 
     Symbolic sizes become dynamic dimensions. The model is right for the sizes that the guards of their scope allow.
     """
-    parameters = []
-    for value in inputs:
-        assert isinstance(value.op, p.Input)
-        _require_known_type(value)
-        parameters.append(ops.parameter(list(map(_dimension, value.shape)), ov.Type(value.dtype), name=value.op.name))
-        parameters[-1].output(0).set_names({value.op.name})
-    lowering = _Lowering(dict(zip(inputs, parameters, strict=True)))
-    results = []
-    for name, value in outputs.items():
-        # A copy, since the CPU plugin loses a dynamic output that simplifies to an input.
-        node = lowering.whole(apply("max", value, value) if _is_dynamic(value) else value)
-        # Each output gets a node of its own to carry its name, even if it is an input or another output.
-        node = ops.convert(node, ov.Type(value.dtype))
-        node.output(0).set_names({name})
-        results.append(ops.result(node))
-    return ov.Model(results, parameters, "clinfer")
+    parameters = {value: parameter(value) for value in inputs}
+    lowering = Lowering(parameters)
+    # A copy, since the CPU plugin loses a dynamic output that simplifies to an input.
+    copies = {name: apply("max", value, value) if _is_dynamic(value) else value for name, value in outputs.items()}
+    return ov.Model([lowering.result(*each) for each in copies.items()], list(parameters.values()), "clinfer")
+
+
+def parameter(value: Value) -> Node:
+    assert isinstance(value.op, p.Input)
+    _require_known_type(value)
+    node = ops.parameter(list(map(_dimension, value.shape)), ov.Type(value.dtype), name=value.op.name)
+    node.output(0).set_names({value.op.name})
+    return node
 
 
 def _dimension(size: Size) -> int:
@@ -68,16 +65,22 @@ def _require_known_type(value: Value) -> None:
         raise _unsupported(value, f"a tensor of type {value.dtype}")
 
 
-class _Lowering:
+class Lowering:
     """Half precision is held as float32, as the kernels compute it."""
 
-    def __init__(self, parameters: Mapping[Value, Node]) -> None:
-        self._sizes = SizeNodes([(value.shape, node) for value, node in parameters.items()])
+    def __init__(self, inputs: Mapping[Value, Node]) -> None:
+        self._sizes = SizeNodes([(value.shape, node) for value, node in inputs.items()])
         self._lowered = {
-            value: Compact(convert(node, computed_as(value.dtype)), value.shape) for value, node in parameters.items()
+            value: Compact(convert(node, computed_as(value.dtype)), value.shape) for value, node in inputs.items()
         }
         self._constants: dict[Hashable, Node] = {}
         self._matrices: dict[Hashable, Matrix] = {}
+
+    def result(self, name: str, value: Value) -> Node:
+        # A node of its own carries the name, even if the value is an input or another result.
+        node = ops.convert(self.whole(value), ov.Type(value.dtype))
+        node.output(0).set_names({name})
+        return ops.result(node)
 
     def whole(self, value: Value) -> Node:
         node, shape = self._compact(value)
@@ -92,8 +95,9 @@ class _Lowering:
 
     def _lower_one(self, value: Value) -> Compact:
         if isinstance(value.op, p.Map | p.Cast) and value.rank > _MOST_DYNAMIC_AXES and _is_dynamic(value):
-            flat = Value(value.op, [each.reshape([value.size]) for each in value.inputs], [value.size], value.dtype)
-            return self._compact(flat.reshape(value.shape))
+            vectors = [Value(p.Reshape(), [each], [value.size], each.dtype) for each in value.inputs]
+            flat = self.whole(Value(value.op, vectors, [value.size], value.dtype))
+            return Compact(self._sizes.reshape(flat, value.shape), value.shape)
         result = self._lower(value.op, value, *value.inputs)
         return result if isinstance(result, Compact) else Compact(result, value.shape)
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from functools import partial
+from itertools import dropwhile
 from unittest import mock
 
 import numpy as np
@@ -23,7 +24,7 @@ def type_number(name):
 
 
 def shape_of(tensor):
-    return tuple(tensor.contents.ne[: ggml.ggml_n_dims(tensor)])[::-1]
+    return tuple(dropwhile(lambda extent: extent == 1, tensor.contents.ne[::-1])) or (1,)
 
 
 def array_of(tensor):

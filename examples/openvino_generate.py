@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to its makers
-import openvino as ov
+import openvino as ov  # noqa: E402
 
 # Left alone, the CPU device rounds activations and the cache, which is faster and changes some tokens.
 AT_F32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "KV_CACHE_PRECISION": "f32"}
@@ -62,7 +62,7 @@ def load(path: Path, device: str = "CPU") -> Stateful | Static:
 
 
 def encode(text: str, pieces: list[bytes]) -> list[int]:
-    """Joins the neighbours that make the earliest token. For plain prose that is mostly the model's own tokenisation."""
+    """Joins the neighbours that make the earliest token. On plain prose, the model's tokeniser mostly agrees."""
     ids = {piece: token for token, piece in enumerate(pieces)}
     parts = [part for byte in text.encode() if (part := bytes([byte])) in ids]
     while joins := [(ids[a + b], at) for at, (a, b) in enumerate(pairwise(parts)) if a + b in ids]:

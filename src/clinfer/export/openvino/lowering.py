@@ -222,12 +222,16 @@ class Lowering:
             )
             rows = sizes.reshape(ops.broadcast(rows, sizes.vector(outer)), [product(outer)])
             return sizes.reshape(matrix.rows(rows), value.shape)
-        reached = views.replaced(value.shape, axis, data.shape[axis])
-        source = self.whole(data.reindex(reached, axes_of(reached)))
         if _varies_only_along(shape, axis):
-            picked = ops.gather(source, sizes.reshape(at, [shape[axis]]), integers(axis))
+            reached = _corner(data, views.replaced(value.shape, axis, data.shape[axis]))
+            picked = ops.gather(self.whole(reached), sizes.reshape(at, [shape[axis]]), integers(axis))
             return Compact(picked, views.replaced(value.shape, axis, shape[axis]))
-        return ops.gather_elements(source, ops.broadcast(at, sizes.vector(value.shape)), axis)
+        spanning = views.replaced(data.shape, axis, value.shape[axis])
+        if spanning == value.shape:
+            return ops.gather_elements(self.whole(data), ops.broadcast(at, sizes.vector(spanning)), axis)
+        # Slicing the data would be cheaper, but OpenVINO removes that slice and then refuses the shapes.
+        wider = Value(op, [data, _corner(positions, spanning)], spanning, value.dtype)
+        return self._compact(_corner(wider, value.shape))
 
     @_lower.register
     def _require(self, op: p.Require, value: Value, x: Value, condition: Value) -> Node:
@@ -348,6 +352,11 @@ def _transposed_pieces(b: Value) -> Sequence[Value]:
     found = views.access(transposed, index)
     is_whole = found.base.shape == transposed.shape and found.offset == flatten(index, transposed.shape)
     return found.base.inputs if is_whole and not found.conditions and found.base.op == p.Concat(0) else [transposed]
+
+
+def _corner(x: Value, shape: Shape) -> Value:
+    """Cut or padded with zeros at the end of each axis."""
+    return x.reindex(shape, axes_of(shape), 0)
 
 
 def _varies_only_along(shape: Shape, axis: int) -> bool:

@@ -47,11 +47,11 @@ def decoder(path, recorder, *, repacks=False, **options):
         llama.llama_model_free(model)
 
 
-def assert_logits(graph, feeds, wanted, most=1e-2):
+def assert_logits(graph, feeds, wanted):
     for engine, run in ENGINES.items():
         error = np.linalg.norm(run(graph, feeds)[-1] - wanted) / np.linalg.norm(wanted)
         print(f"relative error on {engine}: {error:.1e}")
-        assert error <= most
+        assert error <= 1e-2
 
 
 @pytest.mark.parametrize("flash_attention", [0, 1])

@@ -131,7 +131,8 @@ def _random_view(g, parent, *, is_writable=False):
     """A reshape, a permutation or arbitrary strides over what is left of the root."""
     case, raw = g.case, parent.contents
     size, choice = ggml.ggml_element_size(parent), case.randrange(4)
-    if choice == 0:
+    room = (ggml.ggml_nbytes(raw.view_src or parent) - raw.view_offs) // size
+    if choice == 0 and ggml.ggml_nelements(parent) <= room:  # ggml aborts otherwise, even if the elements overlap
         return g.permute(parent, *case.sample(range(4), 4))
     if choice == 1 and ggml.ggml_is_contiguous(parent):
         ne, rest = [], ggml.ggml_nelements(parent)
@@ -144,7 +145,6 @@ def _random_view(g, parent, *, is_writable=False):
         kept = [range(start, extent, case.choice([1, 1, 2])) for start, extent in zip(starts, raw.ne, strict=True)]
         strides = [each.step * stride for each, stride in zip(kept, raw.nb, strict=True)]
         return g.view(parent, [len(each) for each in kept], strides, int(np.dot(starts, list(raw.nb))))
-    room = (ggml.ggml_nbytes(raw.view_src or parent) - raw.view_offs) // size
     while True:
         ne, steps = [case.randint(1, 4) for _ in range(4)], [case.randrange(room // 4 + 2) for _ in range(4)]
         places = np.tensordot(steps, np.indices(ne), 1)

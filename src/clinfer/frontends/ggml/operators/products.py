@@ -2,7 +2,6 @@
 
 from clinfer.frontends.ggml.registry import operator
 from clinfer.ir import build
-from clinfer.ir import primitives as p
 from clinfer.ir.value import Value, apply, where
 from clinfer.nn.indexing import take
 from clinfer.nn.linear import project
@@ -11,9 +10,7 @@ _NO_EXPERT = -1
 
 
 def _as_matrix(x: Value) -> Value:
-    """Without a reshape, if it was a matrix all along: `project` looks at what its weights are."""
-    shape = (x.size // x.shape[3], x.shape[3])
-    return x.inputs[0] if isinstance(x.op, p.Reshape) and x.inputs[0].shape == shape else x.reshape(shape)
+    return x.reshape([x.size // x.shape[3], x.shape[3]])
 
 
 def _of_experts(table: Value, experts: Value) -> Value:

@@ -4,7 +4,7 @@ import ctypes
 import importlib
 import threading
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,11 +20,8 @@ from clinfer.ir.dtypes import Array
 from clinfer.ir.sizes import Scope, concrete
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.plan import Plan
+from clinfer.runtime.stats import Stats
 from clinfer.runtime.workspace import Workspace
-from clinfer.session import Stats
-
-if TYPE_CHECKING:
-    import openvino
 
 __all__ = ["Graph", "Recorder", "load"]
 
@@ -57,8 +54,8 @@ class Graph:
             workspace, plan = self._compiled
             return Stats(workspace.builds, plan.launch_count, [], workspace.device_bytes)
 
-    def to_openvino(self) -> "openvino.Model":
-        """A model with the inputs and outputs of `run`."""
+    def to_openvino(self) -> Any:
+        """An `openvino.Model` with the inputs and outputs of `run`."""
         from clinfer.export.openvino import to_model  # needs the `openvino` extra
 
         return to_model(list(self._translation.inputs.values()), self._translation.outputs)

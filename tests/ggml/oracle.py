@@ -10,12 +10,16 @@ import numpy as np
 
 import clinfer
 from tests.cases import assert_close
-from tests.ggml.engines import ENGINES
+from tests.export import running
 
 # ggml-python and llama-cpp-python both make their ggml's symbols global, and then each would call into the other's.
 with mock.patch("ctypes.RTLD_GLOBAL", getattr(os, "RTLD_DEEPBIND", os.RTLD_LOCAL)):
     import ggml
 
+ENGINES = {
+    "OpenCL": lambda graph, feeds: graph.run(feeds),
+    "OpenVINO": lambda graph, feeds: running.run(running.compiled(graph.to_openvino()), feeds),
+}
 _TYPES = {np.dtype(f"{name[0].lower()}{int(name[1:]) // 8}"): name for name in ("F32", "F16", "I32", "I64")}
 
 
@@ -97,7 +101,7 @@ class Builder:
     def load(self, *outputs):
         for output in outputs:
             ggml.ggml_set_output(self.then(output))
-        return clinfer.ggml.load(self.cgraph)
+        return clinfer.ggml.load(self.cgraph, library=ggml.lib)
 
     def results(self, *outputs):
         """What each engine gives for the outputs, and what ggml gives."""

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import clinfer
-from tests.ggml.engines import ENGINES
+from clinfer.frontends.gguf.formats import TYPES
+from tests.ggml.oracle import ENGINES
 
 pytestmark = pytest.mark.slow
 
@@ -50,8 +51,7 @@ def decoder(path, recorder, *, repacks=False, **options):
 def assert_logits(graph, feeds, wanted):
     for engine, run in ENGINES.items():
         error = np.linalg.norm(run(graph, feeds)[-1] - wanted) / np.linalg.norm(wanted)
-        print(f"relative error on {engine}: {error:.1e}")
-        assert error <= 1e-2
+        assert error <= 1e-2, engine
 
 
 @pytest.mark.parametrize("flash_attention", [0, 1])
@@ -63,6 +63,15 @@ def test_smollm2(smollm2, past, flash_attention):
             decode(PROMPT[:past])
         with recorder:
             wanted = decode(PROMPT[past:])
+    assert_logits(recorder.graph(), recorder.feeds(), wanted)
+
+
+def test_a_quantised_cache(smollm2):
+    recorder, q8_0 = clinfer.ggml.Recorder(), TYPES["Q8_0"].number
+    with decoder(smollm2("F16"), recorder, flash_attn_type=1, type_k=q8_0, type_v=q8_0) as decode:
+        decode(PROMPT[:-1])
+        with recorder:
+            wanted = decode(PROMPT[-1:])
     assert_logits(recorder.graph(), recorder.feeds(), wanted)
 
 
@@ -93,3 +102,13 @@ def test_two_graphs_in_one_recording(smollm2):
             decode(PROMPT)
         with pytest.raises(clinfer.Error, match="nothing was recorded"):
             recorder.graph()
+
+
+def test_repacked_weights_are_refused(smollm2):
+    recorder = clinfer.ggml.Recorder()
+    with (
+        decoder(smollm2("Q4_0"), recorder, repacks=True) as decode,
+        pytest.raises(clinfer.Error, match="use_extra_bufts=False"),
+        recorder,
+    ):
+        decode(PROMPT)

@@ -8,8 +8,7 @@ import pytest
 
 import clinfer
 from clinfer.frontends.ggml import library
-from tests.ggml.engines import ENGINES
-from tests.ggml.oracle import ggml, type_number
+from tests.ggml.oracle import ENGINES, ggml, type_number
 
 X = np.float32([[1, 2, 3]])
 
@@ -37,13 +36,22 @@ def test_each_run_starts_from_the_leaves_as_they_were_loaded(g):
     assert [graph.run(g.feeds)[0].tolist() for _ in range(2)] == [[2, 4, 6]] * 2
 
 
-def test_a_graph_without_inputs_still_runs_on_the_device(g, monkeypatch):
-    monkeypatch.setattr(np, "exp", None)
+def test_a_cache_that_is_an_input_and_an_output(g):
+    cache = g.fed(np.zeros((2, 3), np.float16), "cache")
+    ggml.ggml_set_output(cache)
+    g.then(g.set_rows(cache, g.fed(X, "new"), g.fed(np.int64([0]), "row")))
+    graph = g.load()
+    for run in ENGINES.values():
+        (first,) = run(graph, g.feeds)
+        (second,) = run(graph, {"cache": first, "new": -X[0], "row": np.int64([1])})
+        assert second.tolist() == [[1, 2, 3], [-1, -2, -3]]
+
+
+def test_a_graph_without_inputs_still_runs_on_the_device(g):
     y = g.soft_max(g.mul_mat(g.weights(4, 5), g.weights(3, 5)))
     graph = g.load(y)
     graph.run()
     assert graph.stats().launches > 1
-    monkeypatch.undo()
     g.check(y)
 
 

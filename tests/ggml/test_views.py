@@ -210,6 +210,13 @@ def test_a_bad_view_is_refused_by_name(g, kind, ne, nb, offset, complaint):
         g.load(g.cont(view))
 
 
+def test_a_quantised_input_is_refused(g):
+    table = ggml.ggml_set_name(g.weights(2, 32, kind="Q8_0"), b"culprit")
+    ggml.ggml_set_input(table)
+    with pytest.raises(clinfer.Error, match="leaf 'culprit': an input can be neither quantised"):
+        g.load(g.cast(table, F32))
+
+
 def test_transposed_blocks_are_refused(g):
     with pytest.raises(clinfer.Error, match=r"TRANSPOSE 'culprit': .*cuts each Q8_0 block"):
         g.load(ggml.ggml_set_name(g.transpose(g.weights(32, 32, kind="Q8_0")), b"culprit"))

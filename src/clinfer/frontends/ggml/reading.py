@@ -63,4 +63,4 @@ class Reader:
         if self._is_scheduled and not leaf.is_input and self._library.is_in_scratch(raw):
             raise ModelError(f"{leaf}: it is a copy between two back ends; run the graph on the CPU back end alone")
         memory = (ctypes.c_uint8 * self._library.byte_count(address)).from_address(raw.data)
-        return np.frombuffer(memory, np.uint8).copy()
+        return np.frombuffer(memoryview(memory), np.uint8).copy()

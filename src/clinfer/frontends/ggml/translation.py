@@ -40,7 +40,8 @@ def translate(nodes: Sequence[Tensor]) -> Translation:
     for node in nodes:
         if node.op not in _VIEWS and 0 not in node.shape:
             with _blaming(node):
-                value = OPERATORS[node.op](node, [source and memory.read(source) for source in node.sources])
+                sources = [memory.read(source) if source else None for source in node.sources]
+                value = OPERATORS[node.op](node, sources)
                 attribute([value], str(node))
                 memory.write(node, value)
     outputs = {

@@ -28,7 +28,7 @@ def mul_mat(weights: Value, x: Value) -> Value:
     """Neighbouring matrices of `x` share one of `weights`. They count as more rows, so that nothing is repeated."""
     outer, inner, columns, depth = weights.shape
     if outer == inner == 1:
-        return project(_as_matrix(x), _as_matrix(weights))
+        return project(x, _as_matrix(weights))
     rows = x.reshape([outer, x.shape[0] // outer, inner, x.shape[1] // inner * x.shape[2], depth])
     return build.matmul(rows, weights.reshape([outer, 1, inner, columns, depth]).permute([0, 1, 2, 4, 3]))
 

@@ -37,7 +37,7 @@ _MOST_PLANS = 16
 
 class Engine:
     def __init__(self, checkpoint: Checkpoint, device: Device, context: int) -> None:
-        decoder = self._decoder = Decoder(checkpoint, context)
+        decoder = self.decoder = Decoder(checkpoint, context)
         self.context, self.vocabulary = decoder.context, decoder.vocabulary
         workspace = self._workspace = Workspace(device)
         stack = self._stack = Stack(decoder, workspace)
@@ -160,15 +160,15 @@ class Engine:
         return result
 
     def _logits_plan(self, has_many_rows: bool) -> Plan:
-        scope, x = Scope(), placeholder("x", [_CHUNK, self._decoder.width], FLOAT32)
+        scope, x = Scope(), placeholder("x", [_CHUNK, self.decoder.width], FLOAT32)
         rows = narrow(x, 0, count(scope, 0), scope.symbol(_LOGIT_ROWS) if has_many_rows else 1)
-        logits = self._decoder.logits(self._stack.output_weights, rows)
+        logits = self.decoder.logits(self._stack.output_weights, rows)
         return compiler.make_plan(Graph((logits,)), [x], scope, self._workspace)
 
     def _sampling_plan(self, candidates: int, is_penalised: bool) -> Plan:
-        scope, x = Scope(), placeholder("x", [_CHUNK, self._decoder.width], FLOAT32)
+        scope, x = Scope(), placeholder("x", [_CHUNK, self.decoder.width], FLOAT32)
         numbers, recent = placeholder("numbers", [4], FLOAT32), placeholder("recent", [sampling.PENALISED], INT32)
         entropy = placeholder("entropy", [2], np.dtype(np.uint64))
-        logits = self._decoder.logits(self._stack.output_weights, narrow(x, 0, count(scope, 0), 1))
+        logits = self.decoder.logits(self._stack.output_weights, narrow(x, 0, count(scope, 0), 1))
         chosen = sampling.choose(logits, candidates, numbers, recent if is_penalised else None, entropy)
         return compiler.make_plan(Graph((chosen,)), [x, numbers, recent, entropy], scope, self._workspace)

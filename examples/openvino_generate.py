@@ -90,7 +90,7 @@ def main() -> None:
         if ids[0] in vocabulary["ends"]:
             break
         print(text.decode(pieces[ids[0]]), end="", flush=True)
-    print(text.decode(b"", final=True))
+    print()
 
 
 if __name__ == "__main__":

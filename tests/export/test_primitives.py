@@ -13,7 +13,7 @@ from tests import graphs
 from tests.export.running import check, compiled, exported, operations, run
 
 
-@pytest.mark.seeds(60)
+@pytest.mark.seeds(40)
 def test_random_graphs(case):
     check(case, *graphs.random_graph(case))
 

@@ -91,6 +91,15 @@ class LanguageModel:
         sampling = Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed)
         return self._reply(self._template.encode(messages), sampling, max_tokens, stop, starts_text=True)
 
+    def to_openvino(self, length: int | None = None) -> Any:
+        """An `openvino.Model` whose cache is its state; or, given a `length` of tokens, one whose shapes are fixed."""
+        from clinfer.export.openvino import language
+
+        if length is None:
+            return language.with_state(self._engine.decoder)
+        _check_count("length", length, least=1)
+        return language.with_fixed_shapes(self._engine.decoder, int(length))
+
     def stats(self) -> Stats:
         return self._engine.stats()
 

@@ -15,8 +15,9 @@ from clinfer.compiler import Observer
 from clinfer.errors import Error, InputError
 from clinfer.frontends.onnx.model import Model, Port, TensorInfo
 from clinfer.frontends.onnx.nodes import ENTROPY
+from clinfer.frontends.onnx.tensors import STRING
 from clinfer.ir.dtypes import Array, from_numpy
-from clinfer.running.data import Datum, on_device, on_host
+from clinfer.running.data import Datum, is_text, on_device, on_host
 from clinfer.running.runner import Record, Runner
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.plan import Timing
@@ -30,7 +31,7 @@ _MOST_RUNNERS = 16  # one for each set of outputs asked for; the one used longes
 class Stats:
     builds: int  # programs built or loaded so far
     launches: int  # in the last run
-    host_ops: list[str]  # nodes that the host ran in the last run: loops, and the keeping of sequences
+    host_ops: list[str]  # nodes that the host ran in the last run: loops, strings, and the keeping of sequences
     device_bytes: int
 
 
@@ -96,7 +97,7 @@ class InferenceSession:
     def _result(self, datum: Datum, stays: bool) -> Any:
         if datum is None or isinstance(datum, list):
             return datum and [self._result(each, stays) for each in datum]
-        if stays:
+        if stays and not is_text(datum):
             return self._workspace.as_array(on_device(datum, self._workspace))
         array = on_host(datum, self._workspace)
         return array if isinstance(datum, Tensor) else array.copy()  # it may be a weight, or the caller's own input
@@ -176,12 +177,13 @@ class InferenceSession:
 
     def _checked_tensor(self, port: Port, given: Any) -> Array | Tensor:
         name, wanted = port.info.name, port.info.shape
+        wanted_type = "strings" if port.dtype == STRING else port.dtype
         try:
             tensor = self._workspace.adopt(given) if is_device_array(given) else _as_array(given, port)
         except (InputError, OverflowError, TypeError, ValueError) as failure:
-            raise InputError(f"the input {name!r} cannot be read as {port.dtype}: {failure}") from failure
+            raise InputError(f"the input {name!r} cannot be read as {wanted_type}: {failure}") from failure
         if tensor.dtype != port.dtype:
-            raise InputError(f"the input {name!r} has dtype {tensor.dtype}, but the model expects {port.dtype}")
+            raise InputError(f"the input {name!r} has dtype {tensor.dtype}, but the model expects {wanted_type}")
         sizes = zip(wanted, tensor.shape, strict=False)
         fits = len(wanted) == len(tensor.shape) and all(a == b or not isinstance(a, int) for a, b in sizes)
         if port.has_shape and not fits:
@@ -191,6 +193,8 @@ class InferenceSession:
 
 def _as_array(given: Any, port: Port) -> Array:
     """Python's own numbers and lists take the input's type; an array keeps its own."""
+    if port.dtype == STRING:
+        return _as_text(np.asarray(given, STRING))
     array = np.asarray(given)
     if hasattr(given, "dtype"):
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -199,3 +203,10 @@ def _as_array(given: Any, port: Port) -> Array:
     ):
         raise TypeError(f"it holds {array.dtype}")
     return np.asarray(given, port.dtype)
+
+
+def _as_text(array: Array) -> Array:
+    if not all(isinstance(each, str | bytes) for each in array.flat):
+        raise TypeError("it holds something else")
+    texts = [each.decode() if isinstance(each, bytes) else str(each) for each in array.flat]
+    return np.array(texts, STRING).reshape(array.shape)

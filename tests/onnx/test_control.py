@@ -60,6 +60,17 @@ def test_a_scan_along_other_axes_and_backwards(case):
     check_against_onnxruntime(of_node(nodes, feeds), feeds)
 
 
+@pytest.mark.parametrize("lengths", ["", "lengths"])
+def test_a_scan_at_opset_8_takes_a_batch_of_sequences(case, lengths):
+    nodes = f"""
+        last, y = Scan("{lengths}", start, x, x) <num_scan_inputs=2, directions=[0, 1],
+            body = b (float[2] s, float[2] e, float[2] f) => (float[2] t, float[2] u) {{ t = Add(s, e) u = Mul(t, f) }}>
+    """
+    model = parse("(float[3, 2] start, float[3, 4, 2] x) => (float[3, 2] last, float[3, 4, 2] y)", nodes, 8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([4, 1, 3]), "lengths"))
+    check_against_onnxruntime(model, {"start": case.array([3, 2]), "x": case.array([3, 4, 2])})
+
+
 def test_sequences_in_and_out(case):
     nodes = """
         parts = SplitToSequence<axis=1>(x, two) longer = SequenceInsert(given, x, last) y = SequenceErase(longer, zero)
@@ -100,6 +111,12 @@ def test_local_functions_pass_attributes_on_and_have_defaults(case):
     inner = "Inner <alpha> (x) => (a) { a = LeakyRelu<alpha: float = @alpha>(x) }"
     (y,) = clinfer.InferenceSession(_with_functions([outer, inner])).run(None, {"x": [-2.0, 1.0]})
     assert y.tolist() == [-9, 4]
+
+
+def test_a_local_function_may_take_a_sequence():
+    outer = "Outer <slope> (x) => (y) { s = SequenceConstruct(x, x) y = own.Inner(s) }"
+    inner = "Inner (s) => (y) { y = ConcatFromSequence<axis=0>(s) }"
+    assert clinfer.InferenceSession(_with_functions([outer, inner])).run(None, {"x": [3.0]})[0].tolist() == [3] * 4
 
 
 def test_a_function_that_calls_itself_is_an_error():

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from clinfer.errors import ModelError
+from clinfer.frontends.onnx.tensors import STRING
 from clinfer.ir import reference
 from clinfer.ir.dtypes import Array, DType, for_numpy
 from clinfer.ir.value import Value
@@ -32,8 +33,12 @@ class KnownSizes:
 Datum: TypeAlias = Array | Tensor | KnownSizes | Value | list[Any] | None
 
 
-def is_tensor(datum: Datum) -> bool:
-    return datum is not None and not isinstance(datum, list)
+def is_text(datum: Datum) -> bool:
+    return isinstance(datum, np.ndarray) and datum.dtype == STRING
+
+
+def holds_numbers(datum: Datum) -> bool:
+    return datum is not None and not isinstance(datum, list) and not is_text(datum)
 
 
 def on_host(datum: Datum, workspace: Workspace) -> Array:
@@ -47,4 +52,6 @@ def on_host(datum: Datum, workspace: Workspace) -> Array:
 
 
 def on_device(datum: Datum, workspace: Workspace) -> Tensor:
+    if is_text(datum):
+        raise ModelError("a tensor of numbers is needed, not one of strings")
     return datum if isinstance(datum, Tensor) else workspace.upload(on_host(datum, workspace))

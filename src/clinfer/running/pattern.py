@@ -7,7 +7,7 @@ from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Expr, Size
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope
 from clinfer.ir.value import Value
-from clinfer.running.data import Datum, is_tensor, on_host
+from clinfer.running.data import Datum, holds_numbers, on_host
 from clinfer.runtime.workspace import Tensor, Workspace
 
 
@@ -17,7 +17,7 @@ class Pattern:
     def __init__(self) -> None:
         self.scope = Scope()
         self.constants: dict[str, Value] = {}
-        self.containers: set[str] = set()  # sequences and empty optionals, which only the host looks into
+        self.containers: set[str] = set()  # sequences, strings and empty optionals, which only the host looks into
         self.shapes: dict[str, tuple[DType, list[Size]]] = {}
         self.contents: dict[str, list[Size] | bytes] = {}
         self._symbols: dict[Hashable, Expr] = {}
@@ -34,13 +34,13 @@ class Pattern:
         given: Mapping[str, Any] = data
         if any(given.get(name) is not value for name, value in self.constants.items()):
             return None
-        if any(is_tensor(given[name]) for name in self.containers):
+        if any(holds_numbers(given[name]) for name in self.containers):
             return None
         pairs: list[tuple[Size, int]] = []
         for name, (dtype, shape) in self.shapes.items():
             tensor: Any = given.get(name)
             if (
-                not is_tensor(tensor)
+                not holds_numbers(tensor)
                 or isinstance(tensor, Value)
                 or (tensor.dtype, len(tensor.shape)) != (dtype, len(shape))
             ):

@@ -13,6 +13,7 @@ import numpy as np
 
 from clinfer import compiler
 from clinfer.errors import InputError
+from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.model import Model
 from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node
 from clinfer.frontends.onnx.tracer import blaming
@@ -20,7 +21,7 @@ from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Array, for_numpy
 from clinfer.ir.sizes import concrete
 from clinfer.passes.strassen import Rates
-from clinfer.running.data import Datum, KnownSizes, on_device, on_host
+from clinfer.running.data import Datum, KnownSizes, is_text, on_device, on_host
 from clinfer.running.trace import Trace
 from clinfer.runtime import copies
 from clinfer.runtime.plan import Timing
@@ -141,9 +142,10 @@ class _Host:
         assert node.operator is not None
         inputs = [self.runner.datum(name, self.data) for name in node.inputs]
         with blaming(node, lambda: ""):
-            results = (
-                inputs if node.kind == "Identity" else node.operator.function(*inputs, **node.attributes, host=self)
-            )
+            if node.operator.needs_host:
+                results = node.operator.function(*inputs, **node.attributes, host=self)
+            else:
+                results = inputs if node.kind == "Identity" else text.run(node, inputs, self)
             self.data.update((name, results[place]) for place, name in enumerate(node.outputs) if name)
         self.record.host_ops[node.label] = None
 
@@ -155,16 +157,23 @@ class _Host:
         captured = {name: self.data[name] for name in body.captured if name in self.data} | {ENTROPY: entropy}
         return self.runner.run_body(body, captured | dict(zip(body.inputs, inputs, strict=True)), self.record)
 
-    def join(self, tensors: Sequence[Any], axis: int, *, is_new_axis: bool) -> Tensor:
+    def join(self, tensors: Sequence[Any], axis: int, *, is_new_axis: bool) -> Datum:
         if not tensors:
             raise InputError("the sequence is empty")
         axis = _counted(axis, len(tensors[0].shape) + is_new_axis)
+        if all(map(is_text, tensors)):
+            return np.stack(tensors, axis) if is_new_axis else np.concatenate(tensors, axis)
         pieces = [on_device(each, self.runner.workspace) for each in tensors]
         pieces = [each._replace(shape=(*each.shape[:axis], *[1] * is_new_axis, *each.shape[axis:])) for each in pieces]
         return copies.join(pieces, axis, self.runner.workspace)
 
     def split(self, tensor: Any, axis: int, sizes: Sequence[int], *, keeps_axis: bool) -> list[Any]:
         axis, workspace = _counted(axis, len(tensor.shape)), self.runner.workspace
+        if is_text(tensor):
+            if min(sizes, default=0) < 0 or sum(sizes) != tensor.shape[axis]:
+                raise InputError(f"parts of {list(sizes)} do not make up axis {axis}")
+            texts = np.split(tensor, np.cumsum(sizes, dtype=int), axis)[:-1]
+            return [each if keeps_axis else each.squeeze(axis) for each in texts]
         pieces = copies.split(on_device(tensor, workspace), axis, sizes, workspace)
         return [
             each if keeps_axis else each._replace(shape=each.shape[:axis] + each.shape[axis + 1 :]) for each in pieces

@@ -10,7 +10,7 @@ from clinfer.ir.dtypes import Narrow, computed_as, from_numpy
 from clinfer.ir.graph import Graph, attribute
 from clinfer.ir.value import Value, constant, from_sizes, placeholder
 from clinfer.nn import casts
-from clinfer.running.data import Datum, KnownSizes, on_host
+from clinfer.running.data import Datum, KnownSizes, is_text, on_host
 from clinfer.running.pattern import Pattern
 from clinfer.runtime.workspace import Workspace
 
@@ -50,9 +50,12 @@ class _Starts:
     def has(self, name: str) -> bool:
         return name in self._data
 
+    def is_text(self, name: str) -> bool:
+        return is_text(self._data[name])
+
     def value(self, name: str) -> Value | None:
         given = self._data[name]
-        if given is None or isinstance(given, list):
+        if given is None or isinstance(given, list) or is_text(given):
             self._pattern.containers.add(name)
             return None
         if isinstance(given, Value):

@@ -204,6 +204,8 @@ def _constant(attributes: dict[str, Any]) -> Array:
         "value_floats": "f4",
         "value_int": "i8",
         "value_ints": "i8",
+        "value_string": "O",
+        "value_strings": "O",
     }
     for name, contents in attributes.items():
         if name in types:

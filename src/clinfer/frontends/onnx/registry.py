@@ -46,6 +46,10 @@ class Operator:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    @property
+    def needs_host(self) -> bool:
+        return "host" in self.signature.parameters
+
     @cached_property
     def known_inputs(self) -> dict[int, str]:
         """The place of each input whose contents it needs, and the form in which it takes them."""

@@ -11,6 +11,8 @@ from clinfer.errors import ModelError
 from clinfer.frontends.onnx.files import schema
 from clinfer.ir.dtypes import FLOAT16, NARROW, Array, DType, Narrow, for_numpy
 
+STRING, STRING_CODE = np.dtype(object), 8  # an array of Python strings
+
 # TensorProto.DataType: NumPy's type, and the field that holds the elements when raw_data does not.
 _TYPES = {
     1: ("float32", "float_data"),
@@ -20,6 +22,7 @@ _TYPES = {
     5: ("int16", "int32_data"),
     6: ("int32", "int32_data"),
     7: ("int64", "int64_data"),
+    STRING_CODE: (STRING.name, "string_data"),
     9: ("bool", "int32_data"),
     10: ("float16", "int32_data"),
     11: ("float64", "double_data"),
@@ -68,6 +71,8 @@ def to_array(tensor: Any, folder: Path | None) -> Array:
     try:
         if min(shape, default=0) < 0:
             raise ValueError(f"it has the shape {list(shape)}")
+        if dtype == STRING:
+            return np.array([each.decode(errors="replace") for each in tensor.string_data], STRING).reshape(shape)
         if tensor.data_location == tensor.EXTERNAL:
             flat = _read_external(tensor, folder, stored, -(-count * min(bits, 8) // 8))
         elif tensor.HasField("raw_data"):

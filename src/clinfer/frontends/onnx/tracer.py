@@ -7,10 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from clinfer.errors import DeviceError, Error, InputError, ModelError
+from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.graphs import aliases
 from clinfer.frontends.onnx.model import Model
 from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node
 from clinfer.frontends.onnx.registry import Operator, Sizes, Truncated
+from clinfer.frontends.onnx.tensors import STRING
 from clinfer.ir import primitives as p
 from clinfer.ir import reference
 from clinfer.ir.dtypes import Array, computed_as
@@ -29,7 +31,9 @@ class Starts(Protocol):
     def has(self, name: str) -> bool: ...
 
     def value(self, name: str) -> Value | None:
-        """None if it is no tensor."""
+        """None if it is no tensor of numbers."""
+
+    def is_text(self, name: str) -> bool: ...
 
     def contents(self, name: str) -> Value: ...
 
@@ -48,9 +52,9 @@ class Tracer:
     def trace(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
         """Adds nodes to the graph until one is the host's or needs a computed tensor's contents. Returns those left."""
         pending = list(reversed(nodes))
-        while pending and not self.is_for_host(node := pending[-1]):
-            with blaming(node, lambda: self._describe_inputs(node)):
-                following = self._trace(node)
+        while pending:
+            with blaming(node := pending[-1], lambda: self._describe_inputs(node)):
+                following = None if self.is_for_host(node) else self._trace(node)
             if following is None:
                 break
             pending[-1:] = reversed(following)
@@ -59,24 +63,32 @@ class Tracer:
     def is_for_host(self, node: Node) -> bool:
         if node.kind == "Identity" and node.inputs:
             return self._value(node.inputs[0]) is None
-        return node.operator is not None and "host" in node.operator.signature.parameters
+        if node.operator is None:
+            return False
+        return node.operator.needs_host or text.makes_text(node) or any(map(self._is_text, node.inputs))
+
+    def _is_text(self, name: str) -> bool:
+        if self._value(name) is not None or not name:
+            return False
+        return not self._starts.has(name) or self._starts.is_text(name)
 
     def _value(self, name: str) -> Value | None:
         if name not in self._values:
             if self._starts.has(name):
                 self._values[name] = self._starts.value(name)
+            elif (weight := self._model.weights[name]).dtype == STRING:
+                self._values[name] = None
             else:
-                weight = self._model.weights[name]
                 self._values[name] = constant(weight, key=name if weight.size > _LARGEST_KEYED_BY_CONTENTS else None)
         return self._values[name]
 
     def _trace(self, node: Node) -> Sequence[Node] | None:
         """The nodes that take its place, as a branch's or a function's do; None if it has to wait."""
         arguments: list[Any] = list(map(self._value, node.inputs))
-        if any(name and each is None for name, each in zip(node.inputs, arguments, strict=True)):
-            raise ModelError("a tensor is needed, not a sequence or an empty optional")
         if node.operator is None:
             return self._model.reader.expand(node, arguments)
+        if any(name and each is None for name, each in zip(node.inputs, arguments, strict=True)):
+            raise ModelError("a tensor is needed, not a sequence or an empty optional")
         for place, form in node.operator.known_inputs.items():
             if place < len(arguments) and arguments[place] is not None:
                 if (contents := self._contents(node.inputs[place])) is None:

@@ -10,7 +10,7 @@ from clinfer.errors import InputError, ModelError
 from clinfer.frontends.onnx.host import Host
 from clinfer.frontends.onnx.nodes import Body
 from clinfer.frontends.onnx.registry import Known, operator
-from clinfer.frontends.onnx.tensors import dtype_of
+from clinfer.frontends.onnx.tensors import STRING, dtype_of
 
 
 @operator("If")
@@ -56,6 +56,34 @@ def scan(
         _stacked([each[n] for each in scanned][:: -1 if is_reversed else 1], axis, declared, host)
         for n, (declared, axis, is_reversed) in enumerate(outputs)
     ]
+
+
+@operator("Scan", since=8)
+def scan_batch(
+    lengths: Any, *inputs: Any, body: Body, num_scan_inputs: int, directions: Sequence[int] = (), host: Host
+) -> list[Any]:
+    """At opset 8, every input and output has a batch axis in front, and each sequence may end early."""
+    states, (batch, longest) = len(inputs) - num_scan_inputs, inputs[-1].shape[:2]
+    counts = [longest] * batch if lengths is None else host.read(lengths).tolist()
+    if len(counts) != batch or not all(0 <= count <= longest for count in counts):
+        raise InputError(f"the lengths {counts} do not fit {batch} sequences of {longest}")
+    items = [host.split(x, 0, [1] * batch, keeps_axis=False) for x in inputs]
+    results = []
+    for count, *own in zip(counts, *items, strict=True):
+        cut = [host.split(x, 0, [count, longest - count], keeps_axis=True)[0] for x in own[states:]]
+        results.append(
+            scan(*own[:states], *cut, body=body, num_scan_inputs=len(cut), scan_input_directions=directions, host=host)
+        )
+    finals, scanned = (list(zip(*results, strict=True))[part] for part in (slice(states), slice(states, None)))
+    padded = [[_padded(y, longest, each, host) for y in each] for each in scanned]
+    return [host.join(each, 0, is_new_axis=True) for each in [*finals, *padded]]
+
+
+def _padded(y: Any, length: int, others: Sequence[Any], host: Host) -> Any:
+    """A body that never ran does not show the shape of its output, so the longest of the others gives it."""
+    element = max(others, key=lambda each: each.shape[0]).shape[1:]
+    padding = np.full((length - y.shape[0], *element), "" if y.dtype == STRING else 0, y.dtype)
+    return host.join([y, padding], 0, is_new_axis=False) if y.shape[0] else padding
 
 
 @operator("SequenceMap")

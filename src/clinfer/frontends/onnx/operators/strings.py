@@ -1,0 +1,63 @@
+"""Operators on text, which stays on the host as arrays of Python strings."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from clinfer.errors import InputError, ModelError
+from clinfer.frontends.onnx.host import Host
+from clinfer.frontends.onnx.registry import operator
+from clinfer.frontends.onnx.tensors import STRING
+from clinfer.ir.dtypes import Array
+
+
+def _texts(tensor: Any, host: Host) -> list[str]:
+    if tensor.dtype != STRING:
+        raise ModelError(f"it takes strings, not {tensor.dtype}")
+    return list(host.read(tensor).ravel())
+
+
+def _tensor(texts: Iterable[str], shape: Sequence[int]) -> Array:
+    return np.array(list(texts), STRING).reshape(shape)
+
+
+@operator("StringConcat")
+def concat(x: Any, y: Any, *, host: Host) -> list[Any]:
+    x, y = np.broadcast_arrays(host.read(x), host.read(y))
+    return [_tensor(map(str.__add__, _texts(x, host), _texts(y, host)), x.shape)]
+
+
+@operator("StringSplit")
+def split(x: Any, *, delimiter: str = "", maxsplit: int = -1, host: Host) -> list[Any]:
+    texts = _texts(x, host) if delimiter else map(str.strip, _texts(x, host))
+    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in texts]
+    width = max(map(len, rows), default=0)
+    padded = (part for row in rows for part in row + [""] * (width - len(row)))
+    return [_tensor(padded, (*x.shape, width)), np.array(list(map(len, rows)), np.int64).reshape(x.shape)]
+
+
+@operator("StringNormalizer")
+def normalize(
+    x: Any, *, case_change_action: str = "NONE", is_case_sensitive: int = 0, locale: str = "",
+    stopwords: Sequence[str] = (), host: Host,
+) -> list[Any]:  # fmt: skip
+    if not x.shape or x.shape[:-1] not in ((), (1,)):
+        raise InputError(f"the input has shape {list(x.shape)}, but must be a vector or a single row")
+    changes: dict[str, Any] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    compared = changes["NONE" if is_case_sensitive else "LOWER"]
+    stops = set(map(compared, stopwords))
+    kept = [changes[case_change_action](text) for text in _texts(x, host) if compared(text) not in stops]
+    return [_tensor(kept or [""], (*x.shape[:-1], -1))]
+
+
+@operator("RegexFullMatch")
+def full_match(x: Any, *, pattern: str, host: Host) -> list[Any]:
+    if re.search(r"\[:\^?[a-z]+:]", pattern):  # Python would read it as a set of letters
+        raise ModelError(f"the pattern {pattern!r} has a POSIX class, which is not supported")
+    try:
+        compiled = re.compile(pattern, re.ASCII)  # as RE2's \d, \s and \w are
+    except re.error as failure:
+        raise ModelError(f"the pattern {pattern!r} is not supported: {failure}") from failure
+    return [np.array([bool(compiled.fullmatch(text)) for text in _texts(x, host)], bool).reshape(x.shape)]

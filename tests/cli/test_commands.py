@@ -60,6 +60,15 @@ def test_run_reads_and_writes_npy(command):
     assert np.array_equal(np.load("y.npy"), 2 * X)
 
 
+def test_run_reads_checks_and_writes_strings(command):
+    onnx.save(parse("(string[N] x) => (string[N] y)", "y = StringConcat(x, x)", 20), "text.onnx")
+    np.save("words.npy", ["a", "bc"])
+    assert "aa bcbc" in command("run text.onnx -i words.npy -o y.npy --check")
+    assert np.load("y.npy").tolist() == ["aa", "bcbc"]
+    with pytest.raises(SystemExit, match="takes strings"):
+        command("run text.onnx")
+
+
 @pytest.mark.parametrize("inputs", ["-i both.npz", "-i a=x.npy -i b=x.npy"])
 def test_run_reads_and_writes_npz(command, inputs):
     command(f"run two.onnx {inputs} -o out.npz")

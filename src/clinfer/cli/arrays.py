@@ -41,6 +41,7 @@ def check_destination(path: Path, count: int) -> None:
 
 
 def save(path: Path, arrays: Mapping[str, Array]) -> None:
+    arrays = {name: x.astype(str) if x.dtype == object else x for name, x in arrays.items()}  # or they would be pickled
     with replacing(path) as draft:
         if path.suffix == ".npy":
             np.save(draft, next(iter(arrays.values())))

@@ -92,6 +92,8 @@ def _error_of(found: Result, wanted: Result) -> float:
 
 def relative_error(found: Array, wanted: Array) -> float:
     """The L2 norm of the difference over that of `wanted`. NaNs and infinities have to be in the same places."""
+    if wanted.dtype == object:  # strings
+        return 0.0 if np.array_equal(found, wanted) else math.inf
     is_finite = np.isfinite(wanted)
     if found.shape != wanted.shape or not np.array_equal(found[~is_finite], wanted[~is_finite], equal_nan=True):
         return math.inf

@@ -26,6 +26,8 @@ def gather(session: InferenceSession, files: Sequence[str] | None, shapes: Seque
     generator = np.random.default_rng(0)
     for name, port in ports.items():
         if name not in feeds:
+            if port.dtype == object:
+                raise InputError(f"the input {name!r} takes strings: pass them with --input")
             shape = known[name] if name in known else _declared_shape(port, dimensions)
             if math.prod(shape) * port.dtype.itemsize > session.device.limits.largest_buffer:
                 raise InputError(f"the input {name!r} of shape {list(shape)} exceeds the device's largest buffer")

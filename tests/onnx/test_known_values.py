@@ -55,6 +55,39 @@ def test_old_softmax_spans_all_later_axes():
     assert run("y = Softmax<axis=1>(x)", f32(np.ones((1, 2, 4))), opset=11) == pytest.approx(1 / 8)
 
 
+def test_top_k_has_no_cap_on_k():
+    assert run("v, y = TopK(x, k)", f32(range(9000)), k=[4000]).tolist() == list(range(8999, 4999, -1))
+
+
+def test_automatic_pads_allow_for_the_stride_and_put_the_odd_one_last():
+    nodes = 'y = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, w)'
+    assert run(nodes, f32(np.ones((1, 1, 4, 4))), w=f32(np.ones((1, 1, 3, 3)))).ravel().tolist() == [9, 6, 6, 4]
+
+
+def test_output_padding_is_computed_rather_than_zero():
+    nodes = "y = ConvTranspose<strides=[2], pads=[1, 1], output_padding=[1]>(x, w)"
+    assert run(nodes, f32([[[1, 2, 3]]]), w=f32([[[1, 1, 1]]])).ravel().tolist() == [1, 3, 2, 5, 3, 3]
+
+
+def test_clip_compares_all_64_bits():
+    found = run("y = Clip(x, low, high)", np.array([2**32 + 5, -(2**32) - 5, 2**31, 7]), low=-100, high=100)
+    assert found.tolist() == [100, -100, 100, 7]
+
+
+def test_a_spelled_out_layer_norm_does_not_overflow_half_precision():
+    nodes = "m = ReduceMean(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean(p) s = Sqrt(v) y = Div(d, s)"
+    found = run(nodes, np.float16([800, -800, 0, 0]), opset=17, two=np.float16(2))
+    assert np.array_equal(found, np.float16([2**0.5, -(2**0.5), 0, 0]))
+
+
+def test_tanh_of_large_values_is_not_nan():
+    assert run("y = Tanh(x)", f32([1000, -1000])) == pytest.approx([1, -1])
+
+
+def test_an_input_may_be_a_transposed_view():
+    assert run("y = Neg(x)", f32(range(6)).reshape(2, 3).T).tolist() == [[0, -3], [-1, -4], [-2, -5]]
+
+
 def test_products_of_bytes_do_not_saturate():
     found = run("y = MatMulInteger(x, b)", np.full((2, 6), 255, np.uint8), b=np.full((6, 3), -128, np.int8))
     assert np.all(found == -6 * 255 * 128)

@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -95,3 +96,23 @@ def test_a_deep_model_needs_no_deep_recursion():
     )
     session = clinfer.InferenceSession(parse("(float[2, 3] t0) => (float[2, 3] t3000)", nodes))
     assert np.array_equal(session.run(None, {"t0": X})[0], X)
+
+
+@pytest.mark.slow
+def test_external_data_of_over_2_gib(case, tmp_path):
+    count, rows, width = 9, 2**16, 2**10  # the last table starts beyond what a signed 32-bit offset reaches
+    lookups = " ".join(f"y{n} = Gather(table{n}, x)" for n in range(count))
+    nodes = f"{lookups} y = Concat<axis=0>({', '.join(f'y{n}' for n in range(count))})"
+    model, last_rows = parse("(int64[1] x) => (float[N, M] y)", nodes), case.array([count, width])
+    with (tmp_path / "weights").open("wb") as file:  # with holes, so that it takes no room on most disks
+        for n, row in enumerate(last_rows):
+            table = model.graph.initializer.add(name=f"table{n}", dims=[rows, width], data_type=onnx.TensorProto.FLOAT)
+            table.data_location = table.EXTERNAL
+            table.external_data.add(key="location", value="weights")
+            table.external_data.add(key="offset", value=str(file.tell()))
+            file.seek((rows - 1) * row.nbytes, os.SEEK_CUR)
+            file.write(row.tobytes())
+        assert file.tell() > 2**31
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with clinfer.InferenceSession(tmp_path / "model.onnx") as session:
+        assert np.array_equal(session.run(None, {"x": [-1]})[0], last_rows)

@@ -9,7 +9,8 @@ import torch
 from benchmarks.contenders import clinfer_model, clinfer_op, cuda_graph, has_cuda_peer, onnxruntime_model, torch_eager
 from benchmarks.harness import Row, race
 from benchmarks.models import race_model
-from benchmarks.networks import Function, Lstm, export, normal
+from benchmarks.networks import Function, Lstm, export
+from benchmarks.zoo import normal
 from clinfer import ops
 from clinfer.runtime.devices import Device
 

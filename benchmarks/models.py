@@ -8,7 +8,7 @@ import torch
 from benchmarks import networks
 from benchmarks.contenders import clinfer_model, cuda_graph, has_cuda_peer, onnxruntime_model, torch_eager
 from benchmarks.harness import Row, check, race
-from benchmarks.networks import normal, sentences
+from benchmarks.zoo import MODELS, normal, sentences
 from clinfer.runtime.devices import Device
 
 
@@ -40,7 +40,7 @@ def bert(device: Device) -> Iterator[Row]:
 
 def minilm(device: Device) -> Iterator[Row]:
     for batch in (1, 16):
-        model, inputs = networks.minilm(), sentences(batch, 128)
+        model, inputs = MODELS["minilm"].path(), sentences(batch, 128)
         yield from race(f"MiniLM, {batch}x128", clinfer_model(model, inputs, device), onnxruntime_model(model, inputs))
 
 

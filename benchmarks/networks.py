@@ -1,4 +1,4 @@
-"""The networks that are timed. All but MiniLM are built with seeded weights, so they need no download."""
+"""Networks that are exported from PyTorch. All but one have seeded weights, so they need no download."""
 
 import io
 import warnings
@@ -8,19 +8,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from clinfer.frontends.onnx.files import locate
-
-MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
-
-
-def normal(*shape: int) -> np.ndarray:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-def sentences(batch: int, length: int) -> list[np.ndarray]:
-    """Token ids, attention mask and token types."""
-    tokens = np.random.default_rng(0).integers(1000, 10000, (batch, length))
-    return [tokens, np.ones_like(tokens), np.zeros_like(tokens)]
+from benchmarks.zoo import normal, sentences
 
 
 def export(module: torch.nn.Module, inputs: Sequence[np.ndarray], free_axes: Sequence[str] = ()) -> bytes:
@@ -40,6 +28,14 @@ def resnet50() -> tuple[torch.nn.Module, bytes]:
     torch.manual_seed(0)
     module = torchvision.models.resnet50()
     return module, export(module, [normal(2, 3, 224, 224)], ["batch"])
+
+
+def trained_resnet50() -> bytes:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    module = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    return export(module, [normal(2, 3, 224, 224)], ["batch"])
 
 
 def r3d_18() -> tuple[torch.nn.Module, bytes]:
@@ -84,7 +80,3 @@ def bert_base() -> tuple[torch.nn.Module, bytes]:
     torch.manual_seed(0)
     module = _Bert()
     return module, export(module, sentences(2, 16), ["batch", "length"])
-
-
-def minilm() -> str:
-    return str(locate(MINILM))

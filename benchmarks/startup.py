@@ -4,6 +4,7 @@
 """
 
 import argparse
+import importlib
 import itertools
 import json
 import os
@@ -19,13 +20,14 @@ _UNSEEN_LENGTHS = range(5, 125, 4)
 _SESSIONS = 8
 
 
-def first_answer(model: str, feeds_file: str) -> dict[str, float]:
+def first_answer(engine: str, model: str, feeds_file: str) -> dict[str, float]:
     start = time.perf_counter()
     import numpy as np
 
-    import clinfer
-
-    session = clinfer.InferenceSession(model)
+    module = importlib.import_module(engine)
+    if engine == "onnxruntime":
+        module.set_default_logger_severity(3)
+    session = module.InferenceSession(model)
     session.run(None, dict(np.load(feeds_file)))
     seconds = time.perf_counter() - start
     resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
@@ -34,7 +36,7 @@ def first_answer(model: str, feeds_file: str) -> dict[str, float]:
 
 def unseen_lengths(model: str) -> str:
     import clinfer
-    from benchmarks.networks import sentences
+    from benchmarks.zoo import sentences
 
     def milliseconds(session: clinfer.InferenceSession, length: int) -> float:
         feeds = dict(zip((each.name for each in session.get_inputs()), sentences(1, length), strict=True))
@@ -56,39 +58,40 @@ def unseen_lengths(model: str) -> str:
     )
 
 
-def _in_new_process(model: str, feeds_file: Path, cache: Path) -> dict[str, float]:
+def in_new_process(engine: str, model: str, feeds_file: Path, cache: Path) -> dict[str, float]:
     caches = dict.fromkeys(("CLINFER_CACHE", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"), str(cache))
-    command = [sys.executable, "-m", "benchmarks.startup", "--child", model, str(feeds_file)]
+    command = [sys.executable, "-m", "benchmarks.startup", "--child", engine, model, str(feeds_file)]
     return json.loads(subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def main(folder: Path) -> None:
     import numpy as np
 
-    from benchmarks import networks
+    from benchmarks import networks, zoo
     from clinfer.cli.terminal import describe_device
     from clinfer.runtime.devices import choose
 
     print(describe_device(choose(None)))
     (folder / "resnet50.onnx").write_bytes(networks.resnet50()[1])
-    words = dict(zip(("input_ids", "attention_mask", "token_type_ids"), networks.sentences(1, 128), strict=True))
+    minilm = str(zoo.MODELS["minilm"].path())
+    words = dict(zip(("input_ids", "attention_mask", "token_type_ids"), zoo.sentences(1, 128), strict=True))
     for name, model, feeds in (
-        ("ResNet-50", str(folder / "resnet50.onnx"), {"input0": networks.normal(1, 3, 224, 224)}),
-        ("MiniLM", networks.minilm(), words),
+        ("ResNet-50", str(folder / "resnet50.onnx"), {"input0": zoo.normal(1, 3, 224, 224)}),
+        ("MiniLM", minilm, words),
     ):
         np.savez(folder / "feeds.npz", **feeds)
         for caches in ("empty", "warm"):
-            cost = _in_new_process(model, folder / "feeds.npz", folder / name)
+            cost = in_new_process("clinfer", model, folder / "feeds.npz", folder / name)
             print(
                 f"{name}, {caches} caches: first answer after {cost['seconds']:.1f} s, "
                 f"{cost['megabytes']:.0f} MB resident for {Path(model).stat().st_size / 1e6:.0f} MB of weights"
             )
-    print(f"MiniLM: {unseen_lengths(networks.minilm())}")
+    print(f"MiniLM: {unseen_lengths(minilm)}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.startup", description=__doc__)
-    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     if child := parser.parse_args().child:
         print(json.dumps(first_answer(*child)))
     else:

@@ -1,0 +1,59 @@
+"""Published models and programs beside onnxruntime: warm speed, and a new process's first answer."""
+
+import argparse
+import os
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks import programs, startup, zoo
+from benchmarks.harness import Row, race
+from clinfer.cli.check import TOLERANCE
+from clinfer.cli.terminal import describe_device
+from clinfer.frontends.onnx.model import Model
+from clinfer.runtime.devices import choose
+
+_NAMES = ["resnet50", *zoo.MODELS, *programs.PROGRAMS]
+
+
+def measure_model(name: str, folder: Path) -> tuple[Row, list[float]]:
+    # Imported here, since each program's process imports this module, and must not have onnxruntime by then.
+    from benchmarks import contenders, networks
+
+    if name in zoo.MODELS:
+        path, inputs, tolerance = zoo.MODELS[name].path(), zoo.MODELS[name].inputs(), zoo.MODELS[name].tolerance
+    else:
+        path, inputs, tolerance = folder / "resnet50.onnx", [zoo.normal(1, 3, 224, 224)], TOLERANCE
+        path.write_bytes(networks.trained_resnet50())
+    feeds, cache = folder / "feeds.npz", folder / name
+    np.savez(feeds, **{port.name: each for port, each in zip(Model(path).required_inputs, inputs, strict=True)})
+    seconds = [
+        startup.in_new_process(engine, str(path), feeds, cache)["seconds"]
+        for engine in ("clinfer", "clinfer", "onnxruntime")
+    ]
+    os.environ["CLINFER_CACHE"] = str(cache)  # which saves building everything again
+    ours = replace(contenders.clinfer_model(path, inputs, choose(None)), tolerance=tolerance)
+    return race(name, ours, contenders.onnxruntime_model(path, inputs))[0], seconds
+
+
+def main(names: list[str], folder: Path) -> None:
+    print(describe_device(choose(None)))
+    print(f"{'':22} {'ms':>9} {'peer ms':>9} {'speed':>7} {'error':>8} {'empty s':>8} {'warm s':>8} {'peer s':>8}")
+    for name in names:
+        row, seconds = (programs.race_program(name), []) if name in programs.PROGRAMS else measure_model(name, folder)
+        first_answers = "".join(f" {each:8.2f}" for each in seconds)
+        print(
+            f"{name:22} {row.ms:9.2f} {row.peer_ms:9.2f} {row.speed:6.2f}x {row.error:8.0e}{first_answers}", flush=True
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.published", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(_NAMES)} (default: all)")
+    chosen = parser.parse_args().names or _NAMES
+    if unknown := set(chosen) - set(_NAMES):
+        parser.error(f"there is no model or program {min(unknown)!r}")
+    with TemporaryDirectory() as temporary:
+        main(chosen, Path(temporary))

@@ -1,6 +1,9 @@
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -41,6 +44,34 @@ def case(request):
 def schedule(request, monkeypatch):
     monkeypatch.setenv("CLINFER_SCHEDULE", request.param)
     return request.param
+
+
+@pytest.fixture
+def python_with(request, tmp_path):
+    """Gives a python that also has a package, which is kept with its dependencies in a folder of its own."""
+
+    def install(requirement):
+        packages = request.config.cache.mkdir(f"installed-{requirement.replace('==', '-')}") / "packages"
+        if not packages.exists():
+            with TemporaryDirectory(dir=packages.parent) as folder:
+                draft = Path(folder) / "packages"
+                pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--target", draft, requirement]
+                subprocess.run(pip, check=True)
+                if not packages.exists():  # another test may have been quicker
+                    draft.rename(packages)
+        search = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
+
+        def python(*arguments):
+            environment = os.environ | {"PYTHONPATH": search}
+            ended = subprocess.run(
+                [sys.executable, *arguments], capture_output=True, text=True, env=environment, cwd=tmp_path
+            )
+            assert ended.returncode == 0, ended.stderr
+            return ended
+
+        return python
+
+    return install
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,13 @@
 """Published programs, which are installed and then run unchanged, on onnxruntime and on clinfer."""
 
 import json
-import os
-import subprocess
-import sys
 import wave
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
+from benchmarks.zoo import MODELS
 from clinfer.cli.check import TOLERANCE, relative_error
 from clinfer.frontends.onnx.files import locate
 
@@ -18,35 +15,7 @@ pytestmark = pytest.mark.slow
 
 PROGRAMS = Path(__file__).parent / "programs"
 ROOT = Path(__file__).parents[2]
-VOICE = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-
-
-@pytest.fixture
-def python_with(request, tmp_path):
-    """Gives a python that also has a package, which is kept with its dependencies in a folder of its own."""
-
-    def install(requirement):
-        packages = request.config.cache.mkdir(f"installed-{requirement.replace('==', '-')}") / "packages"
-        if not packages.exists():
-            with TemporaryDirectory(dir=packages.parent) as folder:
-                draft = Path(folder) / "packages"
-                pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--target", draft, requirement]
-                subprocess.run(pip, check=True)
-                if not packages.exists():  # another test may have been quicker
-                    draft.rename(packages)
-        search = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
-
-        def python(*arguments):
-            environment = os.environ | {"PYTHONPATH": search}
-            ended = subprocess.run(
-                [sys.executable, *arguments], capture_output=True, text=True, env=environment, cwd=tmp_path
-            )
-            assert ended.returncode == 0, ended.stderr
-            return ended
-
-        return python
-
-    return install
+VOICE = MODELS["piper"].source
 
 
 def on_clinfer(python, *arguments):

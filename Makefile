@@ -3,17 +3,20 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-all test-pocl test-oclgrind lint bench
+.PHONY: run test test-all test-ggml test-pocl test-oclgrind lint bench
 
 run: .venv/installed
 	$(BIN)/python examples/sentence_search.py
 
 test: .venv/installed
-	$(PYTEST)
+	$(PYTEST) --ignore tests/ggml
 
 # Eight times the random cases, and real models, which it downloads.
-test-all: .venv/installed
+test-all: .venv/with-ggml .venv/with-llama
 	$(PYTEST) --thorough
+
+test-ggml: .venv/with-ggml
+	$(PYTEST) tests/ggml
 
 test-pocl: .venv/installed
 	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels
@@ -37,4 +40,11 @@ bench: .venv-bench/installed
 .venv/installed .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@
+
+# These oracles have no wheels, so they need a C++ compiler and some minutes.
+.venv/with-ggml: ORACLE := ggml-python==0.0.45
+.venv/with-llama: ORACLE := llama-cpp-python==0.3.38
+.venv/with-ggml .venv/with-llama: | .venv/installed
+	$(BIN)/pip install --quiet $(ORACLE)
 	touch $@

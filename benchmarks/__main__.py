@@ -4,14 +4,14 @@ import argparse
 import json
 from dataclasses import asdict
 
-from benchmarks import kernels, models
+from benchmarks import kernels, language, models
 from clinfer.cli.terminal import describe_device
 from clinfer.runtime.devices import choose
 
-_MODELS = models.resnet50, models.bert, models.minilm, models.r3d_18
+_MODELS = models.resnet50, models.bert, models.minilm, models.r3d_18, language.smollm2, language.llama_8b
 _KERNELS = kernels.gemm, kernels.strassen, kernels.conv3d, kernels.layouts, kernels.lstm, kernels.topk
 JOBS = {job.__name__: job for job in _MODELS + _KERNELS}
-NEED_DOWNLOAD = {"minilm"}
+NEED_DOWNLOAD = {"minilm", "smollm2"}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)} (default: all)")

@@ -39,12 +39,17 @@ class Row:
 
 def race(job: str, ours: Contender, *peers: Contender) -> list[Row]:
     errors = [check(job, ours, peer) for peer in peers]
-    times: dict[Contender, list[float]] = {each: [] for each in (ours, *peers)}
+    ms, *peer_ms = medians(ours, *peers)
+    return [Row(job, peer.name, ms, *rest) for peer, *rest in zip(peers, peer_ms, errors, strict=True)]
+
+
+def medians(*contenders: Contender) -> list[float]:
+    """In milliseconds."""
+    times: dict[Contender, list[float]] = {each: [] for each in contenders}
     for _ in range(_ROUNDS):
         for contender, own in times.items():
             own += _turn(contender)
-    ms, *peer_ms = (1e3 * statistics.median(own) for own in times.values())
-    return [Row(job, peer.name, ms, *rest) for peer, *rest in zip(peers, peer_ms, errors, strict=True)]
+    return [1e3 * statistics.median(own) for own in times.values()]
 
 
 def check(job: str, ours: Contender, peer: Contender) -> float:

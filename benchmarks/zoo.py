@@ -13,7 +13,7 @@ import numpy as np
 from clinfer.cli.check import TOLERANCE
 from clinfer.frontends.sources import locate
 
-_DOWNLOADS = Path(__file__).parents[1] / ".cache" / "models"
+DOWNLOADS = Path(__file__).parents[1] / ".cache" / "models"
 _QUANTISED = 5e-2  # one rounding that falls the other way moves such a model's output this far
 
 
@@ -28,7 +28,7 @@ class Published:
 
 
 def _from_wheel(requirement: str, ending: str) -> Path:
-    path = _DOWNLOADS / requirement.replace("==", "-") / ending
+    path = DOWNLOADS / requirement.replace("==", "-") / ending
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent) as folder:

@@ -89,8 +89,3 @@ def _oclgrind_stays_silent(oclgrind_log):
     """When the tests run under Oclgrind, it logs a race or a stray access and carries on."""
     yield
     assert oclgrind_log.read()[:3000] == ""
-
-
-@pytest.fixture(scope="session")
-def smollm2():
-    return lambda kind: Path.home() / f".cache/clinfer-zoo/gguf/smollm2-{kind}.gguf"

@@ -11,6 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 import clinfer
+from benchmarks.checkpoints import smollm2
 from clinfer.cli import app
 from examples import openvino_generate as example
 from tests.export.running import compiled, run
@@ -84,7 +85,7 @@ def test_bad_options_write_nothing(small, tmp_path, name, options, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["--static"]], ids=["state", "static"])
-def test_smollm2_gives_the_engines_tokens_and_stays_small(smollm2, mode, tmp_path):
+def test_smollm2_gives_the_engines_tokens_and_stays_small(mode, tmp_path):
     source, path, prompt = smollm2("Q8_0"), tmp_path / "model.xml", "Once upon a time, in a small village by the sea,"
     assert sum(export(source, path, *mode).values()) <= 1.3 * source.stat().st_size
 

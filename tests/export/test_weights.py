@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from benchmarks.weights import random_stored
 from clinfer.export.openvino.library import ov
 from clinfer.frontends.gguf.formats import TYPES
 from clinfer.ir import build, views
 from clinfer.nn.indexing import take
 from clinfer.nn.linear import project
 from tests.export.running import check, compiled, exported, run
-from tests.weights import random_stored
 
 ROWS, COLUMNS = 96, 512
 

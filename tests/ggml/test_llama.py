@@ -7,19 +7,13 @@ import numpy as np
 import pytest
 
 import clinfer
+from benchmarks.checkpoints import smollm2
 from clinfer.frontends.gguf.formats import TYPES
 from tests.ggml.oracle import ENGINES
 
 pytestmark = pytest.mark.slow
 
 PROMPT = [504, 3575, 282, 4649, 314, 7042, 28, 284, 260, 3575, 282, 4749]
-
-
-@pytest.fixture(scope="session")
-def smollm2():
-    import pathlib
-
-    return lambda kind: pathlib.Path.home() / f".cache/clinfer-zoo/gguf/smollm2-{kind}.gguf"
 
 
 @contextlib.contextmanager
@@ -56,7 +50,7 @@ def assert_logits(graph, feeds, wanted):
 
 @pytest.mark.parametrize("flash_attention", [0, 1])
 @pytest.mark.parametrize("past", [0, len(PROMPT) - 1], ids=["prefill", "decode"])
-def test_smollm2(smollm2, past, flash_attention):
+def test_smollm2(past, flash_attention):
     recorder = clinfer.ggml.Recorder()
     with decoder(smollm2("F16"), recorder, flash_attn_type=flash_attention) as decode:
         if past:
@@ -66,7 +60,7 @@ def test_smollm2(smollm2, past, flash_attention):
     assert_logits(recorder.graph(), recorder.feeds(), wanted)
 
 
-def test_a_quantised_cache(smollm2):
+def test_a_quantised_cache():
     recorder, q8_0 = clinfer.ggml.Recorder(), TYPES["Q8_0"].number
     with decoder(smollm2("F16"), recorder, flash_attn_type=1, type_k=q8_0, type_v=q8_0) as decode:
         decode(PROMPT[:-1])
@@ -75,7 +69,7 @@ def test_a_quantised_cache(smollm2):
     assert_logits(recorder.graph(), recorder.feeds(), wanted)
 
 
-def test_a_graph_serves_other_tokens_than_it_was_recorded_with(smollm2):
+def test_a_graph_serves_other_tokens_than_it_was_recorded_with():
     first, second = clinfer.ggml.Recorder(), clinfer.ggml.Recorder()
     for recorder, tokens in ((first, PROMPT[::-1]), (second, PROMPT)):
         with decoder(smollm2("F16"), recorder) as decode, recorder:
@@ -83,7 +77,7 @@ def test_a_graph_serves_other_tokens_than_it_was_recorded_with(smollm2):
     assert_logits(first.graph(), second.feeds(), wanted)
 
 
-def test_quantised_weights_stay_packed(smollm2):
+def test_quantised_weights_stay_packed():
     """llama.cpp quantises the activations too, so the two agree on the token and not on the digits."""
     recorder = clinfer.ggml.Recorder()
     with decoder(smollm2("Q8_0"), recorder) as decode, recorder:
@@ -95,7 +89,7 @@ def test_quantised_weights_stay_packed(smollm2):
     assert graph.stats().device_bytes < 1.5 * smollm2("Q8_0").stat().st_size
 
 
-def test_two_graphs_in_one_recording(smollm2):
+def test_two_graphs_in_one_recording():
     recorder = clinfer.ggml.Recorder()
     with decoder(smollm2("F16"), recorder, n_ubatch=4) as decode:
         with pytest.raises(clinfer.Error, match="more than one graph"), recorder:
@@ -104,7 +98,7 @@ def test_two_graphs_in_one_recording(smollm2):
             recorder.graph()
 
 
-def test_repacked_weights_are_refused(smollm2):
+def test_repacked_weights_are_refused():
     recorder = clinfer.ggml.Recorder()
     with (
         decoder(smollm2("Q4_0"), recorder, repacks=True) as decode,

@@ -2,9 +2,9 @@ import gguf
 import numpy as np
 import pytest
 
+from benchmarks.weights import random_stored
 from clinfer.frontends.gguf.formats import TYPES
 from clinfer.nn.indexing import take
-from tests.weights import random_stored
 
 pytestmark = pytest.mark.usefixtures("schedule")
 

@@ -1,10 +1,10 @@
 import pytest
 
+from benchmarks.weights import random_stored
 from clinfer.frontends.gguf.formats import TYPES
 from clinfer.nn.activations import silu
 from clinfer.nn.linear import project
 from clinfer.nn.reductions import rms_norm
-from tests.weights import random_stored
 
 pytestmark = pytest.mark.usefixtures("schedule")
 

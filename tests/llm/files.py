@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 
-from tests.weights import random_stored
+from benchmarks.weights import random_stored
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3", "gemma3", "phi3")
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", *"abcdefghijklmnopqrstuvwxyz"]

@@ -4,6 +4,7 @@ import pydoc_data.topics
 import numpy as np
 import pytest
 
+from benchmarks.checkpoints import smollm2
 from clinfer.frontends.gguf.reader import read
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
@@ -68,7 +69,7 @@ def test_an_architecture_gives_its_logits(tmp_path, variant):
 
 
 @pytest.mark.parametrize("kind", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
-def test_perplexity(smollm2, kind):
+def test_perplexity(kind):
     engine, peer = both(smollm2(kind))
     ids = peer.tokenize(" ".join(pydoc_data.topics.topics["execmodel"].split()).encode())[:512]
     found, wanted = perplexity(engine.logits(ids), ids), perplexity(logits_of(peer, ids), ids)
@@ -78,7 +79,7 @@ def test_perplexity(smollm2, kind):
     assert engine.stats().device_bytes < 1.15 * smollm2(kind).stat().st_size + cache + 200e6
 
 
-def test_greedy_tokens(smollm2):
+def test_greedy_tokens():
     engine, peer = both(smollm2("F16"))
     prompt = peer.tokenize(b"The three laws of thermodynamics are")
     replies = engine.tokens(prompt, Sampling()), peer.generate(prompt, temp=0, repeat_penalty=1)

@@ -63,6 +63,15 @@ def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, archi
     np.testing.assert_allclose(engine.logits(IDS[:11] + tokens), wanted, atol=2e-3)
 
 
+def test_yarns_own_settings(tmp_path):
+    """With these turns and 8 pairs, the ramp runs from pair 1 to pair 3."""
+    scaling = {"type": "yarn", "factor": 4.0, "yarn_beta_fast": 16.0, "yarn_beta_slow": 4.0, "yarn_attn_factor": 1.5}
+    path = write_model(tmp_path / "model.gguf", settings={f"rope.scaling.{key}": x for key, x in scaling.items()})
+    rope = Decoder(read(path), 1024).layers[0].rope
+    np.testing.assert_allclose(rope.frequencies, 5e4 ** -(np.arange(8) / 8) * [1, 1, 0.625, *[0.25] * 5])
+    assert rope.magnitude == 1.5
+
+
 def test_a_prompt_of_several_chunks(schedule, path):
     engine, wanted = engine_for(path), by_definition(path, IDS[:577])
     np.testing.assert_allclose(engine.logits(IDS[:577]), wanted, atol=2e-3)

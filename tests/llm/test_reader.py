@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 
+from benchmarks.weights import random_stored
 from clinfer.errors import ModelError
 from clinfer.frontends.gguf.formats import TYPES
 from clinfer.frontends.gguf.reader import read
-from tests.weights import random_stored
 
 VALUES = {
     "uint8": 200, "int8": -100, "uint16": 60000, "int16": -30000, "uint32": 2**32 - 1, "int32": -(2**31),

@@ -12,7 +12,8 @@ from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value, apply, constant
 from clinfer.ir.views import narrow
 
-_YARN_TURNS = 32, 1  # over the original context; pairs that turn more often keep their pace, slower ones are stretched
+# Over the original context. Pairs that turn more often keep their pace, and slower ones are stretched.
+_YARN_TURNS = {"rope.scaling.yarn_beta_fast": 32, "rope.scaling.yarn_beta_slow": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +57,11 @@ def read(contents: Contents, head_size: int, context: int) -> tuple[Rope, Rope]:
     )
     magnitude, stretched = contents.number("rope.scaling.attn_factor", 1), np.ones(pairs)
     if kind == "yarn":
-        fast, slow = (pairs * math.log(original / (turns * math.tau), base) for turns in _YARN_TURNS)
+        turns = (contents.number(key, usual) or usual for key, usual in _YARN_TURNS.items())
+        fast, slow = (pairs * math.log(original / (each * math.tau), base) for each in turns)
         first, last = max(math.floor(fast), 0), min(math.ceil(slow), 2 * pairs - 1)
         stretched = np.clip((np.arange(pairs) - first) / max(last - first, 1e-3), 0, 1)
-        magnitude *= 1 + 0.1 * math.log(max(factor, 1))
+        magnitude *= contents.number("rope.scaling.yarn_attn_factor", 1 + 0.1 * math.log(max(factor, 1)))
 
     names = ("rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight")
     always, long, short = (contents.take(name, pairs) if contents.has(name) else None for name in names)

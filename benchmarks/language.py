@@ -1,0 +1,118 @@
+"""Language models: beside llama.cpp on the CPU, and beside the speed of the device's memory."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyopencl
+
+from benchmarks import checkpoints
+from benchmarks.harness import Contender, Row, check, medians
+from clinfer.frontends.gguf.checkpoint import Checkpoint
+from clinfer.frontends.gguf.reader import read
+from clinfer.llm.engine import Engine
+from clinfer.llm.sampling import Sampling
+from clinfer.runtime.devices import Device
+
+_TEXT = b"The ferry leaves at seven, and the crossing takes about forty minutes in calm weather. "
+_DECODED = 64
+_ROUNDED_ACTIVATIONS = 0.15  # llama.cpp rounds them to 8 bits, which moves its logits by up to half of this
+
+Generator = Callable[[list[int]], Iterator[int]]
+
+
+def smollm2(device: Device) -> Iterator[Row]:
+    from llama_cpp import Llama
+
+    for kind in "Q8_0", "Q4_0":
+        path, threads = checkpoints.smollm2(kind), os.cpu_count()
+        engine = Engine(read(path), device, 512)
+        peer = Llama(str(path), n_ctx=512, n_threads=threads, n_threads_batch=threads, verbose=False)
+        prompt, name = peer.tokenize(_TEXT * 20)[:256], "llama.cpp, CPU"
+
+        def peer_logits(ids: list[int], peer: Llama = peer) -> np.ndarray:
+            peer.eval(ids)
+            return np.ctypeslib.as_array(peer._ctx.get_logits_ith(-1), [peer.n_vocab()])
+
+        def peer_tokens(ids: list[int], peer: Llama = peer) -> Iterator[int]:
+            """Greedy, without the Python wrapper's sampler, which takes longer than a token."""
+            peer.reset()
+            while True:
+                ids = [int(peer_logits(ids, peer).argmax())]
+                yield ids[0]
+
+        error = _checked(kind, name, engine.logits(prompt)[-1], peer_logits(prompt), _ROUNDED_ACTIVATIONS)
+        for job, ids, count in ("prefill of 256", prompt, 1), (f"{_DECODED} tokens", prompt[:1], _DECODED):
+            times = medians(_generating(_greedy(engine), ids, count), _generating(peer_tokens, ids, count))
+            yield Row(f"SmolLM2 {kind}, {job}", name, *times, error)
+        engine.close()
+
+
+def llama_8b(device: Device, checkpoint: Checkpoint | None = None) -> Iterator[Row]:
+    """The peer is a copy that moves as many bytes as the weights that the tokens read."""
+    checkpoint = checkpoint or checkpoints.random_llama("Q4_K")
+    engine, prompt = Engine(checkpoint, device, 512), list(range(8))
+    wanted = _reference_logits(checkpoint, prompt)
+    error = max(  # a lone token has kernels of its own; the cache's halves account for the tolerance
+        _checked("8B", "NumPy", engine.logits(ids)[:, : wanted.shape[1]], wanted[: len(ids)], 5e-3)
+        for ids in (prompt, prompt[:1])
+    )
+    streamed = sum(each.data.nbytes for name, each in checkpoint.tensors.items() if name != "token_embd.weight")
+    times = medians(_generating(_greedy(engine), prompt[:1], _DECODED), _copying(device, streamed * _DECODED))
+    yield Row(f"8B-shaped Q4_K, {_DECODED} tokens", "a copy, reads and writes counted", *times, error)
+    engine.close()
+
+
+def _greedy(engine: Engine) -> Generator:
+    return lambda ids: engine.tokens(ids, Sampling())
+
+
+def _generating(tokens: Generator, prompt: Sequence[int], count: int) -> Contender:
+    firsts = itertools.cycle([100, 101])  # so that the last run's cache is of no use
+    return Contender("", lambda: list(itertools.islice(tokens([next(firsts), *prompt[1:]]), count)))
+
+
+def _copying(device: Device, moved: int) -> Contender:
+    copies = -(-moved // (2 * min(2**30, device.limits.largest_buffer)))
+    size, flags = moved // copies // 512 * 256, pyopencl.mem_flags.READ_WRITE
+    source, destination = (pyopencl.Buffer(device.queue.context, flags, size) for _ in range(2))
+    pyopencl.enqueue_fill_buffer(device.queue, source, np.uint32(1), 0, size)
+
+    def run() -> list[object]:
+        for _ in range(copies):
+            pyopencl.enqueue_copy(device.queue, destination, source)
+        device.queue.finish()
+        return []
+
+    return Contender("", run)
+
+
+def _checked(job: str, peer: str, found: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
+    return check(job, Contender("clinfer", lambda: [found]), Contender(peer, lambda: [wanted], tolerance=tolerance))
+
+
+def _reference_logits(checkpoint: Checkpoint, ids: list[int]) -> np.ndarray:
+    """Of a model from `random_llama`, for its distinct tokens."""
+    tensors, count = checkpoint.tensors, len(ids)
+    w = {name.split(".")[2]: each.decoded().T for name, each in tensors.items() if name.startswith("blk.0.")}
+    embeddings, output = (
+        type(each)(each.type, each.data[: checkpoints.DISTINCT_TOKENS]).decoded()
+        for each in (tensors["token_embd.weight"], tensors["output.weight"])
+    )
+    angles = np.arange(count)[:, None] * checkpoint.metadata["llama.rope.freq_base"] ** (-np.arange(64) / 64)
+    turns, future = np.exp(1j * angles).astype(np.complex64), np.triu(np.full((count, count), -np.inf, np.float32), 1)
+
+    def norm(x: np.ndarray) -> np.ndarray:
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+    x = embeddings[ids]
+    for _ in range(checkpoint.metadata["llama.block_count"]):
+        q, k, v = ((norm(x) @ w[f"attn_{name}"]).reshape(count, -1, 128).swapaxes(0, 1) for name in "qkv")
+        q, k = ((each.view(np.complex64) * turns).view(np.float32) for each in (q, k))
+        powers = np.exp(q @ k.repeat(4, 0).mT * 128**-0.5 + future)
+        mixed = powers / powers.sum(-1, keepdims=True) @ v.repeat(4, 0)
+        x = x + mixed.swapaxes(0, 1).reshape(count, -1) @ w["attn_output"]
+        gate = norm(x) @ w["ffn_gate"]
+        x = x + (gate / (1 + np.exp(-gate)) * (norm(x) @ w["ffn_up"])) @ w["ffn_down"]
+    return norm(x) @ output.T

@@ -1,13 +1,33 @@
 """Finding the OpenCL drivers on this system, and saying what to install when there is none."""
 
+import ctypes
 import os
 import platform
 import sys
+import warnings
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 import pyopencl as cl
+
+
+def _installed(package: str, *names: str) -> Path | None:
+    try:
+        files = metadata.files(package) or []
+    except metadata.PackageNotFoundError:
+        return None
+    return next((Path(file.locate()).resolve() for file in files if file.name in names), None)
+
+
+# What the `cpu` extra installs. The .icd file beside it holds a wrong path.
+_PIP_RUNTIME = _installed("intel-opencl-rt", "libintelocl.so", "intelocl64.dll")
+
+# A process gets one TBB. OpenVINO's is too old for that runtime, while the runtime's serves both, so it goes first.
+if _PIP_RUNTIME and (_tbb := _installed("tbb", "libtbb.so.12", "tbb12.dll")):
+    with suppress(OSError):  # reported if the runtime is wanted
+        ctypes.CDLL(str(_tbb))
 
 
 @cache
@@ -16,23 +36,26 @@ def platforms() -> list[cl.Platform]:
     os.environ.setdefault("RUSTICL_ENABLE", "iris,radeonsi,panfrost,freedreno,asahi")
     # PoCL would compile each kernel once for our cache and again at its first launch, for the same work-group size.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if library := _pip_runtime():
+    if _PIP_RUNTIME and _loads(_PIP_RUNTIME):
         listed = os.environ.get("OCL_ICD_FILENAMES")
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, [listed, str(library)])))
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, [listed, str(_PIP_RUNTIME)])))
     try:
         return cl.get_platforms()
     except cl.Error:
         return []
 
 
-def _pip_runtime() -> Path | None:
-    """The library that the `cpu` extra installs. The .icd file beside it holds a wrong path."""
+def _loads(library: Path) -> bool:
+    """The OpenCL loader would pass over a library that fails, without a word."""
     try:
-        files = metadata.files("intel-opencl-rt") or []
-    except metadata.PackageNotFoundError:
-        return None
-    found = (Path(file.locate()).resolve() for file in files if file.name in ("libintelocl.so", "intelocl64.dll"))
-    return next(found, None)
+        ctypes.CDLL(str(library))
+    except OSError as error:
+        advice = " Another package loaded an older TBB, as openvino does: import clinfer before it."
+        warnings.warn(
+            f"the cpu extra's runtime does not load ({error}).{advice * ('3tbb' in str(error))}", stacklevel=2
+        )
+        return False
+    return True
 
 
 def installation_advice() -> str:

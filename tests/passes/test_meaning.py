@@ -7,7 +7,7 @@ import pytest
 
 from clinfer.ir import build
 from clinfer.ir import primitives as p
-from clinfer.ir.value import where
+from clinfer.ir.value import apply, where
 from clinfer.nn.reductions import softmax
 from clinfer.passes import (
     attention,
@@ -65,6 +65,17 @@ def test_attention_is_recognised_however_it_is_masked(case):
     y = build.matmul(softmax(logits, -1), case.input([*batch, keys, case.fixed()]))
     kinds = [type(value.op) for value in case.check_pass(attention.run, y).values]
     assert (p.Attention in kinds) == (p.MatMul not in kinds) == (y.inputs[1].rank == y.rank)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: apply("tanh", x) * 30, lambda x: -x, lambda x: x * x, lambda x: 2 - x, lambda x: where(x < 0, 0.0, x)],
+    ids=["capped", "negated", "squared", "subtracted", "clipped"],
+)
+def test_attention_whose_scores_are_changed_otherwise_stays_apart(case, change):
+    weights = softmax(change(build.matmul(case.input([2, 5, 8]), case.input([2, 8, 6]))), -1)
+    graph = case.check_pass(attention.run, build.matmul(weights, case.input([2, 6, 8])))
+    assert not any(isinstance(value.op, p.Attention) for value in graph.values)
 
 
 def test_attention_whose_weights_are_wanted_stays_apart(case):

@@ -64,7 +64,7 @@ def _peel(value: Value, steps: int) -> _Logits | None:
     value = _same_rows(value)
     if _is_plain_product(value):
         return _Logits(value)
-    if not steps or not isinstance(value.op, p.Map):
+    if not steps or not isinstance(value.op, p.Map) or value.op.function not in ("add", "mul", "div", "where"):
         return None
     function, shape = value.op.function, value.shape
     for side, inner in list(enumerate(value.inputs))[function == "where" :]:

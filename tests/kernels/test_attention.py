@@ -47,3 +47,8 @@ def test_a_cache_is_written_in_place(case):
     cache, new, past = case.input([20, 8], np.float16), case.input([3, 8]), case.scope.symbol(5)
     plan = case.check(narrow(build.overwrite(cache, new * 2, past * 8), 0, 0, past + 3).cast(new.dtype) + 1)
     assert plan.launches[0].writes == (cache,)
+
+
+def test_a_cache_is_written_at_any_address(case):
+    cache, new, start = case.input([99], np.float16), case.input([64]), case.scope.symbol(5)
+    case.check(narrow(build.overwrite(cache, new * 2, start), 0, 0, start + 64).cast(new.dtype) + 1)

@@ -6,6 +6,7 @@ from clinfer.codegen import signature
 from clinfer.ir import build, reference
 from clinfer.ir.functions import FUNCTIONS
 from clinfer.ir.value import apply, where
+from clinfer.ir.views import narrow
 from clinfer.nn import indexing
 from tests import graphs
 
@@ -87,3 +88,9 @@ def test_kernels_with_64_bit_indices(case, schedule, monkeypatch):
     monkeypatch.setattr(signature, "_LARGEST_32_BIT_SIZE", -1)
     plan = case.check(*graphs.random_graph(case, [graphs.conv, graphs.matmul, graphs.normalise, graphs.take], length=4))
     assert all("#define index long" in launch.source for launch in plan.launches)
+
+
+@pytest.mark.parametrize("width", [16, 33])
+def test_halves_lie_at_any_address(case, schedule, width):
+    x, y = case.input([5, width + 1], np.float16), case.input([5, 1])
+    case.check((narrow(x, 1, 1, width).cast(y.dtype) * y).cast(x.dtype))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from clinfer.codegen import scalars
-from clinfer.codegen.scalars import Term, literal, memory_type, suffix
+from clinfer.codegen.scalars import Term, literal, memory_type
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import reference, views
@@ -221,14 +221,15 @@ class Body:
         if self._is_partial:
             helper = self.signature.helper(f"{verb}_part", memory_type(dtype), self._lanes)
             return f"{helper}({', '.join([*stored, pointer, 'count'])})"
-        if is_multiple(first, self._lanes) and dtype == FLOAT16 and not stored:
-            return f"vloada_half{self._lanes}(0, {pointer})"
-        if is_multiple(first, self._lanes) and dtype != FLOAT16:  # vloadn may not assume this alignment
-            qualifiers = "global" if stored else "global const"
-            return " = ".join([f"*({qualifiers} {memory_type(dtype)}{self._lanes} *)({pointer})", *stored])
-        return (
-            f"v{verb}{'_half' if dtype == FLOAT16 else ''}{suffix(self._lanes)}({', '.join([*stored, '0', pointer])})"
-        )
+        if not is_multiple(first, self._lanes):
+            if dtype == FLOAT16:
+                helper = self.signature.helper(f"{verb}_unaligned", "half", self._lanes)
+                return f"{helper}({', '.join([*stored, pointer])})"
+            return f"v{verb}{self._lanes}({', '.join([*stored, '0', pointer])})"
+        if dtype == FLOAT16:
+            return f"{'vstore' if stored else 'vloada'}_half{self._lanes}({', '.join([*stored, '0', pointer])})"
+        qualifiers = "global" if stored else "global const"  # vloadn may not assume this alignment
+        return " = ".join([f"*({qualifiers} {memory_type(dtype)}{self._lanes} *)({pointer})", *stored])
 
     def _varies(self, index: Sequence[Size]) -> bool:
         return self._lanes > 1 and any(depends_on(each, LANE) for each in index)

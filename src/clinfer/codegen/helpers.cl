@@ -1,11 +1,36 @@
 {# Functions that hooks call. Each macro writes one, for an element type and a number of lanes. #}
 {% macro vector(element, lanes) %}{{ element }}{{ lanes if lanes > 1 }}{% endmacro %}
 
+{# PoCL 3.1 takes the address of vload_halfn to be aligned, so halves at any address move as bits. #}
+{% macro loading(element, lanes) -%}
+{% if element == "half" -%}
+const ushort{{ lanes }} bits = vload{{ lanes }}(0, (global const ushort *)from); return vload_half{{ lanes }}(0, (const half *)&bits);
+{%- else -%}
+return vload{{ lanes }}(0, from);
+{%- endif %}
+{%- endmacro %}
+
+{% macro storing(element, lanes) -%}
+{% if element == "half" -%}
+ushort{{ lanes }} bits; vstore_half{{ lanes }}(x, 0, (half *)&bits); vstore{{ lanes }}(bits, 0, (global ushort *)to);
+{%- else -%}
+vstore{{ lanes }}(x, 0, to);
+{%- endif %}
+{%- endmacro %}
+
+{% macro load_unaligned(element, lanes) %}
+HOOK float{{ lanes }} load_unaligned_half{{ lanes }}(global const half *from) { {{ loading(element, lanes) }} }
+{% endmacro %}
+
+{% macro store_unaligned(element, lanes) %}
+HOOK void store_unaligned_half{{ lanes }}(float{{ lanes }} x, global half *to) { {{ storing(element, lanes) }} }
+{% endmacro %}
+
 {% macro load_part(element, lanes) %}
 {% set scalar = "float" if element == "half" else element %}
 // The first `count` lanes from memory, and zeros after them.
 HOOK {{ scalar }}{{ lanes }} load_part_{{ element }}{{ lanes }}(global const {{ element }} *from, index count) {
-    if (count >= {{ lanes }}) return vload{{ "_half" if element == "half" }}{{ lanes }}(0, from);
+    if (count >= {{ lanes }}) { {{ loading(element, lanes) }} }
     {{ scalar }} part[{{ lanes }}] = {0};
     FOR_LANES({{ lanes - 1 }}) if (lane < count) part[lane] = {{ "vload_half(lane, from)" if element == "half" else "from[lane]" }};
     return vload{{ lanes }}(0, part);
@@ -15,7 +40,7 @@ HOOK {{ scalar }}{{ lanes }} load_part_{{ element }}{{ lanes }}(global const {{ 
 {% macro store_part(element, lanes) %}
 {% set scalar = "float" if element == "half" else element %}
 HOOK void store_part_{{ element }}{{ lanes }}({{ scalar }}{{ lanes }} x, global {{ element }} *to, index count) {
-    if (count >= {{ lanes }}) { vstore{{ "_half" if element == "half" }}{{ lanes }}(x, 0, to); return; }
+    if (count >= {{ lanes }}) { {{ storing(element, lanes) }} return; }
     {{ scalar }} part[{{ lanes }}];
     vstore{{ lanes }}(x, 0, part);
     FOR_LANES({{ lanes - 1 }}) if (lane < count) {{ "vstore_half(part[lane], lane, to)" if element == "half" else "to[lane] = part[lane]" }};

@@ -67,6 +67,14 @@ def test_attention_is_recognised_however_it_is_masked(case):
     assert (p.Attention in kinds) == (p.MatMul not in kinds) == (y.inputs[1].rank == y.rank)
 
 
+def test_a_row_that_two_masks_hide_between_them_weighs_its_keys_equally(case):
+    logits = build.matmul(case.input([3, 8]), case.input([8, 3]))
+    for is_seen in np.tri(3, dtype=bool), np.arange(3) > 1:  # causal, and padded on the left
+        logits = where(case.fed(is_seen), logits, -3e38)
+    graph = case.check_pass(attention.run, build.matmul(softmax(logits, -1), case.input([3, 8])))
+    assert any(isinstance(value.op, p.Attention) for value in graph.values)
+
+
 @pytest.mark.parametrize(
     "change",
     [lambda x: apply("tanh", x) * 30, lambda x: -x, lambda x: x * x, lambda x: 2 - x, lambda x: where(x < 0, 0.0, x)],

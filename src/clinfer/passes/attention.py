@@ -1,6 +1,5 @@
 """Recognises a softmax between two products as attention, whatever scales and masks the exporter put around it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from clinfer.ir import build
@@ -18,12 +17,29 @@ _MOST_STEPS = 8
 
 
 @dataclass(frozen=True)
+class _Change:
+    """Adds its operand to the scores or, given `hiding`, puts that in their place where the operand is `hides_when`."""
+
+    operand: Value
+    hiding: float | None = None
+    hides_when: bool = False
+
+    def onto(self, bias: Value | None, operand: Value) -> Value:
+        """A mask replaces the bias so far. Summing masks would change a row in which every key is hidden."""
+        if self.hiding is None:
+            return operand if bias is None else bias.cast(FLOAT32).reshape(operand.shape) + operand.cast(FLOAT32)
+        kept = scalar(0, FLOAT32) if bias is None else bias.cast(FLOAT32).reshape(operand.shape)
+        choices = [kept, scalar(self.hiding, FLOAT32)][:: -1 if self.hides_when else 1]
+        return where(unbroadcast(operand), *choices).broadcast_to(operand.shape)
+
+
+@dataclass(frozen=True)
 class _Logits:
-    """`scale * product` plus biases. Each of those is made from an operand, by the function beside it."""
+    """`scale * product`, and then each change."""
 
     product: Value
     scale: float = 1.0
-    biases: tuple[tuple[Value, Callable[[Value], Value]], ...] = ()
+    changes: tuple[_Change, ...] = ()
 
 
 def run(graph: Graph) -> Graph:
@@ -66,23 +82,18 @@ def _peel(value: Value, steps: int) -> _Logits | None:
         return _Logits(value)
     if not steps or not isinstance(value.op, p.Map) or value.op.function not in ("add", "mul", "div", "where"):
         return None
-    function, shape = value.op.function, value.shape
+    function = value.op.function
     for side, inner in list(enumerate(value.inputs))[function == "where" :]:
         other = value.inputs[1 - side if function != "where" else 3 - side]
         if function == "add" and (found := _peel(inner, steps - 1)):
-            return replace(found, biases=(*found.biases, (other, lambda bias: bias)))
+            return replace(found, changes=(*found.changes, _Change(other)))
         constant = number(other)
         if constant and (function == "mul" or (function, side) == ("div", 0)):
             found = _peel(inner, steps - 1)
             factor = constant if function == "mul" else 1 / constant
-            return replace(found, scale=found.scale * factor) if found and not found.biases else None
+            return replace(found, scale=found.scale * factor) if found and not found.changes else None
         if function == "where" and constant and constant < _HIDING and (found := _peel(inner, steps - 1)):
-            choices = [scalar(each, FLOAT32) for each in ((0, constant) if side == 1 else (constant, 0))]
-
-            def mask(condition: Value, choices: list[Value] = choices) -> Value:
-                return where(unbroadcast(condition), *choices).broadcast_to(shape)
-
-            return replace(found, biases=(*found.biases, (value.inputs[0], mask)))
+            return replace(found, changes=(*found.changes, _Change(value.inputs[0], constant, side == 2)))
     return None
 
 
@@ -94,7 +105,7 @@ def _fits(result: Value, logits: _Logits, graph: Graph) -> bool:
         isinstance(n, int) and n <= _WIDEST_HEAD for n in sizes
     ):
         return False
-    operands = {queries, keys, *(operand for operand, _ in logits.biases)}
+    operands = {queries, keys, *(change.operand for change in logits.changes)}
     inner = in_order(result.inputs[:1], lambda value: value in operands or number(value) is not None)
     within = {result, *inner}
     return all(user in within for value in inner for user in graph.users[value])
@@ -109,10 +120,10 @@ def _attention(result: Value, logits: _Logits, new: dict[Value, Value]) -> Value
         return value.reshape([*planes, *value.shape[-2:]])
 
     queries, keys, values = (new[each] for each in (*logits.product.inputs, result.inputs[1]))
-    biases = [in_planes(make(new[operand]).reshape(logits.product.shape)) for operand, make in logits.biases]
-    bias = (
-        sum((each.cast(FLOAT32) for each in biases[1:]), biases[0].cast(FLOAT32)) if biases[1:] else [*biases, None][0]
-    )
+    bias = None
+    for change in logits.changes:
+        bias = change.onto(bias, new[change.operand])
+    bias = None if bias is None else in_planes(bias)
     queries, keys, values = map(in_planes, (queries, move_axis(keys, -1, -2), values))
     fused = build.attention(queries, keys, values, bias, p.Attention(logits.scale))
     return Value(fused.op, fused.inputs, fused.shape, result.dtype).reshape(result.shape)

@@ -1,6 +1,5 @@
 import io
 import itertools
-import signal
 import sys
 
 import pytest
@@ -79,7 +78,7 @@ def test_ctrl_c_ends_a_reply_and_not_the_chat(talk, monkeypatch):
     def interrupted(*arguments):
         result = real(*arguments)
         if next(steps) == 12:  # the cache is written, but the engine has not noted it yet
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt  # not the signal, which a background job ignores
         return result
 
     monkeypatch.setattr(Engine, "_run", interrupted)

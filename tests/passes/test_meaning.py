@@ -7,6 +7,7 @@ import pytest
 
 from clinfer.ir import build
 from clinfer.ir import primitives as p
+from clinfer.ir.expr import product
 from clinfer.ir.value import apply, where
 from clinfer.nn.reductions import softmax
 from clinfer.passes import (
@@ -57,14 +58,23 @@ def test_attention_is_recognised_however_it_is_masked(case):
     queries, keys, size = case.size(empty=0), case.size(least=2, empty=0), case.fixed()
     logits = build.matmul(case.operand([*batch, queries, size]), case.input([*batch, size, keys]))
     logits = case.choice([logits, logits * 0.3, logits / 8])
+    shape = logits.shape
     for _ in range(case.randint(0, 2)):
-        is_seen, hidden = case.input([queries, keys], bool), case.choice([-np.inf, -3e38])
+        logits = logits.reshape(case.choice([shape, [product(shape[:-1]), keys]]))
+        is_seen, hidden = case.input(logits.shape[-2:], bool), case.choice([-np.inf, -3e38])
         logits = case.choice(
             [case.input([keys]) + logits, where(is_seen, logits, hidden), where(is_seen, hidden, logits)]
         )
-    y = build.matmul(softmax(logits, -1), case.input([*batch, keys, case.fixed()]))
+    y = build.matmul(softmax(logits, -1).reshape(shape), case.input([*batch, keys, case.fixed()]))
     kinds = [type(value.op) for value in case.check_pass(attention.run, y).values]
     assert (p.Attention in kinds) == (p.MatMul not in kinds) == (y.inputs[1].rank == y.rank)
+
+
+def test_grouped_queries_are_masked_head_by_head(case):
+    logits = build.matmul(case.input([2, 3 * 5, 8]), case.input([2, 8, 7])).reshape([2 * 3, 5, 7])
+    weights = softmax(logits + case.input([5, 7]), -1).reshape([2, 3 * 5, 7])
+    graph = case.check_pass(attention.run, build.matmul(weights, case.input([2, 7, 8])))
+    assert any(isinstance(value.op, p.Attention) for value in graph.values)
 
 
 def test_a_row_that_two_masks_hide_between_them_weighs_its_keys_equally(case):

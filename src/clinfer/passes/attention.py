@@ -123,7 +123,7 @@ def _attention(result: Value, logits: _Logits, new: dict[Value, Value]) -> Value
     bias = None
     for change in logits.changes:
         bias = change.onto(bias, new[change.operand])
-    bias = None if bias is None else in_planes(bias)
+    bias = None if bias is None else in_planes(bias.reshape(logits.product.shape))
     queries, keys, values = map(in_planes, (queries, move_axis(keys, -1, -2), values))
     fused = build.attention(queries, keys, values, bias, p.Attention(logits.scale))
     return Value(fused.op, fused.inputs, fused.shape, result.dtype).reshape(result.shape)

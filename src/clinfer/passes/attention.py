@@ -26,10 +26,11 @@ class _Change:
 
     def onto(self, bias: Value | None, operand: Value) -> Value:
         """A mask replaces the bias so far. Summing masks would change a row in which every key is hidden."""
-        if self.hiding is None:
-            return operand if bias is None else bias.cast(FLOAT32).reshape(operand.shape) + operand.cast(FLOAT32)
         kept = scalar(0, FLOAT32) if bias is None else bias.cast(FLOAT32).reshape(operand.shape)
-        choices = [kept, scalar(self.hiding, FLOAT32)][:: -1 if self.hides_when else 1]
+        if self.hiding is None:
+            return operand if bias is None else kept + operand.cast(FLOAT32)
+        hidden = scalar(self.hiding, FLOAT32)
+        choices = (hidden, kept) if self.hides_when else (kept, hidden)
         return where(unbroadcast(operand), *choices).broadcast_to(operand.shape)
 
 

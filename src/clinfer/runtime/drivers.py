@@ -50,10 +50,10 @@ def _loads(library: Path) -> bool:
     try:
         ctypes.CDLL(str(library))
     except OSError as error:
-        advice = " Another package loaded an older TBB, as openvino does: import clinfer before it."
-        warnings.warn(
-            f"the cpu extra's runtime does not load ({error}).{advice * ('3tbb' in str(error))}", stacklevel=2
-        )
+        message = f"the cpu extra's runtime does not load ({error})."
+        if "3tbb" in str(error):  # the mangled name of a symbol that is missing
+            message += " Another package loaded an older TBB, as openvino does: import clinfer before it."
+        warnings.warn(message, stacklevel=2)
         return False
     return True
 

@@ -34,7 +34,15 @@ def test_several_tiles_and_blocks(case, window):
 @pytest.mark.parametrize(("keys", "window"), [(512, None), (1100, None), (1100, 300), (1600, 1030)])
 def test_a_long_cache(case, keys, window):
     length = case.scope.symbol(keys)
-    case.check(attention(case, 1, length, size=8, value_size=4, past=length - 1, window=window))
+    plan = case.check(attention(case, 1, length, size=8, value_size=4, past=length - 1, window=window))
+    assert len(plan.launches) == 1
+
+
+def test_splits_that_are_all_hidden(case):
+    is_seen = np.arange(1100) >= np.array([[600], [1100]])  # one row sees nothing, and is NaN
+    case.check(
+        attention(case, 2, 1100, size=4, value_size=72, bias=where(case.fed(is_seen), case.weights([]), -np.inf))
+    )
 
 
 @pytest.mark.parametrize("queries", [2, 9])

@@ -63,6 +63,16 @@ def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, archi
     np.testing.assert_allclose(engine.logits(IDS[:11] + tokens), wanted, atol=2e-3)
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedule, architecture):
+    def launches(layers):
+        engine = engine_for(write_model(tmp_path / f"{layers}.gguf", architecture, ["Q8_0"], layers=layers))
+        first(2, engine.tokens(IDS[:530], Sampling()))
+        return engine.stats().launches
+
+    assert launches(4) - launches(2) <= 2 * 8
+
+
 def test_yarns_own_settings(tmp_path):
     """With these turns and 8 pairs, the ramp runs from pair 1 to pair 3."""
     scaling = {"type": "yarn", "factor": 4.0, "yarn_beta_fast": 16.0, "yarn_beta_slow": 4.0, "yarn_attn_factor": 1.5}

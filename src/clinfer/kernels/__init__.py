@@ -26,7 +26,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
         case p.Project():
             return [project.emit(group, target)]
         case p.Attention():
-            return attention.emit(group, target)
+            return [attention.emit(group, target)]
         case p.Depthwise():
             return [depthwise.emit(group, target)]
         case p.Recurrent():

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import DType, computed_as
+from clinfer.ir.dtypes import INT32, DType, computed_as
 from clinfer.ir.expr import Size
 from clinfer.ir.value import Value
+
+# With these, work-groups find out which of them is the last to finish. A kernel finds zeros here, and leaves zeros.
+COUNTERS = Value(p.Input("counters"), [], [1024], INT32)
 
 
 @dataclass(frozen=True)

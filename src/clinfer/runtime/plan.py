@@ -18,7 +18,7 @@ from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
 from clinfer.runtime.arena import assign_slots
-from clinfer.runtime.launch import Launch, stored_as
+from clinfer.runtime.launch import COUNTERS, Launch, stored_as
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _OFFSET = struct.Struct("Q")
@@ -122,6 +122,8 @@ class Plan:
             port = ports.get(value.op if isinstance(value.op, p.Input) else value)
             if value in slots:
                 step.slots.append((argument, slots[value], stored_as(value).itemsize))
+            elif value is COUNTERS:
+                _set_buffer(kernel, argument, workspace.counters, 0)
             elif port is not None:
                 self._ports.append((kernel, argument, port))
                 _set_buffer(kernel, argument, None, 0)

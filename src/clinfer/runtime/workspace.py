@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from clinfer.errors import DeviceError, InputError
 from clinfer.ir.dtypes import Array, DType
 from clinfer.runtime.arena import Arena, require_fit
 from clinfer.runtime.devices import Device, target_for
+from clinfer.runtime.launch import COUNTERS
 from clinfer.runtime.programs import Builder, Program
 from clinfer.runtime.weights import Weights
 
@@ -46,6 +47,12 @@ class Workspace:
     def device_bytes(self) -> int:
         buffers = [*self.weights.buffers.values(), *self.arena.buffers, *self._reserved]
         return int(self._pool.managed_bytes + sum(buffer.size for buffer in buffers))
+
+    @cached_property
+    def counters(self) -> cl.Buffer:
+        return cl.Buffer(
+            self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(int(COUNTERS.size), COUNTERS.dtype)
+        )
 
     def build(self, sources: Iterable[str]) -> None:
         self.programs |= self._builder.build_all(

@@ -16,19 +16,19 @@ from clinfer.ir.sizes import estimate
 from clinfer.ir.value import Value
 from clinfer.kernels.group import Group, scratch
 from clinfer.kernels.vectors import power_of_two_from
-from clinfer.runtime.launch import Launch
+from clinfer.runtime.launch import COUNTERS, Launch
 from clinfer.runtime.target import Target
 
 _MOST_LONE_QUERIES = 4
 _KEYS_PER_SPLIT = 512
 
 
-def emit(group: Group, target: Target) -> list[Launch]:
+def emit(group: Group, target: Target) -> Launch:
     assert group.anchor is not None and isinstance(group.anchor.op, p.Attention)
     attention = _Attention(group, target, group.anchor, group.anchor.op)
     if estimate(group.anchor.shape[2]) > _MOST_LONE_QUERIES:
-        return [attention.cpu_tiles() if target.is_cpu else attention.gpu_tiles()]
-    return [attention.cpu_row()] if target.is_cpu else attention.gpu_rows()
+        return attention.cpu_tiles() if target.is_cpu else attention.gpu_tiles()
+    return attention.cpu_row() if target.is_cpu else attention.gpu_row()
 
 
 @dataclass
@@ -70,25 +70,16 @@ class _Attention:
         groups, settings = self.heads * ceil_div(self.queries, 4 * side), {"SIDE": side, "VALUE_ROWS": value_rows(side)}
         return self._launch("gpu_tiles", groups, side * side, f"tiles of {4 * side} queries", settings)
 
-    def gpu_rows(self) -> list[Launch]:
-        """A long cache is split among work-groups, and a second launch joins their results. A short one skips that."""
+    def gpu_row(self) -> Launch:
+        """A long cache is split among work-groups, unless the queries alone fill the device."""
         rows, items, words = self.heads * self.queries, self.target.group_size, "a query a group"
-        if self.op.window is not None and self.op.window <= 2 * _KEYS_PER_SPLIT:
-            return [self._launch("gpu_row", rows, items, words, {"SPLITS": 1, "SPLIT_KEYS": self.op.window})]
-        splits = ceil_div(self.keys, _KEYS_PER_SPLIT)
+        keys = self.keys if self.op.window is None or self.op.window > 2 * _KEYS_PER_SPLIT else self.op.window
+        splits = ceil_div(keys, _KEYS_PER_SPLIT)
+        if splits == 1 or rows > COUNTERS.size:
+            return self._launch("gpu_row", rows, items, words, {"SPLITS": 1, "SPLIT_KEYS": keys})
+        partials = scratch(rows * splits * (4 * self.value_vectors + 2), FLOAT32)
         settings, words = {"SPLITS": splits, "SPLIT_KEYS": _KEYS_PER_SPLIT}, f"{words}, {_KEYS_PER_SPLIT} keys each"
-        if splits == 1:
-            return [self._launch("gpu_row", rows, items, words, settings)]
-        partials = scratch(rows * splits * (self.value_vectors + 1) * 4, FLOAT32)
-        first = self._launch("gpu_row", rows * splits, items, words, settings, partials=partials)
-        signature = self.group.signature(self.target)
-        signature.reads["partials"] = partials
-        join = self.group.launch(
-            signature, "attention/gpu_join.cl", [self._store_hook(signature)], self._settings(settings),
-            groups=ceil_div(rows * self.value_vectors, items) * ceil_div(splits - 1, splits), group_size=items,
-            schedule="joins the splits", operations=0,
-        )  # fmt: skip
-        return [first, join]
+        return self._launch("gpu_row", rows * splits, items, words, settings, partials=partials, counters=COUNTERS)
 
     def _launch(
         self, template: str, groups: Size, group_size: int, schedule: str, settings: Mapping[str, Size],

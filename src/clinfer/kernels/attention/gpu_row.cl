@@ -5,6 +5,16 @@
 #define SLICES (GROUP_SIZE / ACROSS)
 #define OWN_VECTORS ((VALUE_VECTORS + ACROSS - 1) / ACROSS)
 #define FOLDERS LEAST(GROUP_SIZE, 16)
+#define LEAVE_SUMS() \
+    if (slice < SLICES && across == 0) totals[slice] = total; \
+    UNROLL for (int i = 0; i < OWN_VECTORS; i++) \
+        if (slice < SLICES && across + i * ACROSS < VALUE_VECTORS) sums[slice][across + i * ACROSS] = sum[i]
+
+// Each split leaves its sums, its largest score and its total, and the last to finish joins them; none ever waits. Only
+// atomics are sure to be seen by another work-group within a launch.
+#define PARTIAL (4 * VALUE_VECTORS + 2)
+#define PUBLISH(partial, place, x) atomic_xchg((global int *)(partial) + (place), as_int(x))
+#define COLLECT(partial, place) as_float(atomic_or((global int *)(partial) + (place), 0))
 
 KERNEL attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
@@ -55,21 +65,60 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             }
     }
 
-    if (slice < SLICES) {
-        if (across == 0) totals[slice] = total;
-        UNROLL for (int i = 0; i < OWN_VECTORS; i++)
-            if (across + i * ACROSS < VALUE_VECTORS) sums[slice][across + i * ACROSS] = sum[i];
-    }
+    LEAVE_SUMS();
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int e = item; e < VALUE_VECTORS; e += GROUP_SIZE) {
         float4 whole = 0;
         total = 0;
         for (int i = 0; i < SLICES; i++) whole += sums[i][e], total += totals[i];
-{% if is_split %}
-        global float4 *own = (global float4 *)partials + get_group_id(0) * (VALUE_VECTORS + 1);
-        own[e] = whole;
-        if (e == 0) own[VALUE_VECTORS] = (float4)(largest, total, 0, 0);
-{% endif %}
         if (SPLITS == 1) store(OPERANDS, batch, head, query, e, whole / total);
+{% if is_split %}
+        else {
+            global float *own = partials + get_group_id(0) * PARTIAL;
+            PUBLISH(own, 4 * e, whole.x), PUBLISH(own, 4 * e + 1, whole.y), PUBLISH(own, 4 * e + 2, whole.z), PUBLISH(own, 4 * e + 3, whole.w);
+            if (e == 0) PUBLISH(own, PARTIAL - 2, largest), PUBLISH(own, PARTIAL - 1, total);
+        }
+{% endif %}
     }
+{% if is_split %}
+    if (SPLITS == 1) return;
+
+    local int finished;
+    write_mem_fence(CLK_GLOBAL_MEM_FENCE);
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    if (item == 0) finished = atomic_inc(counters + row) + 1;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (finished < SPLITS) return;
+    read_mem_fence(CLK_GLOBAL_MEM_FENCE);
+    if (item == 0) atomic_xchg(counters + row, 0);
+
+    // The slices share out the splits, as they did the keys.
+    largest = -INFINITY, total = 0;
+    UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] = 0;
+    for (index other = slice; other < SPLITS && slice < SLICES; other += SLICES) {
+        global float *theirs = partials + (row * SPLITS + other) * PARTIAL;
+        const float before = largest, top = COLLECT(theirs, PARTIAL - 2);
+        largest = fmax(largest, top);
+        const float fading = EXP(before - SHIFT(largest)), weight = EXP(top - SHIFT(largest));
+        total = total * fading + weight * COLLECT(theirs, PARTIAL - 1);
+        UNROLL for (int i = 0; i < OWN_VECTORS; i++) {
+            const int at = 4 * LEAST(across + i * ACROSS, VALUE_VECTORS - 1);
+            const float4 part = (float4)(COLLECT(theirs, at), COLLECT(theirs, at + 1), COLLECT(theirs, at + 2), COLLECT(theirs, at + 3));
+            sum[i] = sum[i] * fading + weight * part;
+        }
+    }
+    LEAVE_SUMS();
+    if (slice < SLICES && across == 0) scores[slice] = largest;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int i = 0; i < SLICES; i++) largest = fmax(largest, scores[i]);
+    for (int e = item; e < VALUE_VECTORS; e += GROUP_SIZE) {
+        float4 whole = 0;
+        total = 0;
+        for (int i = 0; i < SLICES; i++) {
+            const float weight = EXP(scores[i] - SHIFT(largest));
+            whole += weight * sums[i][e], total += weight * totals[i];
+        }
+        store(OPERANDS, batch, head, query, e, whole / total);
+    }
+{% endif %}
 }

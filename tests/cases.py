@@ -21,6 +21,7 @@ class Case(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.scope, self.inputs, self._makers = Scope(), [], {}
+        self.precision = "fp32"
         self.generator = np.random.default_rng(self.getrandbits(32))
 
     def fixed(self, most=33):
@@ -65,7 +66,7 @@ class Case(random.Random):
 
     def check(self, *outputs):
         """Runs the outputs on a device, then at other sizes for which the plan claims to be right. Returns the plan."""
-        workspace = ExactWorkspace(choose(None))
+        workspace = ExactWorkspace(choose(None), self.precision)
         plan = compiler.make_plan(Graph(outputs), self.inputs, self.scope, workspace)
         for symbols in self.sizes_to_try():
             feeds = self.feeds()
@@ -77,7 +78,7 @@ class Case(random.Random):
         return plan
 
     def run(self, *outputs):
-        workspace = ExactWorkspace(choose(None))
+        workspace = ExactWorkspace(choose(None), self.precision)
         plan = compiler.make_plan(Graph(outputs), self.inputs, self.scope, workspace)
         symbols = tuple(symbol.value for symbol in self.scope.symbols)
         return list(map(workspace.download, plan.run(symbols, list(map(workspace.upload, self.feeds().values())))))
@@ -105,8 +106,8 @@ class Case(random.Random):
 class ExactWorkspace(Workspace):
     """Gives each tensor a poisoned buffer of its own size, so that stray accesses and missing stores show."""
 
-    def __init__(self, device):
-        super().__init__(device)
+    def __init__(self, device, precision="fp32"):
+        super().__init__(device, precision)
         self._held = []
         self.arena.place = lambda sizes: [(self._poisoned(size), 0) for size in sizes]
 

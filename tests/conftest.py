@@ -12,6 +12,7 @@ from tests.cases import Case
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 os.environ.setdefault("CLINFER_CACHE", str(Path(__file__).parents[1] / ".cache"))
+os.environ["CLINFER_TUNING"] = str(Path(__file__).parents[1] / ".cache" / "untuned")
 
 _THOROUGH_SEEDS = 8  # times as many
 

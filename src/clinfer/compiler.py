@@ -18,6 +18,7 @@ from clinfer.passes import (
     fold,
     fold_affine,
     fuse,
+    halve,
     hoist_scales,
     layouts,
     merge_matmuls,
@@ -76,6 +77,8 @@ def lower(
     show("simplify", graph.__str__)
     graph = share.run(layouts.run(split_reductions.run(graph, target), target))
     graph = _with_stored_outputs(graph)
+    if target.precision == "fp16" and not target.is_cpu:
+        halve.mark(graph)
     show("layouts", graph.__str__)
     groups = [group for group in fuse.run(graph) if 0 not in group.result.shape]
     show("fuse", lambda: _describe_groups(graph, groups))

@@ -21,9 +21,9 @@ from clinfer.running.runner import Record, Runner
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.plan import Timing
 from clinfer.runtime.stats import Stats
+from clinfer.runtime.target import as_precision
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
 
-_PRECISIONS = ("fp32", "tf32", "fp16")
 _MOST_RUNNERS = 16  # one for each set of outputs asked for; the one used longest ago makes room
 
 
@@ -48,10 +48,9 @@ class InferenceSession:
         strassen: bool = False,
         quantize_rnn: bool = False,
     ) -> None:
-        if precision not in _PRECISIONS:
-            raise InputError(f"precision is {precision!r}, but must be one of {', '.join(_PRECISIONS)}")
+        least = as_precision(precision)
         self._model = Model(model, quantize_rnn=quantize_rnn)
-        self._workspace = Workspace(choose(device))
+        self._workspace = Workspace(choose(device), least)
         self._rates = rates_of(self.device) if strassen else None
         self._runners: dict[tuple[tuple[str, ...], frozenset[str]], Runner] = {}
         self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time

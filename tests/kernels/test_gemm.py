@@ -52,7 +52,7 @@ def test_empty_and_thin_products(case, schedule, rows, depth, columns):
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize("tile", tiles.TILES, ids=str)
 def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed, monkeypatch):
-    monkeypatch.setattr(tiles, "choose", lambda *_: tile)
+    monkeypatch.setattr(tiles, "ranked", lambda *_: [tile])
     rows, depth, columns = tile.rows + 1, 2 * tile.depth + 3, tile.columns + 2
     if is_transposed:
         a, b = case.input([depth, rows]).permute([1, 0]), case.input([columns, depth]).permute([1, 0])

@@ -43,7 +43,7 @@ def launching(request, schedule, monkeypatch):
         monkeypatch.setattr(schedules, "_LEAST_WEIGHTS_PER_CORE", 1)
         target = target_for(choose(None))
         target = replace(target, limits=replace(target.limits, compute_units=3 * target.limits.compute_units))
-        monkeypatch.setattr("clinfer.runtime.workspace.target_for", lambda device: target)
+        monkeypatch.setattr("clinfer.runtime.workspace.target_for", lambda *_: target)
 
 
 @pytest.mark.seeds(2)

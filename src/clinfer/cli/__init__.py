@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from clinfer.cli import bench, chat, devices, execute, export, generate, inspect, profile, run
+from clinfer.cli import bench, chat, devices, execute, export, generate, inspect, profile, run, tune
 from clinfer.cli.terminal import printable
 from clinfer.errors import Error
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (devices.devices, run.run, bench.bench, profile.profile, inspect.inspect, generate.generate, chat.chat):
     app.command()(command)
+app.command()(tune.tune)
 app.command()(export.export)
 # Options after the program's name are the program's own.
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)

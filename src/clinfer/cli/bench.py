@@ -7,11 +7,13 @@ from typing import Annotated
 import typer
 
 from clinfer.cli import feeds
-from clinfer.cli.options import DeviceName, Inputs, Json, Quantize, Shapes
+from clinfer.cli.options import DeviceName, Inputs, Json, Precision, Quantize, Shapes
 from clinfer.cli.terminal import describe_device, print_json, say
 from clinfer.cli.token_rates import bench_language_model
 from clinfer.errors import InputError
-from clinfer.frontends.gguf.loading import names_language_model
+from clinfer.frontends.gguf.loading import load, names_language_model
+from clinfer.llm.engine import Engine
+from clinfer.runtime.devices import choose
 from clinfer.session import InferenceSession
 
 _WARM_UP_RUNS = 3
@@ -27,6 +29,7 @@ def bench(
     prefill: Annotated[int, typer.Option(min=1, help="A language model's prompt, in tokens.")] = 256,
     decode: Annotated[int, typer.Option(min=1, help="How many tokens a language model adds to it.")] = 64,
     quantize: Quantize = None,
+    precision: Precision = None,
     device: DeviceName = None,
     as_json: Json = False,
 ) -> None:
@@ -34,13 +37,14 @@ def bench(
     if names_language_model(model):
         if inputs or shapes:
             raise InputError("a language model takes --prefill and --decode, not --input or --shape")
-        bench_language_model(model, prefill, decode, runs or 3, quantize, device, as_json)
+        engine = Engine(load(model, quantize), choose(device), prefill + decode, precision or "fp16")
+        bench_language_model(engine, prefill, decode, runs or 3, as_json)
         return
     if quantize:
         raise InputError("--quantize is only for language models")
     runs = runs or 20
     start = time.perf_counter()
-    session = InferenceSession(model, device=device)
+    session = InferenceSession(model, device=device, precision=precision or "fp32")
     fed = feeds.gather(session, inputs, shapes)
     session.run(None, fed)
     first_answer = time.perf_counter() - start

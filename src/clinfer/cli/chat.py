@@ -32,11 +32,12 @@ def chat(
     stop: options.Stops = None,
     context: options.Context = 4096,
     quantize: options.Quantize = None,
+    precision: options.Precision = None,
     device: options.DeviceName = None,
 ) -> None:
     """Talk to a language model. Each line is a message."""
     sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
-    with LanguageModel(model, device, context, quantize) as loaded:
+    with LanguageModel(model, device, context, quantize, precision or "fp16") as loaded:
         ask = functools.partial(loaded.chat, max_tokens=max_tokens, **sampling, stop=stop or ())
         conversation = _Conversation(ask, loaded.context, system)
         for line in _lines():

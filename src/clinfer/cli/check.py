@@ -14,6 +14,7 @@ from clinfer.ir.dtypes import Array
 from clinfer.session import InferenceSession
 
 TOLERANCE = 1e-3
+REDUCED_TOLERANCE = 1e-2  # for tf32 and fp16
 
 
 def against_onnxruntime(model: str, feeds: Mapping[str, Array], results: Mapping[str, Result]) -> dict[str, float]:
@@ -21,7 +22,9 @@ def against_onnxruntime(model: str, feeds: Mapping[str, Array], results: Mapping
     return {name: _error_of(results[name], wanted) for name, wanted in zip(results, expected, strict=True)}
 
 
-def first_departure(model: str, session: InferenceSession, feeds: Mapping[str, Array], name: str) -> str:
+def first_departure(
+    model: str, session: InferenceSession, feeds: Mapping[str, Array], name: str, tolerance: float
+) -> str:
     """Says where a tensor that differs starts to, by comparing every tensor that leads to it."""
     nodes = _nodes_behind(files.read(model).proto.graph, name)
     if not nodes:
@@ -32,7 +35,7 @@ def first_departure(model: str, session: InferenceSession, feeds: Mapping[str, A
     except Error as failure:
         return f"its nodes cannot be compared one by one: {failure}"
     for tensor, error in errors.items():
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             node = nodes[tensor]
             return f"the first node to depart is {node.op_type} {node.name or tensor!r}, by {error:.1e} in {tensor!r}"
     return "no node departs when every result is kept, so one of the two engines changes it by fusing nodes"

@@ -26,13 +26,14 @@ def generate(
     stop: options.Stops = None,
     context: options.Context = 4096,
     quantize: options.Quantize = None,
+    precision: options.Precision = None,
     device: options.DeviceName = None,
     as_json: options.Json = False,
 ) -> None:
     """Continue a text with a language model."""
     sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
     text = _standard_input() if prompt == "-" else prompt
-    with LanguageModel(model, device, context, quantize) as loaded:
+    with LanguageModel(model, device, context, quantize, precision or "fp16") as loaded:
         reply = loaded.generate(text, max_tokens, **sampling, stop=stop or ())
         if as_json:
             whole = "".join(reply)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from clinfer.cli import feeds
-from clinfer.cli.options import DeviceName, Inputs, Json, Model, Shapes
+from clinfer.cli.options import DeviceName, Inputs, Json, Model, Precision, Shapes
 from clinfer.cli.terminal import print_json, print_table, say
 from clinfer.compiler import STAGES
 from clinfer.errors import InputError
@@ -22,6 +22,7 @@ def inspect(
     ] = None,
     inputs: Inputs = None,
     shapes: Shapes = None,
+    precision: Precision = None,
     device: DeviceName = None,
     as_json: Json = False,
 ) -> None:
@@ -31,7 +32,7 @@ def inspect(
         return
     if unknown := set(stages) - {*STAGES, "all"}:
         raise InputError(f"there is no stage {min(unknown)!r}; the stages are {', '.join(STAGES)}")
-    session = InferenceSession(model, device=device)
+    session = InferenceSession(model, device=device, precision=precision or "fp32")
     texts: list[tuple[str, str]] = []
     session._explain(feeds.gather(session, inputs, shapes), lambda stage, text: texts.append((stage, text)))
     shown = [{"stage": stage, "text": text} for stage, text in texts if stage in stages or "all" in stages]

@@ -19,6 +19,9 @@ Shapes = Annotated[
     ),
 ]
 DeviceName = Annotated[str | None, typer.Option("--device", "-d", help="gpu, cpu, an index, or part of a name.")]
+Precision = Annotated[
+    str | None, typer.Option("--precision", "-p", help="fp32, tf32 or fp16: the least that products may use.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for a script.")]
 
 LanguageModelName = Annotated[

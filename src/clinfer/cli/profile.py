@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from clinfer.cli import arrays, feeds
-from clinfer.cli.options import DeviceName, Inputs, Json, Model, Shapes
+from clinfer.cli.options import DeviceName, Inputs, Json, Model, Precision, Shapes
 from clinfer.cli.terminal import describe_device, print_json, print_table, say
 from clinfer.runtime.plan import Timing
 from clinfer.session import InferenceSession
@@ -21,11 +21,12 @@ def profile(
     shapes: Shapes = None,
     runs: Annotated[int, typer.Option("--runs", "-n", min=1, help="Each time is the median of this many.")] = 5,
     trace: Annotated[Path | None, typer.Option(help="Write the last run as a JSON trace that Perfetto opens.")] = None,
+    precision: Precision = None,
     device: DeviceName = None,
     as_json: Json = False,
 ) -> None:
     """Time each kernel of a model, and name the nodes that it computes."""
-    session = InferenceSession(model, device=device)
+    session = InferenceSession(model, device=device, precision=precision or "fp32")
     fed = feeds.gather(session, inputs, shapes)
     session.run(None, fed)
     timed = [session._profile(fed) for _ in range(runs)]

@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from clinfer.cli import arrays, check, feeds
-from clinfer.cli.options import DeviceName, Inputs, Json, Model, Shapes
+from clinfer.cli.options import DeviceName, Inputs, Json, Model, Precision, Shapes
 from clinfer.cli.terminal import describe_device, finite, print_json, print_table, say
 from clinfer.errors import Error
 from clinfer.ir.dtypes import Array
@@ -23,11 +23,12 @@ def run(
         list[str] | None, typer.Option("--tensor", "-t", help="A tensor to compute instead of the model's outputs.")
     ] = None,
     compare: Annotated[bool, typer.Option("--check", help="Fail unless onnxruntime gives the same outputs.")] = False,
+    precision: Precision = None,
     device: DeviceName = None,
     as_json: Json = False,
 ) -> None:
     """Run a model once, on inputs from files or on random ones."""
-    session = InferenceSession(model, device=device)
+    session = InferenceSession(model, device=device, precision=precision or "fp32")
     names = list(dict.fromkeys(tensors or (each.name for each in session.get_outputs())))
     if output:
         arrays.check_destination(output, len(names))
@@ -52,9 +53,10 @@ def run(
             for name, label, array in shown
         ]
         print_table(["output", "dtype", "shape", "values", *(["error"] if errors else [])], rows)
+    tolerance = check.TOLERANCE if precision in (None, "fp32") else check.REDUCED_TOLERANCE
     for name, error in errors.items():
-        if not error <= check.TOLERANCE:
-            cause = check.first_departure(model, session, fed, name)
+        if not error <= tolerance:
+            cause = check.first_departure(model, session, fed, name, tolerance)
             raise Error(f"{name!r} differs from onnxruntime's by a relative error of {error:.1e}; {cause}")
 
 

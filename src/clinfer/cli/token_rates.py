@@ -8,18 +8,13 @@ import numpy as np
 
 from clinfer.cli.terminal import describe_device, print_json, say
 from clinfer.errors import ContextError
-from clinfer.frontends.gguf.loading import load
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
-from clinfer.runtime.devices import choose
 
 
-def bench_language_model(
-    model: str, prefill: int, decode: int, runs: int, quantize: str | None, device_name: str | None, as_json: bool
-) -> None:
+def bench_language_model(engine: Engine, prefill: int, decode: int, runs: int, as_json: bool) -> None:
     """On random ids, so that a file needs no tokenizer, and a token that would end a reply does not end a run."""
-    device, needed = choose(device_name), prefill + decode
-    engine = Engine(load(model, quantize), device, needed)
+    device, needed = engine.device, prefill + decode
     if engine.context < needed:
         raise ContextError(f"--prefill and --decode need {needed} tokens, but the model's context is {engine.context}")
     prompt = np.random.default_rng(0).integers(engine.vocabulary, size=prefill)

@@ -150,3 +150,21 @@ HOOK VNNI {{ V }} dot_by_vnni_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
     return sum;
 }
 {% endmacro %}
+
+{% macro dot_by_dp4a(element, lanes) %}
+HOOK int dp4a(int sum, int a, int b) {
+    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+{{ lane_by_lane("dp4a", lanes, "dp4a(sum.s%x, a, b.s%x)") }}
+{%- endmacro %}
+
+{% macro dot_by_extension(element, lanes) %}
+{{ lane_by_lane("extension", lanes, "sum.s%x + dot_4x8packed_us_int(a, b.s%x)") }}
+{%- endmacro %}
+
+{% macro lane_by_lane(way, lanes, spelling) %}
+HOOK int{{ lanes }} dot_by_{{ way }}_int{{ lanes }}(int{{ lanes }} sum, int a, int{{ lanes }} b) {
+    return (int{{ lanes }})({% for lane in range(lanes) %}{{ ", " if lane }}{{ spelling % (lane, lane) }}{% endfor %});
+}
+{% endmacro %}

@@ -1,15 +1,23 @@
-"""The multiply-add at the heart of every tile: of numbers, or of words that hold four bytes each."""
+"""The multiply at the heart of every tile, and the probes that find a device's faster ones."""
+
+from typing import Literal, TypeAlias
 
 from clinfer.codegen import source
 from clinfer.codegen.signature import Signature
+from clinfer.ir.dtypes import FLOAT32, DType, computed_as
 from clinfer.runtime.target import Target
+
+MatrixType: TypeAlias = Literal["fp16", "tf32", "bytes"]
+
+_TAKES_PTX = "defined(__NV_CL_C_VERSION) || defined(__NVPTX__)"
+_GPU_DOTS = {"dp4a": _TAKES_PTX, "extension": "defined(cl_khr_integer_dot_product)"}
 
 
 def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, str]:
     """Settings for MULTIPLY_ADD(sum, a, b), with a scalar `a`, and MULTIPLIER, which marks a function using it."""
     if not of_bytes:
         return {"MULTIPLY_ADD(sum, a, b)": "((sum) + (a) * (b))", "MULTIPLIER": "HOOK"}
-    way = "shifts" if not signature.target.is_cpu else "vnni" if reaches_vnni(signature.target) else "pairs"
+    way = _way_to_dot(signature.target)
     return {
         "MULTIPLY_ADD(sum, a, b)": f"{signature.helper(f'dot_by_{way}', 'int', lanes)}(sum, a, b)",
         # PoCL 4 to 6 crash on assembly in a kernel's own body.
@@ -17,6 +25,24 @@ def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, 
     }
 
 
+def _way_to_dot(target: Target) -> str:
+    if target.is_cpu:
+        return "vnni" if reaches_vnni(target) else "pairs"
+    probes = {way: source.render_alone("codegen/dot_probe.cl", way=way, condition=x) for way, x in _GPU_DOTS.items()}
+    return next((way for way, probe in probes.items() if target.probe(probe)), "shifts")
+
+
 def reaches_vnni(target: Target) -> bool:
     """Whether the CPU has x86's dot product of bytes, and its runtime lets a kernel use it."""
     return target.probe(source.render_alone("codegen/vnni_probe.cl", lanes=target.lanes))
+
+
+def matrix_type(dtype: DType, of_bytes: bool, target: Target) -> MatrixType | None:
+    """What the device's matrix instructions would multiply for such a product, if it has them and they may."""
+    wanted = "bytes" if of_bytes else target.precision if computed_as(dtype) == FLOAT32 else "fp32"
+    return wanted if wanted != "fp32" and has_matrix_instructions(target) else None
+
+
+def has_matrix_instructions(target: Target) -> bool:
+    probe = source.render_alone("codegen/matrix_probe.cl", takes_ptx=_TAKES_PTX)
+    return target.group_size >= 128 and target.probe(probe)

@@ -73,5 +73,6 @@ def describe(value: Value, names: dict[Value, str]) -> str:
         details = [repr(each) for field in fields(op) if (each := getattr(op, field.name)) is not None]
     call = f"{type(op).__name__.lower()}({', '.join([names[each] for each in value.inputs] + details)})"
     order = f" order {list(value.order)}" if value.order else ""
+    order += " in halves" * value.is_halved
     origin = f"  # {value.origin}" if value.origin else ""
     return f"{names[value]}: {value.dtype}{list(value.shape)}{order} = {call}{origin}"

@@ -18,12 +18,13 @@ from clinfer.ir.sizes import Shape, current, equal, same_shape, show
 
 
 class Value:
-    __slots__ = ("dtype", "inputs", "is_constant", "op", "order", "origin", "shape")
+    __slots__ = ("dtype", "inputs", "is_constant", "is_halved", "op", "order", "origin", "shape")
 
     def __init__(self, op: p.Primitive, inputs: Sequence[Value], shape: Sequence[Size], dtype: DType) -> None:
         self.op, self.inputs, self.shape, self.dtype = op, tuple(inputs), tuple(shape), dtype
         self.origin: str | None = None  # the model's node that it came from
         self.order: tuple[int, ...] | None = None  # its axes in memory, outermost first; None is row-major
+        self.is_halved = False  # whether memory holds it in half precision, whatever its type
         self.is_constant: bool = (
             not isinstance(op, p.Input | p.Sizes | p.Dequantize)
             and all(each.is_constant for each in self.inputs)

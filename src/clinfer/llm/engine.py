@@ -7,11 +7,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from clinfer import compiler
+from clinfer.codegen.multiply import has_matrix_instructions
 from clinfer.errors import DeviceError, Error, InputError
 from clinfer.frontends.gguf.checkpoint import Checkpoint
 from clinfer.frontends.gguf.decoder import Decoder
@@ -27,6 +29,7 @@ from clinfer.runtime.devices import Device
 from clinfer.runtime.launch import stored_as
 from clinfer.runtime.plan import Plan, Timing
 from clinfer.runtime.stats import Stats
+from clinfer.runtime.target import as_precision
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _CHUNK = 512  # tokens of a prompt at a time
@@ -36,16 +39,18 @@ _MOST_PLANS = 16
 
 
 class Engine:
-    def __init__(self, checkpoint: Checkpoint, device: Device, context: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: Device, context: int, precision: str = "fp16") -> None:
         decoder = self.decoder = Decoder(checkpoint, context)
-        self.context, self.vocabulary = decoder.context, decoder.vocabulary
-        workspace = self._workspace = Workspace(device)
+        self.device, self.context, self.vocabulary = device, decoder.context, decoder.vocabulary
+        workspace = self._workspace = Workspace(device, as_precision(precision))
+        if not has_matrix_instructions(workspace.target):  # the weights are the traffic, so halves would save nothing
+            workspace.target = replace(workspace.target, precision="fp32")
         stack = self._stack = Stack(decoder, workspace)
         self._lock, self._is_closed = threading.Lock(), False
         self._plans: dict[Hashable, Plan] = {}
         self._held: list[int] = []  # the tokens whose keys and values are in the cache
         self._launches = 0
-        self.timings: list[Timing] | None = None  # if a list, it collects those of a timed workspace
+        self._timings: list[Timing] | None = None
 
         groups = stack.input_weights, stack.output_weights, *stack.layer_weights
         parts = {workspace.weights.recipe(part): part for weights in groups for part in stored_parts(weights)}
@@ -91,6 +96,16 @@ class Engine:
     def stats(self) -> Stats:
         with self._lock:
             return Stats(self._workspace.builds, self._launches, [], self._workspace.device_bytes)
+
+    @contextmanager
+    def timed(self) -> Iterator[list[Timing]]:
+        """Collects the launches of whatever runs meanwhile."""
+        self._timings = []
+        try:
+            with self._workspace.timed():
+                yield self._timings
+        finally:
+            self._timings = None
 
     def close(self) -> None:
         with self._lock:
@@ -155,7 +170,7 @@ class Engine:
         if len(self._plans) > _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
         assert plan.serves(*symbols)
-        (result,) = plan.run(symbols, inputs, self.timings)
+        (result,) = plan.run(symbols, inputs, self._timings)
         self._launches += plan.launch_count
         return result
 

@@ -26,6 +26,7 @@ class LanguageModel:
     `model` is a GGUF file, a Hugging Face folder of safetensors, "hf:owner/repo" or "hf:owner/repo/file.gguf".
     `device` is as for `InferenceSession`. `context` is how many tokens the model looks back on, and is cut
     to what the model was trained for. `quantize` is "Q8_0" or "Q4_0", for a model whose weights are floats.
+    `precision` is the least that the caller accepts for a prompt's products, on a GPU with matrix instructions.
     """
 
     def __init__(
@@ -34,12 +35,13 @@ class LanguageModel:
         device: Device | str | int | None = None,
         context: int = 4096,
         quantize: str | None = None,
+        precision: str = "fp16",
     ) -> None:
         _check_count("context", context, least=1)
         require_library()
         self.device = choose(device)
         checkpoint = load(model, quantize)
-        self._engine = Engine(checkpoint, self.device, int(context))
+        self._engine = Engine(checkpoint, self.device, int(context), precision)
         self._description = Checkpoint(checkpoint.name, checkpoint.metadata, {})  # lets `close` free the weights
 
     @property

@@ -7,19 +7,20 @@ that does not lie as its kernel wants is copied first; for a constant, that happ
 from dataclasses import replace
 
 from clinfer.codegen.body import is_generated
+from clinfer.codegen.multiply import matrix_type
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
-from clinfer.ir.dtypes import INT8, INT32, UINT8, DType, computed_as
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, computed_as
 from clinfer.ir.expr import Size, ceil_div, is_multiple, product, stride
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis, pad, pad_axis, split_axis
 from clinfer.kernels import depthwise, recurrent
-from clinfer.kernels.gemm import cpu
+from clinfer.kernels.gemm import cpu, matrix
 from clinfer.passes.orders import Orders
-from clinfer.runtime.launch import stored_as
+from clinfer.runtime.launch import converted, stored_as
 from clinfer.runtime.target import Target
 
 _FEW_CHANNELS = 8
@@ -51,7 +52,7 @@ class _Layouts:
         if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul | p.TopK | p.Recurrent | p.Suppress):
             return value
         if isinstance(value.op, p.MatMul):
-            return self._matmul(value)
+            return self._matmul(value, value.op)
         if isinstance(value.op, p.TopK):
             return value.with_inputs([self._row_major(self._full_precision(value.inputs[0]))])
         if isinstance(value.op, p.Suppress):
@@ -65,14 +66,14 @@ class _Layouts:
             return self._depthwise(value, value.op)
         return self._conv(value, value.op)
 
-    def _matmul(self, value: Value) -> Value:
+    def _matmul(self, value: Value, op: p.MatMul) -> Value:
         a, b, *bias = value.inputs
         batch, rows = (1, product(a.shape[:-1])) if b.rank == 2 else (product(a.shape[:-2]), a.shape[-2])
         a, b = a.reshape([batch, rows, a.shape[-1]]), b.reshape([batch, *b.shape[-2:]])
         a = self._full_precision(a) if self.target.is_cpu else a
         if self._step(a, 2) is None:
             a = a.copy()
-        result = self._product(a, b, value.op)
+        result = self._product(a, b, op)
         return (result + bias[0] if bias else result).reshape(value.shape)
 
     def _conv(self, value: Value, op: p.Conv) -> Value:
@@ -84,7 +85,9 @@ class _Layouts:
         x = move_axis(self._full_precision(x) if self.target.is_cpu else x, 1, -1)
         if channels < _FEW_CHANNELS and groups == 1 and product(window.kernel) != 1:
             # With its padding stored, a whole line of the window is one run in memory. A GPU wants whole vectors.
-            extra, none = 0 if self.target.is_cpu else -channels % self.target.lanes, (0,) * rank
+            kind = matrix_type(value.dtype, of_bytes, self.target)
+            lanes = 1 if self.target.is_cpu else matrix.chunk_length(kind) if kind else self.target.lanes
+            extra, none = -channels % lanes, (0,) * rank
             x = pad(x, (0, *window.before, 0), (0, *window.after, extra)).copy()
             weights, window = pad_axis(weights, 1, 0, extra), replace(window, before=none, after=none)
             channels += extra
@@ -117,7 +120,7 @@ class _Layouts:
         result = Value(p.Depthwise(op.window), inputs, (value.shape[0], *value.shape[2:], op.groups), value.dtype)
         return move_axis(result + bias[0] if bias else result, -1, 1)
 
-    def _product(self, a: Value, b: Value, op: p.Primitive) -> Value:
+    def _product(self, a: Value, b: Value, op: p.MatMul) -> Value:
         batch, depth, columns = b.shape
         if self.target.is_cpu:
             width = cpu.panel_width(columns, b.dtype, self.target)
@@ -125,7 +128,10 @@ class _Layouts:
             is_read_once = columns == width or (isinstance(a.shape[1], int) and a.shape[1] <= 8)
             if b.is_constant or not (is_read_once and is_multiple(columns, width) and self._step(b, 2) == 1):
                 b = stored_blocked(b, f"aCb{width}c", [batch, depth, ceil_div(columns, width) * width])
+        elif b.is_constant and (kind := matrix_type(a.dtype, op.of_bytes, self.target)):
+            b = matrix.packed(b, kind)
         elif b.is_constant:
+            b = converted(b, FLOAT16) if self.target.precision == "fp16" and computed_as(b.dtype) == FLOAT32 else b
             b = pad_axis(b, 2, 0, -columns % self.target.lanes).copy()
         return Value(op, [a, b], [batch, a.shape[1], columns], a.dtype)
 

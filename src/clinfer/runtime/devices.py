@@ -13,7 +13,8 @@ from clinfer.errors import DeviceError, InputError
 from clinfer.ir.dtypes import Array
 from clinfer.runtime import drivers
 from clinfer.runtime.programs import Builder
-from clinfer.runtime.target import Limits, Target
+from clinfer.runtime.target import Limits, Precision, Target
+from clinfer.runtime.tuning import Tuning
 
 _TRIAL = "kernel void trial(global float *x) { x[get_global_id(0)] = sqrt(x[get_global_id(0)]) + 1.0f; }"
 _lock = threading.RLock()
@@ -118,6 +119,8 @@ def _run_trial(device: Device) -> str | None:
 
 
 def _probe(device: Device, source: str) -> bool:
+    if os.environ.get("CLINFER_PORTABLE") == "1":
+        return False
     if source not in device._probed:
         try:
             device._probed[source] = bool(_run_alone(device, source, "probe", np.zeros(1, np.int32))[0] == 1)
@@ -127,12 +130,13 @@ def _probe(device: Device, source: str) -> bool:
 
 
 def _run_alone(device: Device, source: str, name: str, data: Array) -> Array:
-    """What a kernel makes of its only argument, with a work-item for each element."""
+    """What a kernel makes of its only argument, with a work-group for each element."""
     queue = device.queue
     kernel = cl.Kernel(Builder(queue.context).build_all([source])[source], name)
     buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
     kernel.set_arg(0, buffer)
-    cl.enqueue_nd_range_kernel(queue, kernel, data.shape, (1,))
+    items = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, queue.device)[0] or 1
+    cl.enqueue_nd_range_kernel(queue, kernel, (data.size * items,), (items,))
     cl.enqueue_copy(queue, data, buffer)
     return data
 
@@ -170,12 +174,22 @@ def _matches(device: Device, text: str) -> bool:
     return not is_small_number and text in f"{device.name}\n{device.platform}\n{device._device.version}".lower()
 
 
-def target_for(device: Device) -> Target:
+def tuning_of(device: Device) -> Tuning:
+    return Tuning({"device": device.name, "platform": device.platform, "driver": device.driver})
+
+
+def target_for(device: Device, precision: Precision = "fp32") -> Target:
+    schedule = os.environ.get("CLINFER_SCHEDULE") or device.kind
+    if schedule not in ("cpu", "gpu"):
+        raise InputError(f"CLINFER_SCHEDULE is {schedule!r}, but must be 'cpu' or 'gpu'")
     # OpenCL has no query for registers. Devices that describe themselves through these extensions have 255 or 256.
     has_many_registers = re.search("cl_(nv|amd)_device_attribute_query", device._device.extensions)
-    match os.environ.get("CLINFER_SCHEDULE") or device.kind:
-        case "cpu" | "gpu" as schedule:
-            registers, probe = 1024 if has_many_registers else 512, partial(_probe, device)
-            return Target("cpu" if schedule == "cpu" else "gpu", device.limits, registers, device.kind == "cpu", probe)
-        case other:
-            raise InputError(f"CLINFER_SCHEDULE is {other!r}, but must be 'cpu' or 'gpu'")
+    return Target(
+        schedule="cpu" if schedule == "cpu" else "gpu",
+        limits=device.limits,
+        register_bytes=1024 if has_many_registers else 512,
+        is_coherent=device.kind == "cpu",
+        probe=partial(_probe, device),
+        precision=precision,
+        tuned=tuning_of(device).usable(),
+    )

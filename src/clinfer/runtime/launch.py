@@ -1,15 +1,30 @@
 """What the compiler hands to the runtime: kernel launches, with sizes that may still be symbolic."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import INT32, DType, computed_as
+from clinfer.ir.dtypes import FLOAT16, INT32, DType, computed_as
 from clinfer.ir.expr import Size
 from clinfer.ir.value import Value
+from clinfer.ir.views import base_of
 
 # With these, work-groups find out which of them is the last to finish. A kernel finds zeros here, and leaves zeros.
 COUNTERS = Value(p.Input("counters"), [], [1024], INT32)
+
+_CLEAR_GAIN = 0.97  # a smaller one may be noise
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The ways to compute one kernel's result, by the names of their parameters. The first is the default."""
+
+    key: str  # of its class of kernel in the tuning results
+    candidates: Mapping[str, Callable[[], "Launch"]]
+
+    def best(self, shares: Mapping[str, float | None]) -> str:
+        gains = {name: share for name in self.candidates if (share := shares.get(name)) and share < _CLEAR_GAIN}
+        return min(gains, key=gains.__getitem__, default=next(iter(self.candidates)))
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,7 @@ class Launch:
     bytes_moved: Size  # each element once
     repeats: Size | None = None  # launched this often in a row, with the first of `sizes` counting from 0
     start: Size = 0  # the element of the first of `writes` that the kernel takes for its first, if that is an input
+    choice: Choice | None = None
 
     def using(self, others: Mapping[Value, Value]) -> "Launch":
         """The same kernel on other memory."""
@@ -42,8 +58,15 @@ class Launch:
         return replace(self, writes=writes, reads=reads)
 
 
+def converted(value: Value, dtype: DType) -> Value:
+    """So that a copy of it is stored in this type, which one that merely has the type need not be."""
+    return value if stored_as(value) == dtype else Value(p.Cast(), [value], value.shape, dtype)
+
+
 def stored_as(value: Value) -> DType:
-    """The type in memory: half precision only where that loses nothing."""
+    """The type in memory: half precision only where that loses nothing, or the caller has accepted it."""
+    if base_of(value).is_halved:
+        return FLOAT16
     while isinstance(value.op, p.Reshape | p.Reindex | p.Copy | p.Overwrite):
         value = value.inputs[0]
     if isinstance(value.op, p.Constant):

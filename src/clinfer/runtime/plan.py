@@ -38,6 +38,7 @@ class Timing:
     operations: int
     bytes_moved: int
     event: Any
+    scope: Scope  # of the launch's sizes
 
     @property
     def start(self) -> int:
@@ -207,7 +208,7 @@ class Plan:
 
     def _timing(self, launch: Launch, symbols: tuple[int, ...], event: Any) -> Timing:
         operations, bytes_moved = self._scope.evaluator([launch.operations, launch.bytes_moved])(*symbols)
-        return Timing(launch, operations, bytes_moved, event)
+        return Timing(launch, operations, bytes_moved, event, self._scope)
 
     def _raise_fault(self, symbols: tuple[int, ...]) -> None:
         flags = self._workspace.download(self._faults)

@@ -77,11 +77,11 @@ class Builder:
             raise DeviceError(f"{self._device.name} could not build a kernel: {log[:2000]}") from failure
         with contextlib.suppress(OSError, cl.Error):  # the cache only saves time
             (binary,) = program.get_info(cl.program_info.BINARIES)
-            _write_atomically(self._path(source), hashlib.sha256(binary).digest() + binary)
+            write_atomically(self._path(source), hashlib.sha256(binary).digest() + binary)
         return program
 
 
-def _write_atomically(path: Path, contents: bytes) -> None:
+def write_atomically(path: Path, contents: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / path.name

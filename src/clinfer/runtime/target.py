@@ -1,8 +1,18 @@
 """What the compiler needs to know of a device."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, cast, get_args
+
+from clinfer.errors import InputError
+
+Precision: TypeAlias = Literal["fp32", "tf32", "fp16"]
+
+
+def as_precision(name: str) -> Precision:
+    if name not in get_args(Precision):
+        raise InputError(f"precision is {name!r}, but must be one of {', '.join(get_args(Precision))}")
+    return cast(Precision, name)
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,8 @@ class Target:
     register_bytes: int = 512  # what a GPU's work-item can hold without spilling
     is_coherent: bool = False  # whether work-groups see each other's stores within a launch, as CPU threads do
     probe: Callable[[str], bool] = lambda source: False  # whether a program's kernel `probe` builds and stores a 1
+    precision: Precision = "fp32"  # the least that the caller accepts for the operands of products
+    tuned: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict, compare=False)  # see tuning.py
 
     @property
     def is_cpu(self) -> bool:

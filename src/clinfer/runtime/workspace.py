@@ -16,6 +16,7 @@ from clinfer.runtime.arena import Arena, require_fit
 from clinfer.runtime.devices import Device, target_for
 from clinfer.runtime.launch import COUNTERS
 from clinfer.runtime.programs import Builder, Program
+from clinfer.runtime.target import Precision
 from clinfer.runtime.weights import Weights
 
 
@@ -32,8 +33,8 @@ class Tensor(NamedTuple):
 
 
 class Workspace:
-    def __init__(self, device: Device) -> None:
-        self.device, self.target, self.queue = device, target_for(device), device.queue
+    def __init__(self, device: Device, precision: Precision = "fp32") -> None:
+        self.device, self.target, self.queue = device, target_for(device, precision), device.queue
         context = self._context = self.queue.context
         self.programs: dict[str, Program] = {}
         self.builds = 0

@@ -4,11 +4,17 @@ The operands are read through their views. So a convolution is this same kernel,
 as its first operand, and the columns are never stored.
 """
 
-from clinfer.kernels.gemm import cpu, gpu
+from clinfer.codegen.multiply import matrix_type
+from clinfer.ir import primitives as p
+from clinfer.kernels.gemm import cpu, gpu, matrix
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 
 def emit(group: Group, target: Target) -> Launch:
+    product = group.anchor
+    assert product is not None and isinstance(product.op, p.MatMul)
+    if (kind := matrix_type(product.dtype, product.op.of_bytes, target)) and product.inputs[0].shape[2] > 0:
+        return matrix.emit(group, target, kind)
     return (cpu.emit if target.is_cpu else gpu.emit)(group, target)

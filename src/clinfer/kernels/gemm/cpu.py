@@ -13,7 +13,7 @@ from clinfer.ir import views
 from clinfer.ir.dtypes import DType, computed_as
 from clinfer.ir.expr import Size, ceil_div, depends_on, stride, substitute, variable
 from clinfer.ir.value import Value, constant
-from clinfer.kernels.gemm.epilogue import store_hook
+from clinfer.kernels.gemm.ports import store_hook
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target

@@ -1,18 +1,18 @@
 """The GPU schedule: work-group tiles staged in local memory."""
 
-from clinfer.codegen.body import LANE
-from clinfer.codegen.hooks import Hook
+from functools import partial
+
 from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.dtypes import computed_as
-from clinfer.ir.expr import Size, ceil_div, stride, variable
-from clinfer.ir.sizes import estimate
-from clinfer.ir.value import Value
+from clinfer.ir.expr import ceil_div
+from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm import tiles
-from clinfer.kernels.gemm.epilogue import store_hook
+from clinfer.kernels.gemm.ports import operands_of, store_hook
 from clinfer.kernels.group import Group
+from clinfer.kernels.staging import Operand
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
@@ -20,15 +20,19 @@ _LANES = 4
 
 
 def emit(group: Group, target: Target) -> Launch:
+    product = group.anchor
+    assert product is not None
+    problem, dtype = tiles.Problem.of(product), computed_as(product.dtype)
+    candidates, reads = tiles.ranked(problem, dtype.itemsize, target), type(views.base_of(product.inputs[1]).op)
+    kind = f"gemm/gpu {dtype}{', decoded' * (reads is p.Dequantize)}"
+    return tunable(kind, problem, candidates, partial(_emit, group, target), target)
+
+
+def _emit(group: Group, target: Target, tile: tiles.Tile) -> Launch:
     product, signature = group.anchor, group.signature(target)
     assert product is not None and isinstance(product.op, p.MatMul)
-    (a, b), (batch, rows, columns) = product.inputs, product.shape
-    depth = a.shape[2]
-    problem = tiles.Problem(estimate(batch), estimate(rows), estimate(columns), estimate(depth))
-    tile = tiles.choose(problem, computed_as(product.dtype).itemsize, target)
-
-    a_along_k, load_a = _loader(signature, "load_a", a, depth, k_axis=2)
-    b_along_k, load_b = _loader(signature, "load_b", b, depth, k_axis=1)
+    (batch, rows, columns), depth = product.shape, product.inputs[0].shape[2]
+    (a_along_k, load_a), (b_along_k, load_b) = (_loader(signature, each) for each in operands_of(product))
     settings = {
         "SCALAR": signature.type(product.dtype),
         "VECTOR": signature.type(product.dtype, _LANES),
@@ -54,19 +58,8 @@ def emit(group: Group, target: Target) -> Launch:
     )  # fmt: skip
 
 
-def _loader(signature: Signature, name: str, operand: Value, depth: Size, k_axis: int) -> tuple[bool, str]:
+def _loader(signature: Signature, operand: Operand) -> tuple[bool, str]:
     """A hook that reads vectors in the direction in which the operand lies in memory, and whether that is along k."""
-    axes = {"batch": operand.shape[0], "x": operand.shape[3 - k_axis], "k": depth}
-    preferred, other = ("k", "x") if k_axis == 2 else ("x", "k")
-
-    def ordered(batch: Size, x: Size, k: Size) -> tuple[Size, ...]:
-        return (batch, x, k) if k_axis == 2 else (batch, k, x)
-
-    def is_contiguous(along: str) -> bool:
-        index = {axis: variable(axis, extent) for axis, extent in axes.items()}
-        index[along] = _LANES * variable(along, ceil_div(axes[along], _LANES)) + variable(LANE, _LANES)
-        return stride(views.access(operand, ordered(*index.values())).offset, LANE) == 1
-
-    along = other if not is_contiguous(preferred) and is_contiguous(other) else preferred
-    hook = Hook(signature, name, axes, vector=along, lanes=_LANES)
-    return along == "k", hook.load(operand, ordered(*hook.index), past_end=0 if along == "k" else None)
+    directions = ("k", "x") if operand.name == "a" else ("x", "k")
+    along = next((each for each in directions if operand.is_contiguous(signature, each, _LANES)), directions[0])
+    return along == "k", operand.loader(signature, along, _LANES, ends_in_zeros=along == "k")

@@ -2,17 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from clinfer.errors import DeviceError
+from clinfer.ir.sizes import estimate
+from clinfer.ir.value import Value
 from clinfer.runtime.target import Target
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     batch: int
     rows: int
     columns: int
     depth: int
+
+    @staticmethod
+    def of(product: Value) -> "Problem":
+        return Problem(*map(estimate, (*product.shape, product.inputs[0].shape[2])))
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ TILES = (
 )
 
 
-def choose(problem: Problem, itemsize: int, target: Target) -> Tile:
+def ranked(problem: Problem, itemsize: int, target: Target) -> list[Tile]:
     fitting = [
         tile
         for tile in TILES
@@ -68,7 +74,7 @@ def choose(problem: Problem, itemsize: int, target: Target) -> Tile:
     ]
     if not fitting:
         raise DeviceError("the device has too little local memory for a matrix product")
-    return min(fitting, key=lambda tile: _cost(problem, tile, target.limits.compute_units))
+    return sorted(fitting, key=lambda tile: _cost(problem, tile, target.limits.compute_units))
 
 
 def _cost(problem: Problem, tile: Tile, compute_units: int) -> float:

@@ -1,0 +1,107 @@
+"""The GPU schedules."""
+
+from dataclasses import dataclass
+
+from clinfer.ir.dtypes import FLOAT16, FLOAT32
+from clinfer.ir.expr import ceil_div
+from clinfer.ir.sizes import estimate
+from clinfer.kernels.attention.ports import Attention
+from clinfer.kernels.group import scratch
+from clinfer.kernels.staging import CHUNK_BYTES
+from clinfer.kernels.vectors import power_of_two_from
+from clinfer.runtime.launch import COUNTERS, Launch
+
+_CHUNK = CHUNK_BYTES // FLOAT16.itemsize
+
+
+@dataclass(frozen=True)
+class _Split:
+    keys: int
+    items: int
+
+
+@dataclass(frozen=True)
+class _Square:
+    side: int  # in work-items, each with four queries and four keys
+
+
+@dataclass(frozen=True)
+class _Warps:
+    count: int
+    keys: int
+
+
+def row(attention: Attention) -> Launch:
+    """A long cache is split among work-groups, unless the queries alone fill the device."""
+    target, window, rows = attention.target, attention.op.window, attention.heads * attention.queries
+
+    def emit(split: _Split) -> Launch:
+        keys = attention.keys if window is None or window > 2 * split.keys else window
+        splits, writes = ceil_div(keys, split.keys), {"result": attention.group.result}
+        if is_split := splits != 1 and rows <= COUNTERS.size:
+            writes |= {"partials": scratch(rows * splits * (4 * attention.value_vectors + 2), FLOAT32)}
+            writes |= {"counters": COUNTERS}
+        signature, splits = attention.group.signature(target, **writes), splits if is_split else 1
+        settings = {"SPLITS": splits, "SPLIT_KEYS": split.keys if is_split else keys, "is_split": is_split}
+        return attention.launch(
+            signature, "gpu_row", attention.loaders(signature), settings, groups=rows * splits,
+            group_size=split.items, schedule="a query a group" + f", {split.keys} keys each" * is_split,
+        )  # fmt: skip
+
+    sizes = (256, 256), (512, 256), (128, 128), (256, 128), (64, 64)
+    return attention.tunable("gpu_row", [_Split(keys, min(items, target.group_size)) for keys, items in sizes], emit)
+
+
+def tiles(attention: Attention) -> Launch:
+    target, vectors = attention.target, attention.value_vectors
+
+    def value_rows(side: int) -> int:
+        return min(4 * side, max(4, power_of_two_from(2 * side * side // vectors + 1) // 2))
+
+    def fits(side: int) -> bool:
+        needed = 16 * (4 * side * max(18, side + 1) + value_rows(side) * vectors + side * side)
+        return side == 1 or (side * side <= target.group_size and needed <= target.limits.local_memory)
+
+    def emit(square: _Square) -> Launch:
+        signature, side = attention.group.signature(target), square.side
+        return attention.launch(
+            signature, "gpu_tiles", attention.loaders(signature), {"SIDE": side, "VALUE_ROWS": value_rows(side)},
+            groups=attention.heads * ceil_div(attention.queries, 4 * side), group_size=side * side,
+            schedule=f"tiles of {4 * side} queries",
+        )  # fmt: skip
+
+    are_few = estimate(attention.heads) * -(-estimate(attention.queries) // 64) < target.limits.compute_units
+    sides = (8, 16, 4, 2, 1) if are_few and vectors <= 32 else (16, 8, 4, 2, 1)
+    return attention.tunable("gpu_tiles", [_Square(side) for side in sides if fits(side)][:2], emit)
+
+
+def matrix(attention: Attention) -> Launch | None:
+    """With matrix instructions, if the heads are narrow enough."""
+    target = attention.target
+    key_chunks, value_chunks = (-(-size // _CHUNK) for size in (attention.key_size, attention.value_size))
+    key_pitch, value_pitch = (max(2, power_of_two_from(chunks)) for chunks in (key_chunks, value_chunks))
+
+    def fits(warps: _Warps) -> bool:
+        chunks = warps.keys * key_pitch + max(warps.keys * value_pitch, 16 * warps.count * key_pitch)
+        return CHUNK_BYTES * chunks <= target.limits.local_memory and 32 * warps.count <= target.group_size
+
+    def emit(warps: _Warps) -> Launch:
+        signature = attention.group.signature(target)
+        copiers = {each.name: each.copier(signature, "feature", FLOAT16) for each in attention.operands}
+        staging = [
+            copiers[x.name] or x.loader(signature, "feature", _CHUNK, ends_in_zeros=True) for x in attention.operands
+        ]
+        settings = {
+            "BLOCK": warps.keys, "KEY_CHUNKS": key_chunks, "VALUE_CHUNKS": value_chunks, "KEY_PITCH": key_pitch,
+            "VALUE_PITCH": value_pitch, "VALUE_SIZE": attention.value_size,
+            "staging": staging, "copied": [name for name, hook in copiers.items() if hook],
+        }  # fmt: skip
+        return attention.launch(
+            signature, "gpu_matrix", [], settings, store_lanes=2,
+            groups=attention.heads * ceil_div(attention.queries, 16 * warps.count), group_size=32 * warps.count,
+            schedule=f"fp16 matrix instructions, tiles of {16 * warps.count} queries by {warps.keys} keys",
+        )  # fmt: skip
+
+    options = _Warps(4, 64), _Warps(4, 32), _Warps(8, 64), _Warps(2, 64), _Warps(2, 32)
+    candidates = list(filter(fits, options))
+    return attention.tunable("gpu_matrix", candidates, emit) if candidates else None

@@ -1,0 +1,155 @@
+// One work-group computes a TILE_ROWS x TILE_COLUMNS tile of the result with matrix instructions, and one warp
+// WARP_ROWS x WARP_COLUMNS of it. K is counted in chunks of 16 bytes, so halves, floats and bytes take the same path.
+//
+// Each step through K has a stage in local memory, and all stages but the one being multiplied are on their way. An
+// operand is copied there as it is or, if it must be converted or decoded, passes through registers.
+//
+// A small result makes too few tiles to fill the device. Then the tiles are small, and the work-group is several
+// slices that each take a share of every step.
+{% include "kernels/chunks.cl" %}
+
+{{ staging | join("\n") }}
+#define DEPTH_CHUNKS CEIL_DIVIDE(DEPTH, CHUNK)
+#define STAGE ((TILE_ROWS + TILE_COLUMNS) * TILE_CHUNKS)
+#define WARPS_DOWN (TILE_ROWS / WARP_ROWS)
+#define WARPS_ACROSS (TILE_COLUMNS / WARP_COLUMNS)
+#define PAIRS (TILE_CHUNKS / SLICES / 2)
+#define DOWN (WARP_ROWS / 16)
+#define ACROSS (WARP_COLUMNS / 16)
+#define HELD(width) (4 * TURNS((width) / 4 * TILE_CHUNKS) + TURNS((width) * TILE_CHUNKS))
+{% macro operand(name, way, width, extent) %}
+
+// Past the edge of the matrix it repeats what is not stored anyway; past the end of K it gives zeros.
+HOOK void fetch_{{ name }}(OPERAND_LIST, local uint4 *stage, uint4 *held, index batch, index first, index step) {
+{% if way == "copied along k" %}
+    SHARE_OUT(turn, place, {{ width }} * TILE_CHUNKS) {
+        const uint line = place / TILE_CHUNKS, own = place % TILE_CHUNKS;
+        const index chunk = step * TILE_CHUNKS + own;
+        copy_{{ name }}(OPERANDS, batch, LEAST(first + (index)line, {{ extent }} - 1), chunk, stage + PLACE(line, own, TILE_CHUNKS), chunk < DEPTH_CHUNKS);
+    }
+{% elif way == "copied along x" %}
+    SHARE_OUT(turn, place, {{ width }} * TILE_CHUNKS) {
+        const uint line = place / ({{ width }} / 8), own = place % ({{ width }} / 8);
+        const index x = LEAST(DIVIDE(first, 8) + (index)own, DIVIDE({{ extent }} - 1, 8)), k = step * TILE_CHUNKS * 8 + line;
+        copy_{{ name }}(OPERANDS, batch, x, k, stage + PLACE(line, own, {{ width }} / 8), k < DEPTH);
+    }
+{% elif way == "loaded along k" %}
+    SHARE_OUT(turn, place, {{ width }} * TILE_CHUNKS) {
+        const index x = LEAST(first + (index)(place / TILE_CHUNKS), {{ extent }} - 1), chunk = step * TILE_CHUNKS + place % TILE_CHUNKS;
+        const uint4 loaded = PACK(load_{{ name }}(OPERANDS, batch, x, LEAST(chunk, DEPTH_CHUNKS - 1)));
+        held[turn] = DEPTH_CHUNKS % TILE_CHUNKS == 0 || chunk < DEPTH_CHUNKS ? loaded : (uint4)0;
+    }
+{% else %}
+    // A chunk of each of four lines. With `k` a constant, packed weights load each word and each scale once.
+    SHARE_OUT(turn, place, {{ width }} / 4 * TILE_CHUNKS) {
+        const index x = LEAST(DIVIDE(first, 4) + (index)(place % 4 + place / (4 * TILE_CHUNKS) * 4), DIVIDE({{ extent }} - 1, 4));
+        const index chunk = step * TILE_CHUNKS + place / 4 % TILE_CHUNKS, last = LEAST(chunk, DEPTH_CHUNKS - 1);
+        VECTOR lines[CHUNK];
+        UNROLL for (int k = 0; k < CHUNK; k++)
+            lines[k] = DEPTH % (CHUNK * TILE_CHUNKS) == 0 || chunk * CHUNK + k < DEPTH ? load_{{ name }}(OPERANDS, batch, x, last, k) : (VECTOR)0;
+{% for lane in range(4) %}
+        held[4 * turn + {{ lane }}] = PACK(({{ chunk_type }})({% for k in range(chunk) %}{{ ", " if k }}lines[{{ k }}].s{{ lane }}{% endfor %}));
+{% endfor %}
+    }
+{% endif %}
+}
+
+HOOK void finish_{{ name }}(local uint4 *stage, const uint4 *held) {
+{% if way == "loaded along k" %}
+    SHARE_OUT(turn, place, {{ width }} * TILE_CHUNKS) stage[PLACE(place / TILE_CHUNKS, place % TILE_CHUNKS, TILE_CHUNKS)] = held[turn];
+{% elif way == "loaded along x" %}
+    SHARE_OUT(turn, place, {{ width }} / 4 * TILE_CHUNKS)
+        UNROLL for (int i = 0; i < 4; i++)
+            stage[PLACE(4 * (place % 4 + place / (4 * TILE_CHUNKS) * 4) + i, place / 4 % TILE_CHUNKS, TILE_CHUNKS)] = held[4 * turn + i];
+{% endif %}
+}
+{% endmacro %}
+{{ operand("a", a_way, "TILE_ROWS", "ROWS") }}
+{{- operand("b", b_way, "TILE_COLUMNS", "COLUMNS") }}
+HOOK uint4 rounded(uint4 x) { return {{ "(uint4)(round_to_tf32(x.x), round_to_tf32(x.y), round_to_tf32(x.z), round_to_tf32(x.w))" if is_tf32 else "x" }}; }
+
+#define FETCH(stage, step) \
+    fetch_a(OPERANDS, stage, held_a, batch, first_row, step), fetch_b(OPERANDS, (stage) + TILE_ROWS * TILE_CHUNKS, held_b, batch, first_column, step); \
+    END_BATCH_OF_COPIES()
+#define FINISH(stage) finish_a(stage, held_a), finish_b((stage) + TILE_ROWS * TILE_CHUNKS, held_b)
+#define MULTIPLY_PAIR() \
+    UNROLL for (int i = 0; i < DOWN; i++) \
+        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = MULTIPLY(sum[i][j], a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo)
+
+KERNEL gemm(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    local uint4 shared[SHARED_CHUNKS];
+
+    const index tiles_across = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS), tiles_down = CEIL_DIVIDE(ROWS, TILE_ROWS);
+    const index tile = get_group_id(0), band = DIVIDE(tile, tiles_across), batch = DIVIDE(band, tiles_down);
+    const index first_row = (band - batch * tiles_down) * TILE_ROWS, first_column = (tile - band * tiles_across) * TILE_COLUMNS;
+    const uint item = get_local_id(0), warp = item / 32, own = item % 32;
+    const uint across = warp % WARPS_ACROSS, down = warp / WARPS_ACROSS % WARPS_DOWN, slice = SLICES > 1 ? warp / (WARPS_ACROSS * WARPS_DOWN) : 0;
+
+    uint4 held_a[HELD(TILE_ROWS)], held_b[HELD(TILE_COLUMNS)];
+    UNROLL for (int step = 0; step < STAGES - 1; step++) {
+        FETCH(shared + step * STAGE, step);
+        FINISH(shared + step * STAGE);
+    }
+
+    // A pair of chunks is multiplied while the next is loaded, across the barrier too. So the first product is of zeros.
+    VECTOR sum[DOWN][2 * ACROSS];
+    uint4 a[DOWN], b[ACROSS];
+    UNROLL for (int i = 0; i < DOWN; i++)
+        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = 0, a[i] = b[j / 2] = 0;
+    uint reading = 0, writing = (STAGES - 1) * STAGE;
+    ROLLED for (index step = 0; step * TILE_CHUNKS < DEPTH_CHUNKS; step++) {
+        AWAIT_ALL_BATCHES_BUT(STAGES - 2);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        local const uint4 *staged_a = shared + reading, *staged_b = staged_a + TILE_ROWS * TILE_CHUNKS;
+        UNROLL for (int pair = 0; pair < PAIRS; pair++) {
+            const uint chunk = 2 * (slice * PAIRS + pair);
+            uint4 next_a[DOWN], next_b[ACROSS];
+            UNROLL for (int i = 0; i < DOWN; i++)
+                next_a[i] = load_matrices(staged_a + 16 * i * TILE_CHUNKS + PLACE(down * WARP_ROWS + own % 16, chunk + own / 16, TILE_CHUNKS));
+            UNROLL for (int j = 0; j < ACROSS; j++)
+{% if b_way == "copied along x" %}
+                next_b[j] = load_transposed(staged_b + chunk * TILE_COLUMNS + PLACE(own % 16, 2 * (across * ACROSS + j) + own / 16, TILE_COLUMNS / 8));
+{% else %}
+                next_b[j] = load_matrices(staged_b + 16 * j * TILE_CHUNKS + PLACE(across * WARP_COLUMNS + own / 16 * 8 + own % 8, chunk + own / 8 % 2, TILE_CHUNKS));
+{% endif %}
+            if (pair == 0) { FETCH(shared + writing, step + STAGES - 1); }
+            MULTIPLY_PAIR();
+            UNROLL for (int i = 0; i < DOWN; i++) a[i] = rounded(next_a[i]);
+            UNROLL for (int j = 0; j < ACROSS; j++) b[j] = rounded(next_b[j]);
+        }
+        FINISH(shared + writing);
+        writing = reading, reading = reading == (STAGES - 1) * STAGE ? 0 : reading + STAGE;
+    }
+    MULTIPLY_PAIR();
+    AWAIT_ALL_BATCHES_BUT(0);
+
+    // The sums pass through local memory, as many rows as fit at a time, so that the epilogue gets whole vectors.
+#define PASS_ROWS (WARPS_DOWN * PASS_DOWN * 16)
+#define PITCH (TILE_COLUMNS + 8)
+    local SCALAR *sums = (local SCALAR *)shared;
+    UNROLL for (int pass = 0; pass < DOWN / PASS_DOWN; pass++) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int i = 0; i < PASS_DOWN; i++)
+            UNROLL for (int j = 0; j < 2 * ACROSS; j++) {
+                const uint row = slice * PASS_ROWS + (down * PASS_DOWN + i) * 16 + own / 4;
+                local PAIR *to = (local PAIR *)(sums + row * PITCH + across * WARP_COLUMNS + 8 * j) + own % 4;
+                to[0] = sum[pass * PASS_DOWN + i][j].lo, to[4 * PITCH] = sum[pass * PASS_DOWN + i][j].hi;
+            }
+        barrier(CLK_LOCAL_MEM_FENCE);
+#define STORE_ALL(condition) \
+        SHARE_OUT(turn, place, PASS_ROWS * TILE_COLUMNS / 4) { \
+            const uint line = place / (TILE_COLUMNS / 4), vector = place % (TILE_COLUMNS / 4); \
+            const index row = first_row + line / (PASS_DOWN * 16) * WARP_ROWS + pass * PASS_DOWN * 16 + line % (PASS_DOWN * 16); \
+            VECTOR total = ((local VECTOR *)(sums + line * PITCH))[vector]; \
+            UNROLL for (int part = 1; part < SLICES; part++) total += ((local VECTOR *)(sums + (part * PASS_ROWS + line) * PITCH))[vector]; \
+            if (condition) store(OPERANDS, batch, row, DIVIDE(first_column, 4) + (index)vector, total); \
+        }
+        // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
+        if (ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || first_row + TILE_ROWS <= ROWS && first_column + TILE_COLUMNS <= COLUMNS) {
+            STORE_ALL(true)
+        } else {
+            STORE_ALL(row < ROWS && first_column + 4 * (index)vector < COLUMNS)
+        }
+    }
+}

@@ -1,0 +1,122 @@
+"""The kernels for matrix instructions. A device that lacks those emulates them.
+
+The operands are small integers, which every precision holds exactly, so the usual tolerance applies.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.weights import random_stored
+from clinfer.codegen import multiply, source
+from clinfer.ir import build, reference
+from clinfer.ir import primitives as p
+from clinfer.ir.value import constant
+from clinfer.kernels.gemm import matrix_tiles
+from clinfer.nn import quantized
+from clinfer.nn.activations import relu
+from clinfer.nn.linear import project
+from clinfer.runtime.devices import choose, target_for
+
+pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _matrix_instructions(schedule, monkeypatch):
+    if multiply.has_matrix_instructions(target_for(choose(None))):
+        return
+    render, real = source.render, source.render_alone("codegen/ptx.cl")
+    emulated = (Path(__file__).parent / "emulated_ptx.cl").read_text()
+
+    def emulating(*arguments, **settings):
+        text = render(*arguments, **settings)
+        with_exchange = text.replace("FIND_OPERANDS();", "FIND_OPERANDS(); local uint4 exchange[2 * GROUP_SIZE];")
+        return with_exchange.replace(real, emulated) if real in text else text
+
+    monkeypatch.setattr(source, "render", emulating)
+    monkeypatch.setattr(multiply, "has_matrix_instructions", lambda target: True)
+
+
+@pytest.fixture
+def case(case):
+    case.array = lambda shape, dtype=np.float32: case.generator.integers(-3, 4, shape).astype(dtype)
+    case.precision = "fp16"
+    return case
+
+
+def uses_instructions(plan):
+    return any("matrix instructions" in launch.schedule for launch in plan.launches)
+
+
+def relative_error(found, wanted):
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+
+
+@pytest.mark.seeds(6)
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+def test_products(case, precision):
+    case.precision, dtype = precision, case.choice([np.float16, np.float32])
+    rows, depth, columns, batch = (*(case.size(empty=0) for _ in range(3)), case.choice([[], [case.size(3, empty=0)]]))
+    a, b = case.input([*batch, rows, depth], dtype), case.operand([*batch, depth, columns], dtype)
+    assert uses_instructions(case.check(relu(build.matmul(a, b, case.operand([columns], dtype)))))
+
+
+@pytest.mark.parametrize("tile", matrix_tiles.TILES, ids=str)
+def test_each_tile_on_whole_and_ragged_edges(case, tile, monkeypatch):
+    monkeypatch.setattr(matrix_tiles, "ranked", lambda *_: [tile])
+    rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8
+    dtype = case.choice([np.float16, np.float16, np.float32])
+    b = case.choice([case.input, case.weights])([depth, columns], dtype)
+    assert str(tile) in case.check(build.matmul(case.input([rows, depth], dtype), b)).launches[-1].schedule
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_padded_convolutions_copy_their_halves_straight(case, channels):
+    window = p.Window((3, 3), (1, 2), (1, 1), (1, 1), (1, 0))
+    plan = case.check(build.conv(case.input([2, channels, 5, 7]), case.weights([9, channels, 3, 3]), None, window, 1))
+    assert "copied along k, copied along k" in plan.launches[-1].choice.key
+
+
+@pytest.mark.seeds(3)
+def test_products_of_bytes(case):
+    case.precision, rows, depth, columns = "fp32", case.size(empty=0), case.choice([5, 48, 70]), case.fixed()
+    a = case.input([rows, depth], np.uint8, lambda shape: case.generator.integers(0, 256, shape, np.uint8))
+    b = constant(case.generator.integers(-128, 128, (depth, columns), np.int8))
+    assert uses_instructions(case.check(quantized.integer_product(a, None, b, None)))
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_K", "Q6_K", "F16"])
+def test_packed_weights_are_rounded_to_halves(case, name):
+    x, stored = case.array([9, 256]), random_stored(case.generator, name, 21, 256)
+    (found,) = case.run(project(case.fed(x), stored.value()))
+    assert relative_error(found, x @ stored.decoded().astype(np.float16).T) < 1e-5
+
+
+def test_tf32_rounds_to_the_nearest(case):
+    case.precision, nearly_one = "tf32", np.full((8, 8), 1 - 2**-13, np.float32)
+    assert (case.run(build.matmul(case.fed(nearly_one), constant(nearly_one)))[0] == 8).all()
+
+
+def test_a_nan_stays_in_its_own_row_and_column(case):
+    a, b = np.ones((5, 7), np.float32), np.ones((7, 9), np.float32)
+    a[2, 6], b[6, 8] = np.nan, np.inf
+    case.check(build.matmul(case.fed(a), case.fed(b)))
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "sizes", "dtype", "masking"),
+    [
+        (7, 9, (5, 3), np.float32, {}),
+        (69, 140, (40, 24), np.float16, {"past": 71}),
+        (20, 90, (16, 16), np.float16, {"past": 70, "window": 9}),
+        (17, 40, (256, 136), np.float16, {}),
+    ],
+)
+def test_attention(case, queries, keys, sizes, dtype, masking):
+    """The weights of the values are rounded to halves, each by at most 2**-11."""
+    q, k = (case.fed(case.array([1, heads, n, sizes[0]], dtype)) for heads, n in ((2, queries), (1, keys)))
+    v, bias = case.fed(case.array([1, 1, keys, sizes[1]], dtype)), case.fed(case.array([keys]))
+    y = build.attention(q, k, v, bias, p.Attention(0.3 / sizes[0] ** 0.5, **masking))
+    (found,), (wanted,) = case.run(y), reference.evaluate([y], case.feeds())
+    assert 0 < relative_error(found, wanted) < 2**-11

@@ -226,6 +226,9 @@ class Body:
                 helper = self.signature.helper(f"{verb}_unaligned", "half", self._lanes)
                 return f"{helper}({', '.join([*stored, pointer])})"
             return f"v{verb}{self._lanes}({', '.join([*stored, '0', pointer])})"
+        if dtype == FLOAT16 and not self.signature.target.is_cpu:
+            helper = self.signature.helper(f"{verb}_aligned", "half", self._lanes)
+            return f"{helper}({', '.join([*stored, pointer])})"
         if dtype == FLOAT16:
             return f"{'vstore' if stored else 'vloada'}_half{self._lanes}({', '.join([*stored, '0', pointer])})"
         qualifiers = "global" if stored else "global const"  # vloadn may not assume this alignment

@@ -89,6 +89,7 @@ _SIGNED = _ANY | {
 }
 _UNSIGNED = _ANY | {
     "rem": "{0} % max({1}, ({t})1)",
+    "rotate": "({t})({0} << ({1} & ({t})({bits} - 1)) | {0} >> (-{1} & ({t})({bits} - 1)))",
     "shift_left": _SHIFT_LEFT,
     "shift_right": "{1} >= ({t}){bits} ? ({t})0 : ({t})({0} >> {1})",
     "div": "{0} / max({1}, ({t})1) * min({1}, ({t})1)",

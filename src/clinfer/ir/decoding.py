@@ -1,6 +1,6 @@
 """Packed weights spelled out as arithmetic on their words, for kernels to compute wherever they read one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +8,12 @@ import numpy as np
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size
-from clinfer.ir.formats import Numbers
+from clinfer.ir.formats import Bits, Numbers
 from clinfer.ir.indexing import axes_of
-from clinfer.ir.value import Value, apply, full, iota, where
+from clinfer.ir.value import Operand, Value, apply, full, iota, where
 
 _UINT32 = np.dtype(np.uint32)
-# An integer in the low bits of this float is added to it. GPUs convert integers at an eighth of that speed.
-_TWO_TO_23, _ITS_BITS = 2**23, 0x4B000000
+_EXPONENT, _POWER = 0x7F800000, 0x4B000000  # the bits of a float32: all of its exponent, and 2**23
 
 
 class Decoded(NamedTuple):
@@ -39,7 +38,7 @@ def decode(weights: Value) -> Decoded:
         return Decoded(fields[0], None, None)
 
     def numbers(kind: Numbers, i: Size) -> Value:
-        return _meaning(kind, _bits(kind, words, shape, block, i))
+        return _number(kind, lambda word: words.reindex(shape, [*block, word]), shape, i)
 
     scales, offsets = [*fields, None, None][:2]
     if scales and format.scales:
@@ -49,22 +48,32 @@ def decode(weights: Value) -> Decoded:
     return Decoded(numbers(format.codes, place), scales, offsets)
 
 
-def _bits(kind: Numbers, words: Value, shape: Sequence[Size], block: Sequence[Size], i: Size) -> Value:
-    joined, below = full(shape, 0, _UINT32), 0
-    for piece in kind.pieces:
-        at = piece.at(i)
-        word, shift = words.reindex(shape, [*block, at // 32]), iota(32, _UINT32).reindex(shape, [at % 32])
-        joined = joined | apply("shift_left", apply("shift_right", word, shift) & 2**piece.width - 1, below)
-        below += piece.width
-    return joined
+def _number(kind: Numbers, read: Callable[[Size], Value], shape: Sequence[Size], i: Size) -> Value:
+    """An integer in the low bits of a power of two is added to it; GPUs convert integers at an eighth of that speed.
 
+    A field stays as high in its half of a word as it lies, under a power to match. So all but one mask and one
+    subtraction is shared with the word's other fields.
+    """
 
-def _meaning(kind: Numbers, bits: Value) -> Value:
+    def rotated(bits: Operand, places: Size) -> Value:
+        return apply("rotate", bits, iota(32, _UINT32).reindex(shape, [places % 32]))
+
+    def moved(piece: Bits, to: Size) -> Value:
+        return rotated(read(piece.at(i) // 32), to - piece.at(i))
+
+    first, *others = kind.pieces
     if kind.is_float:
-        return _as_float(apply("shift_left", bits, 32 - kind.width))
-    sign = 128 if kind.table else kind.is_signed << kind.width - 1
-    bits = _look_up(kind.table, bits) if kind.table else bits
-    return _as_float(apply("xor", bits, _ITS_BITS | sign)) - (_TWO_TO_23 + sign + kind.zero)
+        return _as_float(moved(first, 32 - kind.width) & 2**32 - 2 ** (32 - kind.width))
+    if kind.table:
+        return _as_float(apply("xor", _look_up(kind.table, moved(first, 0) & 15), _POWER | 128)) - (2**23 + 128)
+    height, below, sign = first.at(i) % 16, first.width, kind.is_signed << kind.width - 1
+    power = _POWER - iota(16, _UINT32).reindex(shape, [height]) * 2**23
+    primed = apply("xor", moved(first, height), sign * (2**16 - 1) // (2**kind.width - 1)) | _EXPONENT
+    bits = primed & (rotated(2**first.width - 1, height) | power)
+    for piece in others:
+        bits = bits | moved(piece, height + below) & rotated(2**piece.width - 1 << below, height)
+        below += piece.width
+    return _as_float(bits) - (_as_float(power) + (sign + kind.zero))
 
 
 def _look_up(table: Sequence[int], bits: Value) -> Value:

@@ -25,7 +25,7 @@ class Bits:
 class Numbers:
     pieces: tuple[Bits, ...]  # lowest first
     zero: int = 0  # is subtracted
-    is_signed: bool = False  # two's complement
+    is_signed: bool = False  # two's complement; such numbers are one piece, and fill their words
     table: tuple[int, ...] = ()  # the signed bytes that 4-bit numbers stand for
     is_float: bool = False  # they are the upper bits of a float32
 

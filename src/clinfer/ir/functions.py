@@ -22,6 +22,11 @@ def _divide(a: Array, b: Array) -> Array:
     return quotient
 
 
+def _rotate(x: Array, places: Array) -> Array:
+    width = 8 * x.dtype.itemsize
+    return np.asarray(x << places % width | x >> -places % width)
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
 
@@ -53,6 +58,7 @@ FUNCTIONS = {
     "rem": Function(np.fmod, _NUMBER),  # with the dividend's sign; 0 for an integer divisor of 0
     "shift_left": Function(np.left_shift, "iu"),  # by a count outside the width, either shifts all bits out
     "shift_right": Function(np.right_shift, "iu"),
+    "rotate": Function(_rotate, "u"),  # to the left
     "floor": Function(np.floor, _FLOAT),
     "ceil": Function(np.ceil, _FLOAT),
     "round": Function(np.rint, _FLOAT),

@@ -57,6 +57,11 @@ def apply(function: str, operands: list[Node], dtype: DType) -> Node:
             shift = ops.bitwise_left_shift if function == "shift_left" else ops.bitwise_right_shift
             shifted = shift(a, ops.select(is_inside, count, last))
             return shifted if function == "shift_right" and dtype.kind == "i" else ops.select(is_inside, shifted, zero)
+        case "rotate", a, count:
+            last = literal(8 * dtype.itemsize - 1, dtype)
+            left = ops.bitwise_and(count, last)
+            right = ops.bitwise_and(ops.add(ops.subtract(last, left), one), last)
+            return ops.bitwise_or(ops.bitwise_left_shift(a, left), ops.bitwise_right_shift(a, right))
         case "expm1", x:
             return ops.multiply(ops.tanh(ops.multiply(x, half)), ops.add(ops.exp(x), one))
         case "log1p", x:

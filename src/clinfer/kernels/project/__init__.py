@@ -13,22 +13,16 @@ from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.decoding import decode
-from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.formats import Format
 from clinfer.ir.value import Value
-from clinfer.kernels.gemm.cpu import panel_width
+from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
-from clinfer.kernels.vectors import power_of_two_from
+from clinfer.kernels.project import schedules
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 PANEL = 16
 MOST_SEPARATE_ROWS = 3  # up to here, reading the weights anew for each row beats a tile that is mostly empty
-
-_CPU_VECTORS = 2  # at once, for a single row; more would only lengthen the build
-_CPU_TILE_ROWS, _CPU_BLOCK_ROWS = 6, 132
-_CPU_DECODED_DEPTH = 128  # so that decoded weights stay in the first-level cache
-_GPU_ITEMS_ACROSS = 4
 
 
 def packed(weights: Value) -> Value:
@@ -49,6 +43,7 @@ class _Matrix:
 
     name: int
     group: int  # weights of a run that share a scale
+    firsts: range  # of those groups
     has_scales: bool
     has_offsets: bool
 
@@ -65,7 +60,14 @@ class _Part:
 
 
 def emit(group: Group, target: Target) -> Launch:
-    return _Projection(group, target).emit()
+    projection = _Projection(group, target)
+    columns, depth, run = int(projection.sums[0].shape[1]), projection.depth, projection.run
+    if not target.is_cpu:
+        candidates = schedules.gpu(columns, depth, run, target)
+    else:
+        candidates = schedules.cpu_tiles(columns, depth, run, target) if projection.is_tiled else schedules.cpu_row()
+    kind = f"project/{candidates[0].template} {projection.formats}{', gated' * bool(group.twins)}"
+    return tunable(kind, (columns, depth), candidates, lambda each: _Projection(group, target).emit(each), target)
 
 
 class _Projection:
@@ -78,44 +80,24 @@ class _Projection:
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
         self.run = max(format_of(each).run for weights in self.weights for each in weights)
         self.is_tiled = not isinstance(self.rows, int) or self.rows > MOST_SEPARATE_ROWS
+        self.formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
         self.hooks: list[str] = []
 
-    def emit(self) -> Launch:
-        schedule = self._gpu if not self.target.is_cpu else self._cpu_tiles if self.is_tiled else self._cpu_row
-        template, tile_vectors, row_blocks, group_size, settings = schedule()
-        parts, lanes = self._parts(tile_vectors), self.target.lanes
+    def emit(self, schedule: schedules.Schedule) -> Launch:
+        parts, lanes = self._parts(schedule.vectors), self.target.lanes
         self._add_x_hooks()
         self._add_store_hook()
-        settings |= {
+        settings = schedule.settings() | {
             "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.run,
-            "TILE_VECTORS": tile_vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
+            "TILE_VECTORS": schedule.vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
             "parts": parts, "epsilon": self.epsilon, "lanes": lanes,
         }  # fmt: skip
-        formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
         return self.group.launch(
-            self.signature, f"project/{template}.cl", self.hooks, settings,
-            groups=row_blocks * parts[-1].end_tile, group_size=group_size,
-            schedule=f"{formats} in tiles of {tile_vectors * lanes} columns",
+            self.signature, f"project/{schedule.template}.cl", self.hooks, settings,
+            groups=schedule.row_blocks(self.rows) * parts[-1].end_tile, group_size=schedule.items,
+            schedule=f"{self.formats} in tiles of {schedule.vectors * lanes} columns",
             operations=2 * len(self.sums) * self.sums[0].size * self.depth,
         )  # fmt: skip
-
-    def _cpu_row(self) -> tuple[str, int, Size, int, dict[str, object]]:
-        return "cpu_row", _CPU_VECTORS, self.rows, 1, {}
-
-    def _cpu_tiles(self) -> tuple[str, int, Size, int, dict[str, object]]:
-        vectors = panel_width(self.sums[0].shape[1], self.x.dtype, self.target) // self.target.lanes
-        steps = range(self.run, max(self.run, _CPU_DECODED_DEPTH) + 1, self.run)
-        step = max(each for each in steps if self.depth % each == 0)
-        settings: dict[str, object] = {"TILE_ROWS": _CPU_TILE_ROWS, "BLOCK_ROWS": _CPU_BLOCK_ROWS, "STEP": step}
-        return "cpu_tiles", vectors, ceil_div(self.rows, _CPU_BLOCK_ROWS), 1, settings
-
-    def _gpu(self) -> tuple[str, int, Size, int, dict[str, object]]:
-        target = self.target
-        room = min(4096, target.limits.local_memory // 8) // self.run  # runs of x in half of the local memory
-        across = min(_GPU_ITEMS_ACROSS, target.group_size)
-        slices = min(target.group_size // across, power_of_two_from(room + 1) // 2 or 1)
-        slices = min(slices, power_of_two_from(self.depth // self.run))
-        return "gpu", across, self.rows, across * slices, {"SLICES": slices}
 
     def _parts(self, tile_vectors: int) -> list[_Part]:
         parts: list[_Part] = []
@@ -137,7 +119,7 @@ class _Projection:
                 column, run, k = hook.index
                 self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), (column, run * self.run + k)))
         group = min(format_of(weights).group_length, self.run) if decoded.scales else self.run
-        return _Matrix(name, group, decoded.scales is not None, decoded.offsets is not None)
+        return _Matrix(name, group, range(0, self.run, group), decoded.scales is not None, decoded.offsets is not None)
 
     def _add_x_hooks(self) -> None:
         if self.is_tiled:

@@ -1,65 +1,84 @@
 {% from "kernels/project/runs.cl" import add_run, in_part, sums %}
 // One work-group computes a panel of one row of the result, so that even a small matrix fills the device. Its
 // work-items are SLICES that each take every SLICES-th run of K for four columns, and add up their sums at the end.
-// A step's share of x passes through local memory, since slices would read it with a wide stride.
+// x passes through local memory, STAGED_RUNS at a time, since slices would read it with a wide stride.
 #define PADDED_RUN (RUN / 4 + 1)
+#define RUNS (DEPTH / RUN)
+#define FOLDERS LEAST(GROUP_SIZE, 8 * TILE_VECTORS)
 {% for part in parts %}{% for matrix in part.matrices %}
 
-{{ add_run(matrix, part.vectors, "local", 1) }}
+{{ add_run(matrix, part.vectors, "local" if is_staged else "private", 1) }}
 {%- endfor %}{% endfor %}
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    local float4 x[SLICES * PADDED_RUN], tree[SUMS][GROUP_SIZE];
+    local float4 x[{{ "STAGED_RUNS * PADDED_RUN" if is_staged else 1 }}], tree[SUMS][GROUP_SIZE];
     local float square_tree[GROUP_SIZE];
     const index tile = DIVIDE(get_group_id(0), ROWS), row = get_group_id(0) - tile * ROWS;
     const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
 
     float4 sum[SUMS], squares = 0;
     UNROLL for (int n = 0; n < SUMS; n++) sum[n] = 0;
-    ROLLED for (index first_run = 0; first_run < DEPTH / RUN; first_run += SLICES) {
-        UNROLL for (uint i = 0; i < RUN / 4 / TILE_VECTORS; i++) {
-            const uint place = i * GROUP_SIZE + item;
+    ROLLED for (index first_run = 0; first_run < RUNS; first_run += STAGED_RUNS) {
+{% if is_staged %}
+        if (RUNS > STAGED_RUNS) barrier(CLK_LOCAL_MEM_FENCE);
+        _Pragma("unroll 8") for (uint turn = 0; turn < CEIL_DIVIDE(STAGED_RUNS * RUN / 4, GROUP_SIZE); turn++) {
+            const uint place = turn * GROUP_SIZE + item;
             const index k = first_run * (RUN / 4) + place;
-            if (DEPTH % (SLICES * RUN) == 0 || k < DEPTH / 4) {
-                const float4 raw = load_x(OPERANDS, row, k);
-                x[place + place / (RUN / 4)] = raw{{ " * load_gain(OPERANDS, k)" if epsilon is not none }};
+            const float4 raw = load_x(OPERANDS, row, LEAST(k, DEPTH / 4 - 1));
+            const float4 scaled = raw{{ " * load_gain(OPERANDS, LEAST(k, DEPTH / 4 - 1))" if epsilon is not none }};
+            if (place < STAGED_RUNS * RUN / 4 && k < DEPTH / 4) x[place + place / (RUN / 4)] = scaled, squares += raw * raw;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+{% endif %}
+        ROLLED for (index run = first_run + slice; run < LEAST(first_run + STAGED_RUNS, RUNS); run += SLICES) {
+{% if is_staged %}
+            local const float *own = (local const float *)(x + (run - first_run) * PADDED_RUN);
+{% else %}
+            float own[RUN];
+            UNROLL for (int i = 0; i < RUN / 4; i++) {
+                const float4 raw = load_x(OPERANDS, row, run * (RUN / 4) + i), scaled = raw{{ " * load_gain(OPERANDS, run * (RUN / 4) + i)" if epsilon is not none }};
+                own[4 * i] = scaled.x, own[4 * i + 1] = scaled.y, own[4 * i + 2] = scaled.z, own[4 * i + 3] = scaled.w;
                 squares += raw * raw;
             }
+{% endif %}
+{% for part in parts %}
+            {{ in_part(part) if parts | length > 1 }} {
+{% for matrix in part.matrices %}
+                add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run, own);
+{% endfor %}
+            }
+{% endfor %}
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (DEPTH % (SLICES * RUN) == 0 || first_run + slice < DEPTH / RUN) {
-            local const float *own = (local const float *)(x + slice * PADDED_RUN);
-{% for part in parts %}{% for matrix in part.matrices %}
-            {{ in_part(part) }}
-                add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, first_run + slice, own);
-{% endfor %}{% endfor %}
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
     }
 
+    float total = (squares.x + squares.y + squares.z + squares.w){{ " / TILE_VECTORS" if not is_staged }};
     UNROLL for (int n = 0; n < SUMS; n++) tree[n][item] = sum[n];
-    square_tree[item] = squares.x + squares.y + squares.z + squares.w;
+    square_tree[item] = total;
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (uint reach = GROUP_SIZE / 2; reach >= TILE_VECTORS; reach /= 2) {
-        if (item < reach) {
-            UNROLL for (int n = 0; n < SUMS; n++) tree[n][item] += tree[n][item + reach];
-            square_tree[item] += square_tree[item + reach];
+    if (item < FOLDERS) {
+        UNROLL for (int other = FOLDERS; other < GROUP_SIZE; other += FOLDERS) {
+            UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
+            total += square_tree[item + other];
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int n = 0; n < SUMS; n++) tree[n][item] = sum[n];
+        square_tree[item] = total;
     }
+    barrier(CLK_LOCAL_MEM_FENCE);
     if (slice > 0) return;
+    UNROLL for (int other = TILE_VECTORS; other < FOLDERS; other += TILE_VECTORS)
+        UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
 {% if epsilon is none %}
     const float factor = 1;
 {% else %}
-    float total = 0;
-    UNROLL for (int i = 0; i < TILE_VECTORS; i++) total += square_tree[i];
+    total = 0;
+    UNROLL for (int i = 0; i < FOLDERS; i++) total += square_tree[i];
     const float factor = 1 / sqrt(total / DEPTH + {{ "%e" % epsilon }}f);
 {% endif %}
 {% for part in parts %}
     {{ in_part(part) }} {
         const index vector = (tile - {{ part.first_tile }}) * TILE_VECTORS + across;
-        if (vector < {{ part.vectors }}) store(OPERANDS, row, {{ part.first_vector }} + vector{{ sums(part, "tree[%d][item] * factor") }});
+        if (vector < {{ part.vectors }}) store(OPERANDS, row, {{ part.first_vector }} + vector{{ sums(part, "sum[%d] * factor") }});
     }
 {% endfor %}
 }

@@ -2,24 +2,30 @@
 
 {# Adds a run of products to each of COUNT sums. A group's codes are summed first, and scaled once. #}
 {% macro add_run(matrix, vectors, space, count) %}
-HOOK void add_run{{ matrix.name }}(OPERAND_LIST, VECTOR *sum, index first_vector, index run, {{ space }} const float *x) {
+{% set n = matrix.name %}
+HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index first_vector, index run, {{ space }} const float *x, int first) {
 #define COLUMN(j) LEAST(first_vector + j, {{ vectors - 1 }})
-    UNROLL for (int first = 0; first < RUN; first += {{ matrix.group }}) {
-        VECTOR dot[{{ count }}];
-        float total = 0;
-        UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] = 0;
-        UNROLL for (int k = first; k < first + {{ matrix.group }}; k++) {
-            UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] += x[k] * codes{{ matrix.name }}(OPERANDS, COLUMN(j), run, k);
-            total += x[k];
-        }
-        UNROLL for (int j = 0; j < {{ count }}; j++) {
-            sum[j] += dot[j]{{ " * scales%d(OPERANDS, COLUMN(j), run, first)" % matrix.name if matrix.has_scales }};
+    VECTOR dot[{{ count }}];
+    float total = 0;
+    UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] = 0;
+    UNROLL for (int i = 0; i < {{ matrix.group }}; i++) {
+        UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] += x[first + i] * codes{{ n }}(OPERANDS, COLUMN(j), run, first + i);
+        total += x[first + i];
+    }
+    UNROLL for (int j = 0; j < {{ count }}; j++) {
+        sum[j] += dot[j]{{ " * scales%d(OPERANDS, COLUMN(j), run, first)" % n if matrix.has_scales }};
 {% if matrix.has_offsets %}
-            sum[j] += total * offsets{{ matrix.name }}(OPERANDS, COLUMN(j), run, first);
+        sum[j] += total * offsets{{ n }}(OPERANDS, COLUMN(j), run, first);
 {% endif %}
-        }
     }
 #undef COLUMN
+}
+
+// Spelled out, since a compiler may refuse to unroll so much, and every shift must be a constant.
+HOOK void add_run{{ n }}(OPERAND_LIST, VECTOR *sum, index first_vector, index run, {{ space }} const float *x) {
+{% for first in matrix.firsts %}
+    add_group{{ n }}(OPERANDS, sum, first_vector, run, x, {{ first }});
+{% endfor %}
 }
 {% endmacro %}
 

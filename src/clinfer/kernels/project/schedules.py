@@ -1,0 +1,82 @@
+"""The ways to share out a projection. Each lists its candidates, the default first."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from clinfer.ir.dtypes import FLOAT32
+from clinfer.ir.expr import Size, ceil_div
+from clinfer.kernels.gemm.cpu import panel_width
+from clinfer.kernels.vectors import power_of_two_from
+from clinfer.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class Schedule:
+    template: ClassVar[str]
+    vectors: int  # of columns in a tile
+
+    @property
+    def items(self) -> int:
+        return 1
+
+    def row_blocks(self, rows: Size) -> Size:
+        return rows
+
+    def settings(self) -> dict[str, object]:
+        return {}
+
+
+@dataclass(frozen=True)
+class CpuRow(Schedule):
+    template = "cpu_row"
+
+
+@dataclass(frozen=True)
+class CpuTiles(Schedule):
+    template = "cpu_tiles"
+    step: int  # through K; its decoded weights should stay in the first-level cache
+    block_rows: int
+
+    def row_blocks(self, rows: Size) -> Size:
+        return ceil_div(rows, self.block_rows)
+
+    def settings(self) -> dict[str, object]:
+        return {"TILE_ROWS": 6, "BLOCK_ROWS": self.block_rows, "STEP": self.step}
+
+
+@dataclass(frozen=True)
+class Gpu(Schedule):
+    template = "gpu"
+    slices: int
+    staged_runs: int
+    is_staged: bool
+
+    @property
+    def items(self) -> int:
+        return self.vectors * self.slices
+
+    def settings(self) -> dict[str, object]:
+        return {"SLICES": self.slices, "STAGED_RUNS": self.staged_runs, "is_staged": self.is_staged}
+
+
+def cpu_row() -> list[Schedule]:
+    return [CpuRow(vectors) for vectors in (2, 1, 4)]
+
+
+def cpu_tiles(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:
+    vectors = panel_width(columns, FLOAT32, target) // target.lanes
+    steps = [max(n for n in range(run, max(run, most) + 1, run) if depth % n == 0) for most in (128, 64, 256)]
+    return [CpuTiles(vectors, step, rows) for step in steps for rows in (132, 66, 264)]
+
+
+def gpu(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:
+    runs, found = depth // run, list[Schedule]()
+    room = max(1, target.limits.local_memory * 2 // 3 // (4 * run + 16))
+    for vectors, slices in (4, 64), (4, 32), (4, 16), (8, 32), (8, 16), (8, 8), (2, 64):
+        vectors = min(vectors, target.group_size)
+        slices = min(slices, target.group_size // vectors, power_of_two_from(runs))
+        found += [
+            Gpu(vectors, slices, min(runs, room // slices * slices or room), True),
+            Gpu(vectors, slices, runs, False),
+        ]
+    return found

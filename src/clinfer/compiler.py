@@ -80,7 +80,8 @@ def lower(
     if target.precision == "fp16" and not target.is_cpu:
         halve.mark(graph)
     show("layouts", graph.__str__)
-    groups = [group for group in fuse.run(graph) if 0 not in group.result.shape]
+    starts = {value.inputs[1]: value.op.start for value in graph.values if isinstance(value.op, p.Overwrite)}
+    groups = [replace(each, start=starts.get(each.result, 0)) for each in fuse.run(graph) if 0 not in each.result.shape]
     show("fuse", lambda: _describe_groups(graph, groups))
     launches = [launch for group in groups for launch in kernels.emit(group, target)]
     launches = _in_place(launches, graph)
@@ -107,7 +108,6 @@ def _in_place(launches: list[Launch], graph: Graph) -> list[Launch]:
     for value in reversed(graph.values):
         if isinstance(value.op, p.Overwrite):
             state, new = value.inputs
-            launches = [replace(each, start=value.op.start) if new in each.writes else each for each in launches]
             launches = [each.using({value: state, new: state}) for each in launches]
     return launches
 

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def measure(site: Site, names: Sequence[str], workspace: Workspace) -> Iterator[
 
 class _Trial:
     def __init__(self, launch: Launch, scope: Scope, data: dict[Value, Tensor], workspace: Workspace) -> None:
-        self._plan = Plan([launch], list(data), launch.writes[:1], scope, workspace)
+        self._plan = Plan([replace(launch, start=0)], list(data), launch.writes[:1], scope, workspace)
         self._symbols, self._inputs = tuple(symbol.value for symbol in scope.symbols), list(data.values())
         # The pool hands this memory out next, and it may hold the right answer from the last trial.
         workspace.upload(np.full(concrete(launch.writes[0].shape), -1).astype(stored_as(launch.writes[0])))

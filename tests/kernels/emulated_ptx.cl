@@ -6,7 +6,9 @@
 #define END_BATCH_OF_COPIES()
 #define AWAIT_ALL_BATCHES_BUT(count)
 
-void copy_chunk(local uint4 *to, global const void *from, bool is_real) { *to = is_real ? *(global const uint4 *)from : 0; }
+void copy_chunk(local uint4 *to, global const void *base, long offset, bool is_real) {
+    *to = is_real ? *(global const uint4 *)((global const char *)base + offset) : 0;
+}
 uint round_to_tf32(uint bits) { return isnan(as_float(bits)) ? bits : bits + 0x1000 & ~0x1fff; }
 
 uint pack_halves(float2 x) {

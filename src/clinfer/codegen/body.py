@@ -221,7 +221,7 @@ class Body:
         if self._is_partial:
             helper = self.signature.helper(f"{verb}_part", memory_type(dtype), self._lanes)
             return f"{helper}({', '.join([*stored, pointer, 'count'])})"
-        if not is_multiple(first, self._lanes):
+        if not is_multiple(first + self.signature.start if stored else first, self._lanes):
             if dtype == FLOAT16:
                 helper = self.signature.helper(f"{verb}_unaligned", "half", self._lanes)
                 return f"{helper}({', '.join([*stored, pointer])})"

@@ -26,30 +26,19 @@ HOOK float{{ lanes }} load_unaligned_half{{ lanes }}(global const half *from) { 
 HOOK void store_unaligned_half{{ lanes }}(float{{ lanes }} x, global half *to) { {{ storing(element, lanes) }} }
 {% endmacro %}
 
+{# NVIDIA's vloada_halfn and vstorea_halfn move one half at a time. #}
 {% macro load_aligned(element, lanes) %}
 HOOK float{{ lanes }} load_aligned_half{{ lanes }}(global const half *from) {
-    const {{ vector("uint", lanes // 2) }} bits = *(global const {{ vector("uint", lanes // 2) }} *)from;
-#ifdef __NV_CL_C_VERSION
-    float x[{{ lanes }}];
-    UNROLL for (int i = 0; i < {{ lanes }}; i++) __asm__("cvt.f32.f16 %0, %1;" : "=f"(x[i]) : "h"((ushort)(((const uint *)&bits)[i / 2] >> i % 2 * 16)));
-    return (float{{ lanes }})({% for i in range(lanes) %}{{ ", " if i }}x[{{ i }}]{% endfor %});
-#else
+    const ushort{{ lanes }} bits = *(global const ushort{{ lanes }} *)from;
     return vload_half{{ lanes }}(0, (const half *)&bits);
-#endif
 }
 {% endmacro %}
 
 {% macro store_aligned(element, lanes) %}
 HOOK void store_aligned_half{{ lanes }}(float{{ lanes }} x, global half *to) {
-    {{ vector("uint", lanes // 2) }} bits;
-#ifdef __NV_CL_C_VERSION
-{% for i in range(lanes // 2) %}
-    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(((uint *)&bits)[{{ i }}]) : "f"(x.s{{ 2 * i + 1 }}), "f"(x.s{{ 2 * i }}));
-{% endfor %}
-#else
+    ushort{{ lanes }} bits;
     vstore_half{{ lanes }}(x, 0, (half *)&bits);
-#endif
-    *(global {{ vector("uint", lanes // 2) }} *)to = bits;
+    *(global ushort{{ lanes }} *)to = bits;
 }
 {% endmacro %}
 

@@ -6,7 +6,7 @@
 kernel __attribute__((reqd_work_group_size(32, 1, 1))) void probe(global int *works) {
     local uint4 chunks[32];
     const uint item = get_local_id(0);
-    copy_chunk(chunks + item, works, false);
+    copy_chunk(chunks + item, works, 0, false);
     END_BATCH_OF_COPIES();
     AWAIT_ALL_BATCHES_BUT(0);
     chunks[item] += pack_halves((float2)(1, 2));

@@ -10,7 +10,6 @@ from clinfer.runtime.target import Target
 MatrixType: TypeAlias = Literal["fp16", "tf32", "bytes"]
 
 _TAKES_PTX = "defined(__NV_CL_C_VERSION) || defined(__NVPTX__)"
-_GPU_DOTS = {"dp4a": _TAKES_PTX, "extension": "defined(cl_khr_integer_dot_product)"}
 
 
 def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, str]:
@@ -28,8 +27,18 @@ def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, 
 def _way_to_dot(target: Target) -> str:
     if target.is_cpu:
         return "vnni" if reaches_vnni(target) else "pairs"
-    probes = {way: source.render_alone("codegen/dot_probe.cl", way=way, condition=x) for way, x in _GPU_DOTS.items()}
-    return next((way for way, probe in probes.items() if target.probe(probe)), "shifts")
+    if takes_ptx(target):
+        return "dp4a"
+    return "extension" if _dots(target, "extension", "defined(cl_khr_integer_dot_product)") else "shifts"
+
+
+def _dots(target: Target, way: str, condition: str) -> bool:
+    return target.probe(source.render_alone("codegen/dot_probe.cl", way=way, condition=condition))
+
+
+def takes_ptx(target: Target) -> bool:
+    """Whether a kernel may hold the assembly of NVIDIA's GPUs since Pascal."""
+    return not target.is_cpu and _dots(target, "dp4a", _TAKES_PTX)
 
 
 def reaches_vnni(target: Target) -> bool:

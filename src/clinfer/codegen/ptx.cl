@@ -2,9 +2,12 @@
 // together. A chunk is 16 bytes, and a matrix is 8 chunks, of which work-item i holds word i % 4 of chunk i / 4.
 #define SHARED(pointer) ((uint)(ulong)(pointer))
 
-// Starts to copy a chunk, or to fill it with zeros.
-HOOK void copy_chunk(local uint4 *to, global const void *from, bool is_real) {
-    __asm__ volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" :: "r"(SHARED(to)), "l"(from), "r"(is_real ? 16 : 0) : "memory");
+// Starts to copy a chunk or, with no access at all, to fill it with zeros. Bypassing the first-level cache is a
+// third slower.
+HOOK void copy_chunk(local uint4 *to, global const void *base, long offset, bool is_real) {
+    __asm__ volatile("{ .reg .pred zeros; .reg .u64 from; setp.eq.s32 zeros, %3, 0; add.s64 from, %1, %2;"
+                     "cp.async.ca.shared.global.L2::128B [%0], [from], 16, zeros; }"
+                     :: "r"(SHARED(to)), "l"(base), "l"(offset), "r"((int)is_real) : "memory");
 }
 #define END_BATCH_OF_COPIES() __asm__ volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_ALL_BATCHES_BUT(count) __asm__ volatile("cp.async.wait_group %0;" :: "n"(count) : "memory")

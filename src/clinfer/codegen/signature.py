@@ -21,6 +21,7 @@ class Signature:
         self.target = target
         self.index_type = INT32 if all(size <= _LARGEST_32_BIT_SIZE for size in largest) else INT64
         self.writes: dict[str, Value] = {}
+        self.start: Size = 0  # of the result within its buffer, which decides how stores are aligned
         self.reads: dict[str, Value] = {}
         self.sizes: dict[str, Size] = {}
         self.checks: dict[Value, int] = {}

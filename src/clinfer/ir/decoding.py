@@ -10,10 +10,12 @@ from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size
 from clinfer.ir.formats import Bits, Numbers
 from clinfer.ir.indexing import axes_of
-from clinfer.ir.value import Operand, Value, apply, full, iota, where
+from clinfer.ir.value import Operand, Value, apply, constant, full, iota, where
 
 _UINT32 = np.dtype(np.uint32)
-_EXPONENT, _POWER = 0x7F800000, 0x4B000000  # the bits of a float32: all of its exponent, and 2**23
+_POWER = 0x4B000000  # 2**23 as the bits of a float32
+# Two, so that a kernel reads them from memory. A compiler that knew them would turn each mask into two instructions.
+_EXPONENT_BITS = constant([0x7F800000] * 2, _UINT32)
 
 
 class Decoded(NamedTuple):
@@ -68,7 +70,8 @@ def _number(kind: Numbers, read: Callable[[Size], Value], shape: Sequence[Size],
         return _as_float(apply("xor", _look_up(kind.table, moved(first, 0) & 15), _POWER | 128)) - (2**23 + 128)
     height, below, sign = first.at(i) % 16, first.width, kind.is_signed << kind.width - 1
     power = _POWER - iota(16, _UINT32).reindex(shape, [height]) * 2**23
-    primed = apply("xor", moved(first, height), sign * (2**16 - 1) // (2**kind.width - 1)) | _EXPONENT
+    primed = apply("xor", moved(first, height), sign * (2**16 - 1) // (2**kind.width - 1))
+    primed = primed | _EXPONENT_BITS.reindex(shape, [0])
     bits = primed & (rotated(2**first.width - 1, height) | power)
     for piece in others:
         bits = bits | moved(piece, height + below) & rotated(2**piece.width - 1 << below, height)

@@ -32,6 +32,8 @@ class Group:
     reductions: dict[Value, Index] = field(default_factory=dict)
     # What reaches memory instead, if the result is a standalone primitive.
     parts: Sequence[Value] = ()
+    # The element of a state at which the result is stored, if it is written in place.
+    start: Size = 0
 
     def values(self) -> list[Value]:
         """What it computes and the views that it looks through, in order."""
@@ -45,7 +47,7 @@ class Group:
         writes = writes or {"result": self.result}
         operands = [each for value in self.values() for each in value.inputs]
         signature = Signature(target, list({value.size: None for value in [*writes.values(), *operands]}))
-        signature.writes = writes
+        signature.writes, signature.start = writes, self.start
         return signature
 
     def store(self, hook: Hook, index: Index) -> str:
@@ -86,6 +88,7 @@ class Group:
             operations=operations,
             bytes_moved=self._bytes_moved([*signature.writes.values(), *signature.reads.values()]),
             repeats=repeats,
+            start=self.start,
         )
 
     def _bytes_moved(self, operands: Sequence[Value]) -> Size:

@@ -36,8 +36,8 @@ class Operand:
             return None
         hook.take("local uint4 *to", "bool is_inside")
         is_real = " && ".join(["is_inside", *(f"{signature.index(test)} >= 0" for test in tests)])
-        address = f"{signature.buffer(found.base)} + (is_real ? {signature.index(first)} : 0)"
-        return hook.function("void", f"const bool is_real = {is_real};", f"copy_chunk(to, {address}, is_real);")
+        buffer, offset = signature.buffer(found.base), f"{dtype.itemsize}L * ({signature.index(first)})"
+        return hook.function("void", f"copy_chunk(to, {buffer}, {offset}, {is_real});")
 
     def loader(self, signature: Signature, along: str, lanes: int, *, ends_in_zeros: bool) -> str:
         hook = Hook(signature, f"load_{self.name}", self.axes, vector=along, lanes=lanes)

@@ -32,6 +32,7 @@ class Device:
         self.kind: Literal["cpu", "gpu"] = (
             "cpu" if device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU else "gpu"
         )
+        self.shares_memory = bool(device.host_unified_memory)
         self.limits = Limits(
             compute_units=device.max_compute_units,
             work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),

@@ -192,16 +192,20 @@ class Plan:
         for kernel, argument, port in self._ports:
             kernel.set_arg(argument, tensors[port].buffer)
 
-        enqueue = cl.enqueue_nd_range_kernel
+        enqueue, events = cl.enqueue_nd_range_kernel, []
         for count, (step, grid, group, repeat) in enumerate(self._ready, 1):
             if repeat:
                 step.kernel._set_arg_buf(step.sizes[0][0], repeat)
             event = enqueue(queue, step.kernel, grid, group)
             if timings is not None:
-                timings.append(self._timing(step.launch, symbols, event))
+                events.append(event)
             if count % _FLUSH_EVERY == 0:
                 queue.flush()
         queue.flush()
+        if timings is not None:
+            timings += (
+                self._timing(step.launch, symbols, x) for (step, *_), x in zip(self._ready, events, strict=True)
+            )
         if self._checks:
             self._raise_fault(symbols)
         return outputs

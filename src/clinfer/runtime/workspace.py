@@ -17,6 +17,7 @@ from clinfer.runtime.devices import Device, target_for
 from clinfer.runtime.launch import COUNTERS
 from clinfer.runtime.programs import Builder, Program
 from clinfer.runtime.target import Precision
+from clinfer.runtime.transfers import PinnedTransfers, Transfers
 from clinfer.runtime.weights import Weights
 
 
@@ -42,6 +43,7 @@ class Workspace:
         self.arena = Arena(context, device.limits)
         self._reserved: list[cl.Buffer] = []
         self._builder = Builder(context)
+        self._transfers = Transfers() if device.shares_memory else PinnedTransfers()
         self._pool = MemoryPool(ImmediateAllocator(self.queue), leading_bits_in_bin_id=2)
 
     @property
@@ -76,13 +78,13 @@ class Workspace:
     def upload(self, array: Array) -> Tensor:
         tensor = self.allocate(array.shape, array.dtype)
         if array.size:
-            cl.enqueue_copy(self.queue, tensor.buffer, np.ascontiguousarray(array).ravel().view(np.uint8))
+            self._transfers.write(self.queue, tensor.buffer, np.ascontiguousarray(array).ravel().view(np.uint8))
         return tensor
 
     def download(self, tensor: Tensor) -> Array:
         array = np.empty(tensor.shape, tensor.dtype)
         if array.size:
-            cl.enqueue_copy(self.queue, array.reshape(-1).view(np.uint8), tensor.buffer)
+            self._transfers.read(self.queue, tensor.buffer, array.reshape(-1).view(np.uint8))
         return array
 
     def adopt(self, array: Any) -> Tensor:
@@ -144,6 +146,7 @@ class Workspace:
         self.weights.buffers.clear()
         self.arena.buffers.clear()
         self._reserved.clear()
+        self._transfers = Transfers()
         self._pool.stop_holding()
 
 

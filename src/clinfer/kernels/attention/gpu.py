@@ -71,7 +71,8 @@ def tiles(attention: Attention) -> Launch:
         )  # fmt: skip
 
     are_few = estimate(attention.heads) * -(-estimate(attention.queries) // 64) < target.limits.compute_units
-    sides = (8, 16, 4, 2, 1) if are_few and vectors <= 32 else (16, 8, 4, 2, 1)
+    are_small = vectors <= 16 and estimate(attention.queries) <= 256
+    sides = (8, 16, 4, 2, 1) if are_small or (are_few and vectors <= 32) else (16, 8, 4, 2, 1)
     return attention.tunable("gpu_tiles", [_Square(side) for side in sides if fits(side)][:2], emit)
 
 

@@ -45,7 +45,9 @@ class MatrixTile:
 TILES = (
     MatrixTile(128, 128, 4, 64, 64, 3),
     MatrixTile(128, 128, 4, 64, 32, 3),
-    MatrixTile(128, 128, 2, 64, 64, 6),
+    MatrixTile(128, 256, 2, 64, 64, 4),
+    MatrixTile(64, 128, 4, 64, 32, 4),
+    MatrixTile(64, 256, 4, 64, 64, 2),
     MatrixTile(128, 256, 4, 64, 64, 2),
     MatrixTile(256, 128, 4, 64, 64, 2),
     MatrixTile(256, 128, 2, 64, 64, 4),
@@ -65,7 +67,7 @@ TILES = (
     MatrixTile(32, 32, 16, 16, 32, 3, 4),
     MatrixTile(32, 16, 16, 16, 16, 4, 4),
     MatrixTile(16, 32, 16, 16, 16, 4, 4),
-    MatrixTile(16, 16, 32, 16, 16, 3, 8),
+    MatrixTile(16, 64, 16, 16, 32, 2, 4),
 )
 
 

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from clinfer.codegen.hooks import Hook
+from clinfer.codegen.multiply import takes_ptx
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.decoding import decode
+from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.formats import Format
 from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.project import schedules
-from clinfer.runtime.launch import Launch
+from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.target import Target
 
 PANEL = 16
@@ -46,6 +48,7 @@ class _Matrix:
     firsts: range  # of those groups
     has_scales: bool
     has_offsets: bool
+    fields: list[tuple[str, Size]]  # for its floats and its words, the hook that finds a panel, and the bytes of a row
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class _Projection:
         settings = schedule.settings() | {
             "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.run,
             "TILE_VECTORS": schedule.vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
-            "parts": parts, "epsilon": self.epsilon, "lanes": lanes,
+            "parts": parts, "epsilon": self.epsilon, "lanes": lanes, "takes_ptx": takes_ptx(self.target),
         }  # fmt: skip
         return self.group.launch(
             self.signature, f"project/{schedule.template}.cl", self.hooks, settings,
@@ -118,8 +121,18 @@ class _Projection:
                 hook = Hook(self.signature, f"{role}{name}", axes, vector="column", lanes=self.target.lanes)
                 column, run, k = hook.index
                 self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), (column, run * self.run + k)))
+        fields = [self._add_panel_hook(x, f"find{name}_{place}") for place, x in enumerate(weights.inputs) if x.size]
         group = min(format_of(weights).group_length, self.run) if decoded.scales else self.run
-        return _Matrix(name, group, range(0, self.run, group), decoded.scales is not None, decoded.offsets is not None)
+        return _Matrix(
+            name, group, range(0, self.run, group), decoded.scales is not None, decoded.offsets is not None, fields
+        )
+
+    def _add_panel_hook(self, field: Value, name: str) -> tuple[str, Size]:
+        hook = Hook(self.signature, name, {"panel": ceil_div(field.shape[0], PANEL)})
+        found = views.access(field, (PANEL * hook.index[0], 0, 0))
+        address = f"(global const char *)({self.signature.buffer(found.base)} + ({self.signature.index(found.offset)}))"
+        self.hooks.append(hook.function("global const char *", f"return {address};"))
+        return name, product(field.shape[1:]) * stored_as(field).itemsize
 
     def _add_x_hooks(self) -> None:
         if self.is_tiled:

@@ -4,23 +4,31 @@
 // x passes through local memory, STAGED_RUNS at a time, since slices would read it with a wide stride.
 #define PADDED_RUN (RUN / 4 + 1)
 #define RUNS (DEPTH / RUN)
+#define LINE 64
+#define PREFETCH(address) {{ '__asm__ volatile("prefetch.global.L2 [%0];" :: "l"(address))' if takes_ptx else "prefetch(address, LINE)" }}
 #define FOLDERS LEAST(GROUP_SIZE, 8 * TILE_VECTORS)
 {% for part in parts %}{% for matrix in part.matrices %}
 
-{{ add_run(matrix, part.vectors, "local" if is_staged else "private", 1) }}
+{{ add_run(matrix, part.vectors, "local", 1) }}
 {%- endfor %}{% endfor %}
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    local float4 x[{{ "STAGED_RUNS * PADDED_RUN" if is_staged else 1 }}], tree[SUMS][GROUP_SIZE];
+    local float4 x[STAGED_RUNS * PADDED_RUN], tree[SUMS][GROUP_SIZE];
     local float square_tree[GROUP_SIZE];
     const index tile = DIVIDE(get_group_id(0), ROWS), row = get_group_id(0) - tile * ROWS;
     const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
 
+    // To save registers a compiler puts each load just before its use, so the weights are sent for now.
+{% for part in parts %}{% for matrix in part.matrices %}{% for hook, row_bytes in matrix.fields %}
+    {{ in_part(part) }}
+        for (index at = item * LINE; at < {{ row_bytes }} * 4 * TILE_VECTORS; at += GROUP_SIZE * LINE)
+            PREFETCH({{ hook }}(OPERANDS, (tile - {{ part.first_tile }}) * TILE_VECTORS / 4) + at);
+{% endfor %}{% endfor %}{% endfor %}
+
     float4 sum[SUMS], squares = 0;
     UNROLL for (int n = 0; n < SUMS; n++) sum[n] = 0;
     ROLLED for (index first_run = 0; first_run < RUNS; first_run += STAGED_RUNS) {
-{% if is_staged %}
         if (RUNS > STAGED_RUNS) barrier(CLK_LOCAL_MEM_FENCE);
         _Pragma("unroll 8") for (uint turn = 0; turn < CEIL_DIVIDE(STAGED_RUNS * RUN / 4, GROUP_SIZE); turn++) {
             const uint place = turn * GROUP_SIZE + item;
@@ -30,18 +38,8 @@ KERNEL project(KERNEL_ARGUMENTS) {
             if (place < STAGED_RUNS * RUN / 4 && k < DEPTH / 4) x[place + place / (RUN / 4)] = scaled, squares += raw * raw;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-{% endif %}
         ROLLED for (index run = first_run + slice; run < LEAST(first_run + STAGED_RUNS, RUNS); run += SLICES) {
-{% if is_staged %}
             local const float *own = (local const float *)(x + (run - first_run) * PADDED_RUN);
-{% else %}
-            float own[RUN];
-            UNROLL for (int i = 0; i < RUN / 4; i++) {
-                const float4 raw = load_x(OPERANDS, row, run * (RUN / 4) + i), scaled = raw{{ " * load_gain(OPERANDS, run * (RUN / 4) + i)" if epsilon is not none }};
-                own[4 * i] = scaled.x, own[4 * i + 1] = scaled.y, own[4 * i + 2] = scaled.z, own[4 * i + 3] = scaled.w;
-                squares += raw * raw;
-            }
-{% endif %}
 {% for part in parts %}
             {{ in_part(part) if parts | length > 1 }} {
 {% for matrix in part.matrices %}
@@ -52,7 +50,7 @@ KERNEL project(KERNEL_ARGUMENTS) {
         }
     }
 
-    float total = (squares.x + squares.y + squares.z + squares.w){{ " / TILE_VECTORS" if not is_staged }};
+    float total = squares.x + squares.y + squares.z + squares.w;
     UNROLL for (int n = 0; n < SUMS; n++) tree[n][item] = sum[n];
     square_tree[item] = total;
     barrier(CLK_LOCAL_MEM_FENCE);

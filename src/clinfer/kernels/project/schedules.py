@@ -49,14 +49,13 @@ class Gpu(Schedule):
     template = "gpu"
     slices: int
     staged_runs: int
-    is_staged: bool
 
     @property
     def items(self) -> int:
         return self.vectors * self.slices
 
     def settings(self) -> dict[str, object]:
-        return {"SLICES": self.slices, "STAGED_RUNS": self.staged_runs, "is_staged": self.is_staged}
+        return {"SLICES": self.slices, "STAGED_RUNS": self.staged_runs}
 
 
 def cpu_row() -> list[Schedule]:
@@ -72,11 +71,10 @@ def cpu_tiles(columns: int, depth: int, run: int, target: Target) -> list[Schedu
 def gpu(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:
     runs, found = depth // run, list[Schedule]()
     room = max(1, target.limits.local_memory * 2 // 3 // (4 * run + 16))
-    for vectors, slices in (4, 64), (4, 32), (4, 16), (8, 32), (8, 16), (8, 8), (2, 64):
+    # Wider tiles share more of x, which pays once that no longer fits in local memory, unless it leaves units idle.
+    is_wide = runs > room and columns >= 30 * target.limits.compute_units
+    for vectors, slices in [(8, 32)] * is_wide + [(4, 64), (8, 32), (4, 32), (8, 16)]:
         vectors = min(vectors, target.group_size)
         slices = min(slices, target.group_size // vectors, power_of_two_from(runs))
-        found += [
-            Gpu(vectors, slices, min(runs, room // slices * slices or room), True),
-            Gpu(vectors, slices, runs, False),
-        ]
+        found.append(Gpu(vectors, slices, min(runs, room // slices * slices or room)))
     return found

@@ -1,0 +1,92 @@
+"""Moving bytes between the host and a device."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clinfer.ir.dtypes import Array
+
+_PIECE = 2**20
+_MOST_PINNED = 32 * _PIECE
+_THREADS = 4
+
+
+class Transfers:
+    """By the driver's own copies, which is all it takes where the device shares the host's memory."""
+
+    def write(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
+        """The caller may change `data` as soon as this returns."""
+        cl.enqueue_copy(queue, buffer, data)
+
+    def read(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
+        cl.enqueue_copy(queue, data, buffer)
+
+
+class PinnedTransfers(Transfers):
+    """Through pinned memory, which a discrete GPU reaches several times as fast.
+
+    Threads copy pieces to and from it while the bus moves others, and a write does not wait for the device.
+    """
+
+    def __init__(self) -> None:
+        self._pinned: Array = np.empty(0, np.uint8)
+        self._used = 0
+        self._moving: list[Any] = []  # events
+
+    def write(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
+        for pieces in self._rounds(queue, data):
+            for (start, _, pinned), _ in zip(
+                pieces, _each(lambda piece: np.copyto(piece[2], piece[1]), pieces), strict=True
+            ):
+                self._moving.append(cl.enqueue_copy(queue, buffer, pinned, dst_offset=start, is_blocking=False))
+                queue.flush()
+
+    def read(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
+        def collect(arriving: tuple[Any, Array, Array]) -> None:
+            event, own, pinned = arriving
+            event.wait()
+            np.copyto(own, pinned)
+
+        for pieces in self._rounds(queue, data):
+            arriving = [
+                (cl.enqueue_copy(queue, pinned, buffer, src_offset=start, is_blocking=False), own, pinned)
+                for start, own, pinned in pieces
+            ]
+            list(_each(collect, arriving))
+            self._settle()
+
+    def _rounds(self, queue: cl.CommandQueue, data: Array) -> Iterator[list[tuple[int, Array, Array]]]:
+        """As many pieces as there is room for at a time: where each starts, its bytes, and its pinned memory."""
+        for first in range(0, data.size, _MOST_PINNED):
+            own = data[first : first + _MOST_PINNED]
+            pinned = self._room(queue, own.size)
+            yield [(first + at, own[at : at + _PIECE], pinned[at : at + _PIECE]) for at in range(0, own.size, _PIECE)]
+
+    def _room(self, queue: cl.CommandQueue, size: int) -> Array:
+        if self._used + size > self._pinned.size or len(self._moving) > 256:
+            self._settle()
+        if size > self._pinned.size:
+            capacity, access = min(2 * max(size, _PIECE), _MOST_PINNED), cl.map_flags.READ | cl.map_flags.WRITE
+            buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, capacity)
+            self._pinned, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, (capacity,), np.uint8)
+        start, self._used = self._used, self._used + -(-size // 256) * 256
+        return self._pinned[start : start + size]
+
+    def _settle(self) -> None:
+        if self._moving:
+            self._moving[-1].wait()
+        self._moving, self._used = [], 0
+
+
+def _each(copy: Callable[[Any], None], pieces: list[Any]) -> Iterator[None]:
+    return _threads().map(copy, pieces) if len(pieces) > 2 else map(copy, pieces)
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS))

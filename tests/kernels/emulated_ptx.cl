@@ -1,6 +1,7 @@
 // Stands in for codegen/ptx.cl on devices without matrix instructions. Work-items trade through local memory.
 #undef UNROLL
 #define UNROLL ROLLED
+#define ALIGNED
 #define ITEM get_local_id(0)
 #define WARP_START (ITEM / 32 * 32)
 #define END_BATCH_OF_COPIES()

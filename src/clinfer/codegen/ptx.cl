@@ -1,12 +1,13 @@
 // The matrix instructions of NVIDIA's GPUs since Ampere. All but the copies are done by the 32 work-items of a warp
 // together. A chunk is 16 bytes, and a matrix is 8 chunks, of which work-item i holds word i % 4 of chunk i / 4.
 #define SHARED(pointer) ((uint)(ulong)(pointer))
+// For local memory that chunks are copied to. With less, the copies take nearly twice as long.
+#define ALIGNED __attribute__((aligned(128)))
 
-// Starts to copy a chunk or, with no access at all, to fill it with zeros. Bypassing the first-level cache is a
-// third slower.
+// Starts to copy a chunk or, with no access at all, to fill it with zeros.
 HOOK void copy_chunk(local uint4 *to, global const void *base, long offset, bool is_real) {
     __asm__ volatile("{ .reg .pred zeros; .reg .u64 from; setp.eq.s32 zeros, %3, 0; add.s64 from, %1, %2;"
-                     "cp.async.ca.shared.global.L2::128B [%0], [from], 16, zeros; }"
+                     "cp.async.cg.shared.global.L2::128B [%0], [from], 16, zeros; }"
                      :: "r"(SHARED(to)), "l"(base), "l"(offset), "r"((int)is_real) : "memory");
 }
 #define END_BATCH_OF_COPIES() __asm__ volatile("cp.async.commit_group;" ::: "memory")

@@ -55,10 +55,17 @@ class _Step:
     launch: Launch
     kernel: Any
     slots: list[tuple[int, int, int]] = field(default_factory=list)  # argument, arena slot, bytes per element
+    ports: list[tuple[int, int]] = field(default_factory=list)  # argument, which of the inputs and outputs
     sizes: list[tuple[int, int]] = field(default_factory=list)  # argument, place in the table of sizes
     groups: int = 0  # place in the table of sizes, as are the next two
     repeats: int = 0
     start: int | None = None
+
+    def set_sizes(self, sizes: Sequence[int]) -> None:
+        for argument, entry in self.sizes:
+            self.kernel._set_arg_buf(argument, struct.pack(self.launch.index_type.char, sizes[entry]))
+        if self.start is not None:
+            self.kernel._set_arg_buf(1, _OFFSET.pack(sizes[self.start]))
 
 
 class Plan:
@@ -72,7 +79,6 @@ class Plan:
     ) -> None:
         self.launches, self._scope, self._workspace = launches, scope, workspace
         self._table: dict[Size, int] = {}  # every size that binding needs, evaluated together
-        self._ports: list[tuple[Any, int, int]] = []  # kernel, argument, which of the inputs and outputs
         self._checks = [check for launch in launches for check in launch.checks]
         self._faults = workspace.upload(np.zeros(len(self._checks), np.int32))
         self._outputs = [([self._entry(size) for size in value.shape], stored_as(value)) for value in outputs]
@@ -95,10 +101,11 @@ class Plan:
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
         self._ready: list[tuple[_Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
-        self._grids: list[tuple[int, int]] = []  # each step's work-groups and repeats
+        self._grid_entries = list({entry: None for step in self._steps for entry in (step.groups, step.repeats)})
+        self._grids: list[int] | None = None  # their values
         self._placed: tuple[int, list[int]] | None = None  # the arena's generation, and the bytes of each slot
         self._bound_outputs: list[tuple[tuple[int, ...], DType]] = []
-        self.used_inputs = {port for _, _, port in self._ports if port < len(inputs)}
+        self.used_inputs = {port for step in self._steps for _, port in step.ports if port < len(inputs)}
 
     def _entry(self, size: Size) -> int:
         return self._table.setdefault(size, len(self._table))
@@ -126,7 +133,7 @@ class Plan:
             elif value is COUNTERS:
                 _set_buffer(kernel, argument, workspace.counters, 0)
             elif port is not None:
-                self._ports.append((kernel, argument, port))
+                step.ports.append((argument, port))
                 _set_buffer(kernel, argument, None, 0)
             else:
                 _set_buffer(kernel, argument, workspace.weights.buffer(value), 0)
@@ -137,25 +144,22 @@ class Plan:
         step.sizes = [(place, self._entry(size)) for place, size in enumerate(launch.sizes, argument)]
         return step
 
-    def _bind(self, symbols: tuple[int, ...]) -> None:
+    def _bind(self, symbols: tuple[int, ...]) -> list[int]:
+        """Places the values and sizes the grids, and gives the table of sizes."""
         self._bound = None
         sizes = self._evaluate(*symbols)
         self._bound_outputs = [(tuple(sizes[entry] for entry in shape), dtype) for shape, dtype in self._outputs]
         self._place([max(sizes[entry] for entry in slot) for slot in self._slot_sizes])
-        for step in self._steps:
-            for argument, entry in step.sizes:
-                step.kernel._set_arg_buf(argument, struct.pack(step.launch.index_type.char, sizes[entry]))
-            if step.start is not None:
-                step.kernel._set_arg_buf(1, _OFFSET.pack(sizes[step.start]))
-        grids = [(sizes[step.groups], sizes[step.repeats]) for step in self._steps]
+        grids = [sizes[entry] for entry in self._grid_entries]
         if grids != self._grids:  # a growing cache changes sizes with every token, but seldom a grid
             self._ready = [
                 (step, (groups * step.launch.group_size,), (step.launch.group_size,), _repeat(step.launch, count))
-                for step, (groups, repeats) in zip(self._steps, grids, strict=True)
-                for count in range(repeats if groups else 0)
+                for step in self._steps
+                if (groups := sizes[step.groups])
+                for count in range(sizes[step.repeats])
             ]
             self._grids = grids
-        self._bound = symbols, self._workspace.arena.generation
+        return sizes
 
     def _place(self, needed: list[int]) -> None:
         """Slots stay where they are while they are large enough, which spares most of a new size's binding."""
@@ -185,15 +189,17 @@ class Plan:
         self, symbols: tuple[int, ...], inputs: Sequence[Tensor | None], timings: list[Timing] | None = None
     ) -> list[Tensor]:
         workspace, queue = self._workspace, self._workspace.queue
-        if self._bound != (symbols, workspace.arena.generation):
-            self._bind(symbols)
+        sizes = None if self._bound == (symbols, workspace.arena.generation) else self._bind(symbols)
         outputs = [workspace.allocate(shape, dtype) for shape, dtype in self._bound_outputs]
         tensors: list[Any] = [*inputs, *outputs]
-        for kernel, argument, port in self._ports:
-            kernel.set_arg(argument, tensors[port].buffer)
 
+        # What has changed is set just before each launch, so that the device is at work meanwhile.
         enqueue, events = cl.enqueue_nd_range_kernel, []
         for count, (step, grid, group, repeat) in enumerate(self._ready, 1):
+            for argument, port in step.ports:
+                step.kernel.set_arg(argument, tensors[port].buffer)
+            if sizes:
+                step.set_sizes(sizes)
             if repeat:
                 step.kernel._set_arg_buf(step.sizes[0][0], repeat)
             event = enqueue(queue, step.kernel, grid, group)
@@ -202,6 +208,7 @@ class Plan:
             if count % _FLUSH_EVERY == 0:
                 queue.flush()
         queue.flush()
+        self._bound = symbols, workspace.arena.generation
         if timings is not None:
             timings += (
                 self._timing(step.launch, symbols, x) for (step, *_), x in zip(self._ready, events, strict=True)

@@ -11,9 +11,10 @@ import pyopencl as cl
 
 from clinfer.ir.dtypes import Array
 
-_PIECE = 2**20
-_MOST_PINNED = 32 * _PIECE
-_THREADS = 4
+_PIECE = 2**21
+_MOST_PINNED = 16 * _PIECE
+_THREADS = 8
+_map: Any = cl.enqueue_map_buffer  # its type hints are wrong
 
 
 class Transfers:
@@ -71,9 +72,9 @@ class PinnedTransfers(Transfers):
         if self._used + size > self._pinned.size or len(self._moving) > 256:
             self._settle()
         if size > self._pinned.size:
-            capacity, access = min(2 * max(size, _PIECE), _MOST_PINNED), cl.map_flags.READ | cl.map_flags.WRITE
+            capacity = min(max(2 * size, _PIECE), _MOST_PINNED)
             buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, capacity)
-            self._pinned, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, (capacity,), np.uint8)
+            self._pinned, _ = _map(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, (capacity,), np.uint8)
         start, self._used = self._used, self._used + -(-size // 256) * 256
         return self._pinned[start : start + size]
 

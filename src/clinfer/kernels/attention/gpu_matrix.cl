@@ -31,7 +31,7 @@ HOOK void fetch_{{ name }}(OPERAND_LIST, local uint4 *stage, index batch, index 
 
 KERNEL attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    local uint4 keys[BLOCK * KEY_PITCH], values[LARGER(BLOCK * VALUE_PITCH, TILE * KEY_PITCH)];
+    local uint4 keys[BLOCK * KEY_PITCH] ALIGNED, values[LARGER(BLOCK * VALUE_PITCH, TILE * KEY_PITCH)] ALIGNED;
     // The last tiles see the most keys, so they start first.
     const index planes = BATCH * HEADS, from_last = DIVIDE(get_group_id(0), planes), plane = get_group_id(0) - from_last * planes;
     const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);

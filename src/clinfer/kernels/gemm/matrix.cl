@@ -78,7 +78,7 @@ HOOK uint4 rounded(uint4 x) { return {{ "(uint4)(round_to_tf32(x.x), round_to_tf
 
 KERNEL gemm(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    local uint4 shared[SHARED_CHUNKS];
+    local uint4 shared[SHARED_CHUNKS] ALIGNED;
 
     const index tiles_across = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS), tiles_down = CEIL_DIVIDE(ROWS, TILE_ROWS);
     const index tile = get_group_id(0), band = DIVIDE(tile, tiles_across), batch = DIVIDE(band, tiles_down);

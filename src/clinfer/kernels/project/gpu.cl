@@ -4,8 +4,12 @@
 // x passes through local memory, STAGED_RUNS at a time, since slices would read it with a wide stride.
 #define PADDED_RUN (RUN / 4 + 1)
 #define RUNS (DEPTH / RUN)
-#define LINE 64
+#define LINE 128
 #define PREFETCH(address) {{ '__asm__ volatile("prefetch.global.L2 [%0];" :: "l"(address))' if takes_ptx else "prefetch(address, LINE)" }}
+// The four work-items that share a panel send for its next run, which then arrives while they work on this one.
+#define PREFETCH_NEXT_RUN(panel, bytes) \
+    if (RUNS > SLICES && run + SLICES < RUNS) \
+        for (uint at = across % 4 * LINE; at < (bytes) / RUNS; at += 4 * LINE) PREFETCH(panel + (run + SLICES) * ((bytes) / RUNS) + at)
 #define FOLDERS LEAST(GROUP_SIZE, 8 * TILE_VECTORS)
 {% for part in parts %}{% for matrix in part.matrices %}
 
@@ -18,13 +22,6 @@ KERNEL project(KERNEL_ARGUMENTS) {
     local float square_tree[GROUP_SIZE];
     const index tile = DIVIDE(get_group_id(0), ROWS), row = get_group_id(0) - tile * ROWS;
     const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
-
-    // To save registers a compiler puts each load just before its use, so the weights are sent for now.
-{% for part in parts %}{% for matrix in part.matrices %}{% for hook, row_bytes in matrix.fields %}
-    {{ in_part(part) }}
-        for (index at = item * LINE; at < {{ row_bytes }} * 4 * TILE_VECTORS; at += GROUP_SIZE * LINE)
-            PREFETCH({{ hook }}(OPERANDS, (tile - {{ part.first_tile }}) * TILE_VECTORS / 4) + at);
-{% endfor %}{% endfor %}{% endfor %}
 
     float4 sum[SUMS], squares = 0;
     UNROLL for (int n = 0; n < SUMS; n++) sum[n] = 0;
@@ -43,6 +40,9 @@ KERNEL project(KERNEL_ARGUMENTS) {
 {% for part in parts %}
             {{ in_part(part) if parts | length > 1 }} {
 {% for matrix in part.matrices %}
+{% for hook, row_bytes in matrix.fields %}
+                PREFETCH_NEXT_RUN({{ hook }}(OPERANDS, ((tile - {{ part.first_tile }}) * TILE_VECTORS + across) / 4), {{ row_bytes }} * 16);
+{% endfor %}
                 add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run, own);
 {% endfor %}
             }

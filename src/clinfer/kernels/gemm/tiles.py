@@ -88,4 +88,5 @@ def _cost(problem: Problem, tile: Tile, compute_units: int) -> float:
     area, sums = tile.rows * tile.columns, tile.item_rows * tile.item_columns
     work = steps * tile.depth * (area / 128 + 0.31 * (tile.rows + tile.columns)) + 0.12 * area * tile.slices
     resident = min(32, 65536 // (tile.items * (1.5 * sums + 48)))
+    work *= 1.05 if tile.columns % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
     return math.hypot(per_unit * work, math.ceil(per_unit / resident) * (1900 * steps + 14 * sums))

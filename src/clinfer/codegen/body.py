@@ -93,8 +93,6 @@ class Body:
                 )
             case p.Copy():
                 return self.element(value.inputs[0], index)
-            case p.Words():
-                return self._load(value, index, f"((global const int *){self.signature.buffer(value.inputs[0])})")
             case p.Reshape() | p.Reindex():
                 return self._view(value, index)
             case p.Concat(axis):

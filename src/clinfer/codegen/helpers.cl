@@ -129,28 +129,25 @@ HOOK {{ V }} dot_by_shifts_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
 {% endmacro %}
 
 {% macro dot_by_pairs(element, lanes) %}
-{% set width = [lanes, 8] | min %}
-{% set V, S, W = "int" ~ width, "short" ~ 2 * width, "int" ~ 2 * width %}
+{% set V = vector("int", lanes) %}
+// Twice as many lanes as OpenCL's widest vectors, so that a register holds a whole one.
+typedef short shorts __attribute__((ext_vector_type({{ 2 * lanes }})));
+typedef int ints __attribute__((ext_vector_type({{ 2 * lanes }})));
+
 // A CPU's instruction that multiplies 16-bit pairs and adds them. Some compilers know it by its pattern.
-HOOK {{ V }} dot_pairs({{ S }} a, {{ S }} b) {
-#ifdef __AVX2__
-    return __builtin_ia32_pmaddwd{{ 32 * width }}(a, b);
+HOOK {{ V }} dot_pairs(shorts a, shorts b) {
+#if defined(__AVX2__) && {{ lanes }} <= 8
+    return __builtin_ia32_pmaddwd{{ 32 * lanes }}(a, b);
 #else
-    const {{ W }} products = convert_{{ W }}(a) * convert_{{ W }}(b);
+    const ints products = __builtin_convertvector(a, ints) * __builtin_convertvector(b, ints);
     return products.even + products.odd;
 #endif
 }
 
-HOOK {{ V }} dot_by_pairs_int{{ width }}({{ V }} sum, int a, {{ V }} b) {
-    const {{ S }} left = as_{{ S }}(({{ V }})a), right = as_{{ S }}(b), low_byte = 255;
+HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
+    const shorts left = __builtin_astype(({{ V }})a, shorts), right = __builtin_astype(b, shorts), low_byte = 255;
     return sum + dot_pairs(left & low_byte, right << 8 >> 8) + dot_pairs(left >> 8 & low_byte, right >> 8);
 }
-{% if lanes > width %}
-
-HOOK int16 dot_by_pairs_int16(int16 sum, int a, int16 b) {
-    return (int16)(dot_by_pairs_int8(sum.lo, a, b.lo), dot_by_pairs_int8(sum.hi, a, b.hi));
-}
-{% endif %}
 {% endmacro %}
 
 {% macro dot_by_vnni(element, lanes) %}

@@ -7,7 +7,7 @@ from clinfer.errors import DeviceError
 from clinfer.ir.dtypes import FLOAT64, INT32, INT64, DType
 from clinfer.ir.expr import Atom, Monomial, Quotient, Size, Variable, coefficients, never_negative, render
 from clinfer.ir.value import Value
-from clinfer.runtime.launch import stored_as
+from clinfer.runtime.launch import is_alias, stored_as
 from clinfer.runtime.target import Target
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ class Signature:
 
     def buffer(self, value: Value) -> str:
         """The name of a stored value, which becomes an argument if it is not one yet."""
+        if is_alias(value):
+            return f"((global const int *){self.buffer(value.inputs[0])})"
         known = (name for name, each in (self.writes | self.reads).items() if each is value)
         return next(known, None) or _add(self.reads, "x", value)
 

@@ -198,6 +198,17 @@ class Depthwise(Primitive):
 
 
 @dataclass(frozen=True, slots=True)
+class Winograd(Primitive):
+    """A 3x3 convolution, channels last: [N, H, W, C] by filters [points, C, M] that are transformed for `tile`.
+
+    The filters may be more than the result's channels: they are padding.
+    """
+
+    window: Window
+    tile: int
+
+
+@dataclass(frozen=True, slots=True)
 class Standalone(Primitive):
     """Has kernels of its own, which fuse with nothing. Its results are its `Part`s; it has the first one's shape."""
 

@@ -16,6 +16,7 @@ from clinfer.ir.functions import FUNCTIONS, identity
 from clinfer.ir.graph import in_order
 from clinfer.ir.sizes import concrete, current
 from clinfer.ir.value import Value
+from clinfer.ir.winograd import transforms
 
 
 def evaluate(outputs: Iterable[Value], feeds: Mapping[str, Array] | None = None) -> list[Array]:
@@ -235,6 +236,24 @@ def _conv(op: p.Conv, value: Value, *inputs: Array) -> Array:
 def _depthwise(op: p.Depthwise, value: Value, *inputs: Array) -> Array:
     x, weights = _widen(*inputs)
     return np.asarray(sum(met * weights[tap] for tap, met in _taps(x, op.window, 1)))
+
+
+@_compute.register
+def _winograd(op: p.Winograd, value: Value, x: Array, filters: Array) -> Array:
+    (images, height, width, count), (inputs, _, outputs) = concrete(value.shape), transforms(op.tile)
+    side, (top, left), reach = len(inputs), concrete(op.window.before), max(map(abs, concrete(op.window.before))) + 6
+    padded = np.pad(x, [(0, 0), (reach, reach + height), (reach, reach + width), (0, 0)])[
+        :, reach - top :, reach - left :
+    ]
+    patches = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))[
+        :, : height : op.tile, : width : op.tile
+    ]
+    products = np.einsum(
+        "nhwcij,ijcm->nhwmij", inputs @ patches @ inputs.T, filters.reshape(side, side, *filters.shape[1:])
+    )
+    tiles = (outputs @ products @ outputs.T).transpose(0, 1, 4, 2, 5, 3)
+    whole = tiles.reshape(images, tiles.shape[1] * op.tile, tiles.shape[3] * op.tile, filters.shape[2])
+    return np.asarray(whole[:, :height, :width, :count], np.float32)
 
 
 @_compute.register

@@ -13,6 +13,7 @@ from clinfer.kernels import (
     scatter,
     suppress,
     topk,
+    winograd,
 )
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
@@ -29,6 +30,8 @@ def emit(group: Group, target: Target) -> list[Launch]:
             return [attention.emit(group, target)]
         case p.Depthwise():
             return [depthwise.emit(group, target)]
+        case p.Winograd():
+            return [winograd.emit(group, target)]
         case p.Recurrent():
             return recurrent.emit(group, target)
         case p.Scatter():

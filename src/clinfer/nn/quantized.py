@@ -9,8 +9,8 @@ from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType, highest, lowest
 from clinfer.ir.expr import product
 from clinfer.ir.sizes import equal, show
-from clinfer.ir.value import Value, apply, full, scalar, where
-from clinfer.ir.views import along_axis, move_axis, pad, pad_axis, split_axis, windows
+from clinfer.ir.value import Value, apply, full, iota, scalar, where
+from clinfer.ir.views import along_axis, move_axis, narrow, pad, pad_axis, split_axis, windows
 from clinfer.nn import casts
 from clinfer.nn.activations import clip
 
@@ -45,7 +45,9 @@ def quantize_by_range(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Valu
     """As uint8, over 255 steps of a range that holds 0; then the scale and the zero, which is a float."""
     low, high = (apply(extreme, build.reduce(extreme, x, axes), 0) for extreme in ("min", "max"))
     scale = where(high > low, (high - low) / 255, 1)
-    zero = apply("round", -low / scale)
+    # As one value, so that one kernel finds both.
+    both = where(along_axis(iota(2), 0, x.rank + 1) > 0, apply("round", -low / scale), scale).copy()
+    scale, zero = (narrow(both, 0, place, 1).reshape(low.shape) for place in range(2))
     return clip(apply("round", x / scale) + zero, 0, 255).cast(UINT8), scale, zero
 
 

@@ -17,14 +17,16 @@ from clinfer.ir.indexing import Index, axes_of
 from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
 from clinfer.kernels.group import Group
+from clinfer.runtime.launch import is_alias
 
 _MOST_VALUES = 64  # bounds a kernel's source, and the depth of the recursion that writes it
 _LONGEST_PATH = 32  # likewise
 _MOST_OPERANDS = 32  # OpenCL promises only 1024 bytes of arguments
 _MOST_PATHS = 4  # a value is computed anew for each way in which its kernel indexes it
 _MOST_REDUCTIONS = 3
+_MOST_REPEATED, _SMALL_KERNEL = 6, 2**18  # values; elements
 
-_Anchor = p.MatMul | p.Project | p.Depthwise | p.Attention
+_Anchor = p.MatMul | p.Project | p.Depthwise | p.Winograd | p.Attention
 Path = tuple[Value, ...]  # the views, joins, gathers and reductions between a kernel's root and a value
 
 
@@ -34,6 +36,7 @@ class _Kernel:
     root: Value  # paths start here
     root_views: Path = ()  # from the result down to the root
     operands: int = 1
+    repeated: int = 0
     row_axes: frozenset[str] | None = None
 
 
@@ -62,7 +65,7 @@ def run(graph: Graph) -> list[Group]:
             for use in own:
                 record(value.inputs[0], use.kernel, (*use.path, value))
             continue
-        if isinstance(value.op, p.Part | p.Overwrite):
+        if isinstance(value.op, p.Part | p.Overwrite) or is_alias(value):
             continue
         if isinstance(value.op, p.Standalone):
             groups.append(Group(value, {value}, parts=_parts(value, graph)))
@@ -137,7 +140,7 @@ def _join(value: Value, uses: list[_Use], is_per_row: bool) -> tuple[_Kernel | N
     elif isinstance(value.op, p.Reduce):
         joins = _admit_reduction(kernel, value, paths)
     elif any(map(_repeats, paths)):
-        joins = is_per_row and _row_index(kernel, value, paths) is not None
+        joins = (is_per_row and _row_index(kernel, value, paths) is not None) or _admit_repeated(kernel, value, paths)
     else:
         joins = len(paths) <= _MOST_PATHS or (is_per_row and _row_index(kernel, value, paths) is not None)
     return (kernel, paths) if joins else (None, [])
@@ -158,6 +161,16 @@ def _repeats(path: Path) -> bool:
     """Whether a path reads elements several times each, as a broadcast or a sliding window does."""
     steps = (step for step in path if isinstance(step.op, p.Reindex | p.Gather))
     return any(current(step.size) >= 2 * current(step.inputs[0].size) for step in steps)
+
+
+def _admit_repeated(kernel: _Kernel, value: Value, paths: list[Path]) -> bool:
+    """In a small kernel, a little cheap arithmetic done many times over costs less than a launch."""
+    is_cheap = isinstance(value.op, p.Cast) or value.op in (p.Map("add"), p.Map("sub"), p.Map("mul"))
+    is_small = 8 * current(value.size) <= current(kernel.root.size) <= _SMALL_KERNEL
+    is_broadcast = len(paths) == 1 and all(map(views.is_view, paths[0]))
+    joins = is_cheap and is_small and is_broadcast and kernel.repeated < _MOST_REPEATED
+    kernel.repeated += joins
+    return joins
 
 
 def _admit_reduction(kernel: _Kernel, reduction: Value, paths: list[Path]) -> bool:

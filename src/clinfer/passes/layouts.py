@@ -17,7 +17,7 @@ from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis, pad, pad_axis, split_axis
-from clinfer.kernels import depthwise, recurrent
+from clinfer.kernels import depthwise, recurrent, winograd
 from clinfer.kernels.gemm import cpu, matrix
 from clinfer.passes.orders import Orders
 from clinfer.runtime.launch import converted, stored_as
@@ -64,6 +64,8 @@ class _Layouts:
         filters, per_group = value.inputs[1].shape[:2]
         if per_group == 1 and filters == value.op.groups > 1 and value.op.window.kernel[-1] <= depthwise.WIDEST_FILTER:
             return self._depthwise(value, value.op)
+        if tile := winograd.best_tile(value, self.target):
+            return self._winograd(value, p.Winograd(value.op.window, tile))
         return self._conv(value, value.op)
 
     def _matmul(self, value: Value, op: p.MatMul) -> Value:
@@ -118,6 +120,12 @@ class _Layouts:
         weights = move_axis(weights, 0, -1).reshape([*op.window.kernel, op.groups])
         inputs = [self._channels_adjacent(move_axis(x, 1, -1)), weights.copy() if weights.is_constant else weights]
         result = Value(p.Depthwise(op.window), inputs, (value.shape[0], *value.shape[2:], op.groups), value.dtype)
+        return move_axis(result + bias[0] if bias else result, -1, 1)
+
+    def _winograd(self, value: Value, op: p.Winograd) -> Value:
+        x, weights, *bias = value.inputs
+        inputs = [self._channels_adjacent(move_axis(x, 1, -1)), winograd.transformed(weights, op.tile, self.target)]
+        result = Value(op, inputs, (value.shape[0], *value.shape[2:], value.shape[1]), value.dtype)
         return move_axis(result + bias[0] if bias else result, -1, 1)
 
     def _product(self, a: Value, b: Value, op: p.MatMul) -> Value:

@@ -11,7 +11,7 @@ from clinfer.ir.functions import identity
 from clinfer.ir.graph import Graph
 from clinfer.ir.sizes import current, estimate
 from clinfer.ir.value import Value
-from clinfer.ir.views import move_axis, pad_axis, split_axis
+from clinfer.ir.views import is_view, move_axis, pad_axis, split_axis
 from clinfer.runtime.target import Target
 
 _SHORTEST_SPLIT = 8192  # below this, the extra launch costs more than the idle compute units
@@ -26,7 +26,8 @@ def run(graph: Graph, target: Target) -> Graph:
         length = (
             current(x.shape[-1]) if isinstance(value.op, p.MatMul) else current(x.size) // max(current(value.size), 1)
         )
-        if length < _SHORTEST_SPLIT:
+        is_one_stream = target.is_cpu and isinstance(value.op, p.Reduce) and not is_view(x)  # which a core reads fast
+        if length < _SHORTEST_SPLIT * (8 if is_one_stream else 1):
             return value
         groups = estimate(value.size) // _RESULTS_PER_GROUP[type(value.op)] + 1
         parts = min(target.limits.compute_units // groups, length * 8 // _SHORTEST_SPLIT)

@@ -58,6 +58,11 @@ class Launch:
         return replace(self, writes=writes, reads=reads)
 
 
+def is_alias(value: Value) -> bool:
+    """Whether it is its input's memory, read as another type."""
+    return isinstance(value.op, p.Words) and not value.is_constant
+
+
 def converted(value: Value, dtype: DType) -> Value:
     """So that a copy of it is stored in this type, which one that merely has the type need not be."""
     return value if stored_as(value) == dtype else Value(p.Cast(), [value], value.shape, dtype)

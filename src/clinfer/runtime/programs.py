@@ -20,8 +20,12 @@ from clinfer.runtime.progress import track
 Program: TypeAlias = Any
 _Program: Any = cl._cl._Program
 
-_OPTIONS = b"-cl-std=CL1.2 -w"
 _DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def _options(source: str) -> bytes:
+    """Drivers declare the functions of cl_khr_integer_dot_product only for OpenCL C 3.0."""
+    return b"-cl-std=CL3.0 -w" if "dot_4x8packed" in source else b"-cl-std=CL1.2 -w"
 
 
 def cache_folder() -> Path:
@@ -52,26 +56,26 @@ class Builder:
         return programs
 
     def _path(self, source: str) -> Path:
-        return cache_folder() / hashlib.sha256(f"{self._identity}\0{source}\0".encode() + _OPTIONS).hexdigest()
+        return cache_folder() / hashlib.sha256(f"{self._identity}\0{source}\0".encode() + _options(source)).hexdigest()
 
     def _load(self, source: str) -> Program | None:
         try:
             entry = self._path(source).read_bytes()
             digest, binary = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
             # Drivers crash on a damaged binary rather than refuse it.
-            return self._from_binary(binary) if hashlib.sha256(binary).digest() == digest else None
+            return self._from_binary(binary, _options(source)) if hashlib.sha256(binary).digest() == digest else None
         except (OSError, cl.Error):
             return None
 
-    def _from_binary(self, binary: bytes) -> Program:
+    def _from_binary(self, binary: bytes, options: bytes) -> Program:
         program = _Program(self._context, [self._device], [binary])
-        program._build(_OPTIONS, [self._device])
+        program._build(options, [self._device])
         return program
 
     def _compile(self, source: str) -> Program:
         program = _Program(self._context, source)
         try:
-            program._build(_OPTIONS, [self._device])
+            program._build(_options(source), [self._device])
         except cl.Error as failure:
             log = program.get_build_info(self._device, cl.program_build_info.LOG).strip() or str(failure)
             raise DeviceError(f"{self._device.name} could not build a kernel: {log[:2000]}") from failure

@@ -1,10 +1,13 @@
 """The CPU schedule: register tiles over a second operand that is packed in panels."""
 
+from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from operator import mul
 
 import numpy as np
 
+from clinfer.codegen.body import LANE
 from clinfer.codegen.hooks import Hook
 from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.signature import Signature
@@ -12,7 +15,9 @@ from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.dtypes import DType, computed_as
 from clinfer.ir.expr import Size, ceil_div, depends_on, stride, substitute, variable
+from clinfer.ir.sizes import current
 from clinfer.ir.value import Value, constant
+from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm.ports import store_hook
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
@@ -41,45 +46,83 @@ def panel_width(columns: Size, dtype: DType, target: Target) -> int:
     )
 
 
+def most_tile_rows(vectors: int, target: Target) -> int:
+    return min(_MOST_TILE_ROWS, _registers(target) * 3 // 4 // vectors)
+
+
 def _tile_rows(rows: Size, vectors: int, target: Target) -> int:
-    most = min(_MOST_TILE_ROWS, _registers(target) * 3 // 4 // vectors)
-    return -(-rows // -(-rows // most)) if isinstance(rows, int) and rows < 4 * most else most
+    most = most_tile_rows(vectors, target)
+    if not isinstance(rows, int):
+        return most
+    fitted = -(-rows // -(-rows // most)) if rows < 4 * most else most
+    return fitted - (rows > fitted > 4 and -rows % (fitted - 1) + 0.03 * rows < -rows % fitted)
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    rows: int
+    panels: int  # in a block
+    prefetches: bool
 
 
 def emit(group: Group, target: Target) -> Launch:
+    product = group.anchor
+    assert product is not None and isinstance(product.op, p.MatMul)
+    (a, b), (_, rows, columns) = product.inputs, product.shape
+    depth, width = a.shape[2], panel_width(columns, product.dtype, target)
+    tile_rows, panels = _tile_rows(rows, width // _lanes(product.dtype, target), target), ceil_div(columns, width)
+
+    def block(cached: int) -> int:
+        most = max(1, cached // (depth * width * 4)) if isinstance(depth, int) else 1
+        return max(count for count in range(1, most + 1) if panels % count == 0) if isinstance(panels, int) else 1
+
+    is_streamed = b.is_constant and 4 * current(b.size) > _CACHED_PANEL_BYTES
+    candidates = [
+        _Tiling(each, block(cached), prefetches)
+        for prefetches in ((True, False) if is_streamed else (False,))
+        for each in (tile_rows, max(1, tile_rows - 1))
+        for cached in (_CACHED_PANEL_BYTES, _CACHED_PANEL_BYTES // 8, 2 * _CACHED_PANEL_BYTES)
+    ]
+    sizes = tuple(map(current, (*product.shape, depth)))
+    kind = f"gemm/cpu {'bytes' if product.op.of_bytes else computed_as(product.dtype)}"
+    return tunable(kind, sizes, candidates, partial(_emit, group, target), target)
+
+
+def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
     product, signature = group.anchor, group.signature(target)
     assert product is not None and isinstance(product.op, p.MatMul)
     (a, b), (batch, rows, columns) = product.inputs, product.shape
     depth, lanes, width = a.shape[2], _lanes(product.dtype, target), panel_width(columns, product.dtype, target)
-    tile_rows, panels = _tile_rows(rows, width // lanes, target), ceil_div(columns, width)
-    if isinstance(rows, int) and rows > tile_rows > 4 and -rows % (tile_rows - 1) + 0.03 * rows < -rows % tile_rows:
-        tile_rows -= 1
+    panels, row_tiles = ceil_div(columns, width), ceil_div(rows, tiling.rows)
 
     run, step, find_run = _run_hook(a, signature)
     axes = {"batch": batch, "panel": panels, "k": depth, "column": width}
-    hook = Hook(signature, "load_b", axes, vector="column", lanes=lanes)
-    matrix, panel, k, column = hook.index
-    hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
+    loading, finding = (Hook(signature, name, axes, vector="column", lanes=lanes) for name in ("load_b", "find_b"))
+    matrix, panel, k, column = loading.index
+    hooks = [find_run, loading.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
+    if tiling.prefetches:
+        found = views.access(b, (matrix, k, panel * width + substitute(column, {LANE: 0})))
+        address = f"{signature.buffer(found.base)} + ({signature.index(found.offset)})"
+        hooks.append(finding.function("global const void *", f"return {address};"))
 
-    block = max(1, _CACHED_PANEL_BYTES // (depth * width * 4)) if isinstance(depth, int) else 1
-    block = max(count for count in range(1, block + 1) if panels % count == 0) if isinstance(panels, int) else 1
     settings = {
         "SCALAR": signature.type(product.dtype),
         "VECTOR": signature.type(product.dtype, lanes),
         **multiply_add(signature, lanes, product.op.of_bytes),
         "ROWS": rows,
         "VECTORS": ceil_div(columns, lanes),
-        "TILE_ROWS": tile_rows,
+        "TILE_ROWS": tiling.rows,
         "TILE_VECTORS": width // lanes,
-        "BLOCK_PANELS": block,
+        "BLOCK_PANELS": tiling.panels,
         "RUNS": 1 if run == depth else depth // run,
         "RUN_LENGTH": run,
         "RUN_STEP": step,
+        "prefetches": tiling.prefetches and (-(-width // lanes // row_tiles) if isinstance(row_tiles, int) else 1),
     }
     return group.launch(
         signature, "gemm/cpu.cl", hooks, settings,
-        groups=batch * ceil_div(rows, tile_rows) * (panels // block), group_size=1,
-        schedule=f"{tile_rows}x{width} tiles", operations=(8 if product.op.of_bytes else 2) * product.size * depth,
+        groups=batch * row_tiles * (panels // tiling.panels), group_size=1,
+        schedule=f"{tiling.rows}x{width} tiles", operations=(8 if product.op.of_bytes else 2) * product.size * depth,
     )  # fmt: skip
 
 

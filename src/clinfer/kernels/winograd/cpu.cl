@@ -1,0 +1,75 @@
+// One work-item takes a BLOCK of patches, each the inputs of TILE x TILE outputs, and some panels of filters. It
+// transforms the patches, multiplies by the transformed filters at each of their POINTS as `gemm` would, and transforms
+// the products back. So a point's product does the work of several taps, and nothing but the result reaches memory.
+#define SIDE (TILE + 2)
+#define POINTS (SIDE * SIDE)
+#define CHANNEL_VECTORS ((CHANNELS + LANES - 1) / LANES)
+#define DOWN CEIL_DIVIDE(HEIGHT, TILE)
+#define ACROSS CEIL_DIVIDE(WIDTH, TILE)
+#define EACH_OF_TILE UNROLL for (int i = 0; i < TILE_ROWS; i++) UNROLL for (int j = 0; j < TILE_VECTORS; j++)
+#define FIND_PATCH(patch) \
+    const index band = DIVIDE(patch, ACROSS), image = DIVIDE(band, DOWN); \
+    const index top = (band - image * DOWN) * TILE, left = ((patch) - band * ACROSS) * TILE
+{% for name, sums in (("inputs", of_inputs), ("products", of_products)) %}
+
+HOOK void transform_{{ name }}(VECTOR *to, int step, const VECTOR *from) {
+{% for sum in sums %}
+    to[{{ loop.index0 }} * step] = {{ sum }};
+{% endfor %}
+}
+{% endfor %}
+
+KERNEL winograd(KERNEL_ARGUMENTS) {
+    FIND_OPERANDS();
+    const index patches = IMAGES * DOWN * ACROSS, blocks = CEIL_DIVIDE(patches, BLOCK), item = get_global_id(0);
+    const index share = DIVIDE(item, blocks), first = (item - share * blocks) * BLOCK, count = LEAST(BLOCK, patches - first);
+    // One more vector for each point keeps a patch's points from all falling in one set of the cache.
+    VECTOR inputs[POINTS][BLOCK * CHANNEL_VECTORS + 1], products[POINTS][BLOCK * TILE_VECTORS + 1];
+
+    ROLLED for (index n = 0; n < count; n++) {
+        FIND_PATCH(first + n);
+        ROLLED for (int c = 0; c < CHANNEL_VECTORS; c++) {
+            VECTOR line[SIDE], columns[SIDE][SIDE];
+            ROLLED for (int y = 0; y < SIDE; y++) {
+                UNROLL for (int x = 0; x < SIDE; x++) line[x] = load_input(OPERANDS, image, top + y, left + x, c);
+                transform_inputs(&columns[0][y], SIDE, line);
+            }
+            ROLLED for (int x = 0; x < SIDE; x++)
+                transform_inputs(&inputs[x][n * CHANNEL_VECTORS + c], SIDE * (BLOCK * CHANNEL_VECTORS + 1), columns[x]);
+        }
+    }
+    // Whatever was there might be subnormal, and slow.
+    ROLLED for (int point = 0; point < POINTS; point++)
+        ROLLED for (index at = count * CHANNEL_VECTORS; at < CEIL_DIVIDE(count, TILE_ROWS) * TILE_ROWS * CHANNEL_VECTORS; at++) inputs[point][at] = 0;
+
+    ROLLED for (index panel = share * BLOCK_PANELS; panel < (share + 1) * BLOCK_PANELS; panel++) {
+        ROLLED for (int point = 0; point < POINTS; point++)
+            ROLLED for (index n = 0; n < count; n += TILE_ROWS) {
+                global const VECTOR *weights = find_weights(OPERANDS, panel, point);
+                const float *own = (const float *)&inputs[point][n * CHANNEL_VECTORS];
+                VECTOR sum[TILE_ROWS][TILE_VECTORS];
+                EACH_OF_TILE sum[i][j] = 0;
+                ROLLED for (long c = 0; c < CHANNELS; c++) {
+                    UNROLL for (int j = 0; j < TILE_VECTORS; j++) PREFETCH(weights + (CHANNELS + c) * TILE_VECTORS + j);
+                    EACH_OF_TILE sum[i][j] += own[i * CHANNEL_VECTORS * LANES + c] * weights[c * TILE_VECTORS + j];
+                }
+                EACH_OF_TILE products[point][(n + i) * TILE_VECTORS + j] = sum[i][j];
+            }
+
+        ROLLED for (index n = 0; n < count; n++) {
+            FIND_PATCH(first + n);
+            ROLLED for (int j = 0; j < LEAST(TILE_VECTORS, VECTORS - panel * TILE_VECTORS); j++) {
+                VECTOR line[SIDE], columns[TILE][SIDE];
+                ROLLED for (int y = 0; y < SIDE; y++) {
+                    UNROLL for (int x = 0; x < SIDE; x++) line[x] = products[y * SIDE + x][n * TILE_VECTORS + j];
+                    transform_products(&columns[0][y], SIDE, line);
+                }
+                ROLLED for (int x = 0; x < LEAST(TILE, WIDTH - left); x++) {
+                    transform_products(line, 1, columns[x]);
+                    UNROLL for (int y = 0; y < TILE; y++)
+                        if (top + y < HEIGHT) store(OPERANDS, image, top + y, left + x, panel * TILE_VECTORS + j, line[y]);
+                }
+            }
+        }
+    }
+}

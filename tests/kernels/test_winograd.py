@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from clinfer.ir import build
+from clinfer.ir import primitives as p
+from clinfer.kernels import winograd
+from clinfer.nn.activations import relu
+from clinfer.passes import layouts
+from clinfer.runtime.devices import choose, target_for
+
+pytestmark = pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
+
+
+def conv(case, shape, filters, before=(1, 1), after=(1, 1), dtype=np.float32):
+    weights, bias = case.weights([filters, shape[1], 3, 3], dtype), case.weights([filters], dtype)
+    return build.conv(case.input(shape, dtype), weights, bias, p.Window((3, 3), (1, 1), (1, 1), before, after), 1)
+
+
+@pytest.mark.seeds(4)
+@pytest.mark.parametrize("tile", [2, 4])
+def test_any_sizes_and_pads(case, schedule, tile, monkeypatch):
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)
+    shape = [case.size(3, empty=0), case.fixed(), case.size(least=3, empty=0), case.size(least=3, empty=0)]
+    pads = [(case.randint(0, 2), case.randint(0, 2)) for _ in range(2)]
+    y = conv(case, shape, case.choice([5, 32, 70, 130]), *pads, case.choice([np.float32, np.float32, np.float16]))
+    y = relu(y + case.input(y.shape, y.dtype))
+    case.check_pass(lambda graph: layouts.run(graph, target_for(choose(None))), y)
+    assert "winograd" in [launch.name for launch in case.check(y).launches]
+
+
+@pytest.mark.parametrize(("side", "channels", "tile"), [(56, 16, 4), (14, 16, 2), (7, 16, None), (56, 3, None)])
+def test_it_is_used_where_it_saves_work(case, schedule, side, channels, tile):
+    assert winograd.best_tile(conv(case, [1, channels, side, side], 16), target_for(choose(None))) == tile

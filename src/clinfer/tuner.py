@@ -102,7 +102,6 @@ class _Trial:
         timings: list[Timing] = []
         for _ in range(_RUNS_A_ROUND):
             self._plan.run(self._symbols, self._inputs, timings)
-        timings[-1].event.wait()
         return max(1, min(each.end - each.start for each in timings))
 
 

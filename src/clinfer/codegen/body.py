@@ -116,7 +116,7 @@ class Body:
         lanes = max(each.lanes for each in operands)
         code = scalars.call(function, operands)
         if function in scalars.INLINED_ON_CPUS and self.signature.target.is_cpu and scalars.is_float32(value.dtype):
-            self.signature.helper("exp", "float", lanes)  # the others build on it
+            self.signature.helper("fade" if function == "erf" else "exp", "float", lanes)  # which it builds on
             code = f"{self.signature.helper(function, 'float', lanes)}({operands[0].code})"
         return self._define(code, value.dtype, lanes)
 

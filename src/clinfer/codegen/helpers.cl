@@ -95,17 +95,27 @@ HOOK {{ V }} exp_float{{ lanes }}({{ V }} x) {
 }
 {% endmacro %}
 
+{% macro fade(element, lanes) %}
+{% set V = vector("float", lanes) %}
+// 2^x for x <= 0, within 2 ulp, at half the cost of a full exp. What is too small to count in a sum with 1 is 0.
+HOOK {{ V }} fade_float{{ lanes }}({{ V }} x) {
+    const {{ V }} rounded = x + 12583039.0f, r = x - (rounded - 12583039.0f);
+    const {{ V }} y = ((((1.3276488e-3f * r + 9.6755465e-3f) * r + 5.5507135e-2f) * r + 0.2402212f) * r + 0.69314694f) * r + 1.0f;
+    return x < -100.0f ? ({{ V }})0.0f : y * as_{{ V }}(as_{{ vector("uint", lanes) }}(rounded) << 23);
+}
+{% endmacro %}
+
 {% macro erf(element, lanes) %}
 {% set V, U = vector("float", lanes), vector("uint", lanes) %}
-// Minimax fits: erf(x) / x below 1, and log(erfc(x)) from there to 4, where erf rounds to 1.
+// Minimax fits: erf(x) / x below 1, and log2(erfc(x)) from there to 4, where erf rounds to 1.
 HOOK {{ V }} erf_float{{ lanes }}({{ V }} x) {
     const {{ U }} sign = as_{{ U }}(x) & 0x80000000u;
     const {{ V }} size = as_{{ V }}(as_{{ U }}(x) ^ sign), a = size > 4.0f ? ({{ V }})4.0f : size, s = a * a;
     const {{ V }} near = (((((7.889123e-5f * s - 8.020842e-4f) * s + 5.1895357e-3f) * s - 2.6854444e-2f) * s
                           + 1.12836e-1f) * s - 3.7612626e-1f) * s + 1.1283791f;
-    const {{ V }} far = (((((1.5902531e-4f * a - 2.6869874e-3f) * a + 2.0825174e-2f) * a - 1.01050965e-1f) * a
-                         - 6.404455e-1f) * a - 1.125742f) * a - 6.6439476e-4f;
-    return as_{{ V }}(as_{{ U }}(a < 1.0f ? near * a : 1.0f - exp_float{{ lanes }}(far)) | sign);
+    const {{ V }} far = (((((2.2942503e-4f * a - 3.8765034e-3f) * a + 3.0044375e-2f) * a - 1.4578573e-1f) * a
+                         - 9.2396755e-1f) * a - 1.6241024f) * a - 9.5851903e-4f;
+    return as_{{ V }}(as_{{ U }}(a < 1.0f ? near * a : 1.0f - fade_float{{ lanes }}(far)) | sign);
 }
 {% endmacro %}
 

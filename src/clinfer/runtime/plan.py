@@ -210,6 +210,7 @@ class Plan:
         queue.flush()
         self._bound = symbols, workspace.arena.generation
         if timings is not None:
+            queue.finish()  # first, since the rest would take a core from a CPU's kernels
             timings += (
                 self._timing(step.launch, symbols, x) for (step, *_), x in zip(self._ready, events, strict=True)
             )

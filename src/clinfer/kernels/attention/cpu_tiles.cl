@@ -7,6 +7,18 @@
 #define VALUE_SIZE (VALUE_VECTORS * LANES)
 #define EACH_OF_TILE UNROLL for (int i = 0; i < 4; i++) UNROLL for (int j = 0; j < TILE_VECTORS; j++)
 
+// Of LANES vectors. Each round moves one bit of the lane's number to the vector's.
+HOOK void transpose(VECTOR *to, int to_step, const VECTOR *from, int from_step) {
+    VECTOR x[LANES], y[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) x[i] = from[i * from_step];
+    UNROLL for (int bit = 1; bit < LANES; bit *= 2) {
+        UNROLL for (int i = 0; i < LANES / 2; i++)
+            y[i] = (VECTOR)(x[2 * i].even, x[2 * i + 1].even), y[i + LANES / 2] = (VECTOR)(x[2 * i].odd, x[2 * i + 1].odd);
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = y[i];
+    }
+    UNROLL for (int i = 0; i < LANES; i++) to[i * to_step] = x[i];
+}
+
 KERNEL attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     const index item = get_global_id(0), tiles = CEIL_DIVIDE(QUERIES, TILE), plane = DIVIDE(item, tiles);
@@ -15,11 +27,12 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 
     VECTOR q[KEY_SIZE][TILE_VECTORS], sum[VALUE_SIZE][TILE_VECTORS], largest[TILE_VECTORS], total[TILE_VECTORS];
     VECTOR keys[BLOCK][KEY_VECTORS], values[BLOCK][VALUE_VECTORS], scores[BLOCK][TILE_VECTORS], fading[TILE_VECTORS];
+    // A loop that does nothing else has many loads from memory in flight.
+    VECTOR queried[TILE][KEY_VECTORS];
     ROLLED for (int t = 0; t < TILE; t++)
-        ROLLED for (int d = 0; d < KEY_VECTORS; d++) {
-            const VECTOR features = load_query(OPERANDS, batch, head, first_query + LEAST(t, queries - 1), d);
-            UNROLL for (int lane = 0; lane < LANES; lane++) ((float *)q[d * LANES + lane])[t] = ((const float *)&features)[lane];
-        }
+        UNROLL for (int d = 0; d < KEY_VECTORS; d++) queried[t][d] = load_query(OPERANDS, batch, head, first_query + LEAST(t, queries - 1), d);
+    ROLLED for (int j = 0; j < TILE_VECTORS; j++)
+        ROLLED for (int d = 0; d < KEY_VECTORS; d++) transpose(&q[d * LANES][j], TILE_VECTORS, &queried[j * LANES][d], KEY_VECTORS);
     ROLLED for (int e = 0; e < VALUE_SIZE; e++)
         UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[e][j] = 0;
     UNROLL for (int j = 0; j < TILE_VECTORS; j++) largest[j] = -INFINITY, total[j] = 0;
@@ -66,9 +79,12 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         }
     }
 
-    ROLLED for (int t = 0; t < queries; t++)
+    ROLLED for (int j = 0; j < CEIL_DIVIDE(queries, LANES); j++)
         ROLLED for (int e = 0; e < VALUE_VECTORS; e++) {
-            const VECTOR features = (VECTOR)({% for lane in range(lanes) %}{{ ", " if lane }}((const float *)sum[e * LANES + {{ lane }}])[t]{% endfor %});
-            store(OPERANDS, batch, head, first_query + t, e, features * (1 / ((const float *)total)[t]));
+            const VECTOR shares = 1 / total[j];
+            VECTOR features[LANES];
+            transpose(features, 1, &sum[e * LANES][j], TILE_VECTORS);
+            ROLLED for (int t = 0; t < LEAST(LANES, queries - j * LANES); t++)
+                store(OPERANDS, batch, head, first_query + j * LANES + t, e, features[t] * ((const float *)&shares)[t]);
         }
 }

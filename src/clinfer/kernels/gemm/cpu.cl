@@ -12,11 +12,6 @@ MULTIPLIER void multiply_tile(OPERAND_LIST, index batch, index first_row, index 
         UNROLL for (int i = 0; i < TILE_ROWS; i++) a[i] = find_run(OPERANDS, batch, LEAST(first_row + i, ROWS - 1), run);
 
         ROLLED for (index k = 0; k < RUN_LENGTH; k++) {
-{% if prefetches %}
-            // Between them, the work-items of a block send for the next one.
-            UNROLL for (int j = 0; j < {{ prefetches }}; j++)
-                PREFETCH(find_b(OPERANDS, batch, panel + BLOCK_PANELS, run * RUN_LENGTH + k, (DIVIDE(first_row, TILE_ROWS) * {{ prefetches }} + j) % TILE_VECTORS));
-{% endif %}
             VECTOR b[TILE_VECTORS];
             UNROLL for (int j = 0; j < TILE_VECTORS; j++) b[j] = load_b(OPERANDS, batch, panel, run * RUN_LENGTH + k, j);
             UNROLL for (int i = 0; i < TILE_ROWS; i++)

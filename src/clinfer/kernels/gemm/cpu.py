@@ -7,7 +7,6 @@ from operator import mul
 
 import numpy as np
 
-from clinfer.codegen.body import LANE
 from clinfer.codegen.hooks import Hook
 from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.signature import Signature
@@ -62,24 +61,21 @@ def _tile_rows(rows: Size, vectors: int, target: Target) -> int:
 class _Tiling:
     rows: int
     panels: int  # in a block
-    prefetches: bool
 
 
 def emit(group: Group, target: Target) -> Launch:
     product = group.anchor
     assert product is not None and isinstance(product.op, p.MatMul)
-    (a, b), (_, rows, columns) = product.inputs, product.shape
-    depth, width = a.shape[2], panel_width(columns, product.dtype, target)
+    _, rows, columns = product.shape
+    depth, width = product.inputs[0].shape[2], panel_width(columns, product.dtype, target)
     tile_rows, panels = _tile_rows(rows, width // _lanes(product.dtype, target), target), ceil_div(columns, width)
 
     def block(cached: int) -> int:
         most = max(1, cached // (depth * width * 4)) if isinstance(depth, int) else 1
         return max(count for count in range(1, most + 1) if panels % count == 0) if isinstance(panels, int) else 1
 
-    is_streamed = b.is_constant and 4 * current(b.size) > _CACHED_PANEL_BYTES
     candidates = [
-        _Tiling(each, block(cached), prefetches)
-        for prefetches in ((True, False) if is_streamed else (False,))
+        _Tiling(each, block(cached))
         for each in (tile_rows, max(1, tile_rows - 1))
         for cached in (_CACHED_PANEL_BYTES, _CACHED_PANEL_BYTES // 8, 2 * _CACHED_PANEL_BYTES)
     ]
@@ -97,13 +93,9 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
 
     run, step, find_run = _run_hook(a, signature)
     axes = {"batch": batch, "panel": panels, "k": depth, "column": width}
-    loading, finding = (Hook(signature, name, axes, vector="column", lanes=lanes) for name in ("load_b", "find_b"))
-    matrix, panel, k, column = loading.index
-    hooks = [find_run, loading.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
-    if tiling.prefetches:
-        found = views.access(b, (matrix, k, panel * width + substitute(column, {LANE: 0})))
-        address = f"{signature.buffer(found.base)} + ({signature.index(found.offset)})"
-        hooks.append(finding.function("global const void *", f"return {address};"))
+    hook = Hook(signature, "load_b", axes, vector="column", lanes=lanes)
+    matrix, panel, k, column = hook.index
+    hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
 
     settings = {
         "SCALAR": signature.type(product.dtype),
@@ -117,7 +109,6 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "RUNS": 1 if run == depth else depth // run,
         "RUN_LENGTH": run,
         "RUN_STEP": step,
-        "prefetches": tiling.prefetches and (-(-width // lanes // row_tiles) if isinstance(row_tiles, int) else 1),
     }
     return group.launch(
         signature, "gemm/cpu.cl", hooks, settings,

@@ -49,10 +49,8 @@ KERNEL winograd(KERNEL_ARGUMENTS) {
                 const float *own = (const float *)&inputs[point][n * CHANNEL_VECTORS];
                 VECTOR sum[TILE_ROWS][TILE_VECTORS];
                 EACH_OF_TILE sum[i][j] = 0;
-                ROLLED for (long c = 0; c < CHANNELS; c++) {
-                    UNROLL for (int j = 0; j < TILE_VECTORS; j++) PREFETCH(weights + (CHANNELS + c) * TILE_VECTORS + j);
+                ROLLED for (long c = 0; c < CHANNELS; c++)
                     EACH_OF_TILE sum[i][j] += own[i * CHANNEL_VECTORS * LANES + c] * weights[c * TILE_VECTORS + j];
-                }
                 EACH_OF_TILE products[point][(n + i) * TILE_VECTORS + j] = sum[i][j];
             }
 

@@ -47,11 +47,12 @@ class Attention:
             axes = dict(zip(("batch", "head", "query", "key"), bias.shape, strict=True))
             hook = Hook(signature, "load_bias", axes, vector=bias_along, lanes=lanes if bias_along else 1)
             hooks.append(hook.load(bias, hook.index))
+        exp = f"{signature.helper('fade', 'float', lanes)}((x) * M_LOG2E_F)" if self.target.is_cpu else "exp(x)"
         settings = {
             **settings, "VECTOR": f"float{lanes}", "LANES": lanes, "BATCH": batch, "HEADS": heads,
             "SHARING": int(heads) // int(self.result.inputs[1].shape[1]), "QUERIES": self.queries, "KEYS": self.keys,
             "KEY_VECTORS": self.key_vectors, "VALUE_VECTORS": self.value_vectors,
-            "EXP(x)": f"{signature.helper('fade', 'float', lanes)}((x) * M_LOG2E_F)" if self.target.is_cpu else "exp(x)",
+            "EXP(x)": exp,
             "PAST": 0 if op.past is None else op.past, "SCALE": literal(op.scale, FLOAT32).code, "lanes": lanes,
             "is_causal": op.past is not None, "window": op.window, "has_bias": len(self.result.inputs) > 3,
         }  # fmt: skip

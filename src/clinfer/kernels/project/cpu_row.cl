@@ -1,6 +1,10 @@
 {% from "kernels/project/runs.cl" import add_run, in_part, sums %}
 // One work-item computes a few vectors of one row of the result. Each weight is used once, so it goes from memory
 // through a register into its sum, and the kernel is as fast as memory.
+
+// A tile is too short for the CPU to notice a stream in it, so each run sends for its share of the next tile.
+#define PREFETCH_NEXT_TILE(tile, bytes) \
+    UNROLL for (int at = 0; at < (bytes) / (DEPTH / RUN); at += 64) PREFETCH(tile + (bytes) + run * ((bytes) / (DEPTH / RUN)) + at)
 {% for part in parts %}{% for matrix in part.matrices %}
 
 {{ add_run(matrix, part.vectors, "private", "TILE_VECTORS") }}
@@ -30,8 +34,12 @@ KERNEL project(KERNEL_ARGUMENTS) {
     {{ in_part(part) }} {
         const index first_vector = (tile - {{ part.first_tile }}) * TILE_VECTORS;
 {% for matrix in part.matrices %}
-        ROLLED for (index run = 0; run < DEPTH / RUN; run++)
+        ROLLED for (index run = 0; run < DEPTH / RUN; run++) {
+{% for hook, row_bytes in matrix.fields %}
+            PREFETCH_NEXT_TILE({{ hook }}(OPERANDS, DIVIDE(first_vector * LANES, 16)), {{ row_bytes }} * TILE_VECTORS * LANES);
+{% endfor %}
             add_run{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], first_vector, run, (const float *)x + run * RUN);
+        }
 {% endfor %}
         UNROLL for (int j = 0; j < TILE_VECTORS; j++)
             if (first_vector + j < {{ part.vectors }})

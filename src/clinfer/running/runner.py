@@ -7,6 +7,7 @@ the host's, as a loop is. The segment then ends before that node, and the next o
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from clinfer.frontends.onnx.tracer import blaming
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Array, for_numpy
 from clinfer.ir.sizes import concrete
+from clinfer.ir.value import Value, constant
 from clinfer.passes.strassen import Rates
 from clinfer.running.data import Datum, KnownSizes, is_text, on_device, on_host
 from clinfer.running.trace import Trace
@@ -109,6 +111,14 @@ class Runner:
     def datum(self, name: str, data: Mapping[str, Datum]) -> Datum:
         return data[name] if name in data else self.model.weights[name] if name else None
 
+    def as_constant(self, datum: Datum) -> Datum:
+        """If it is one of the model's weights."""
+        return self._constants.get(id(datum), datum)
+
+    @cached_property
+    def _constants(self) -> dict[int, Value]:
+        return {id(x): constant(x, key=name) for name, x in self.model.weights.items() if not is_text(x)}
+
     def _variant(self, segment: _Segment, data: dict[str, Datum]) -> tuple[_Variant, tuple[int, ...]]:
         best: tuple[float, _Variant, tuple[int, ...]] | None = None
         for variant in segment.variants:
@@ -155,7 +165,12 @@ class _Host:
     def run_body(self, body: Body, inputs: Sequence[Any]) -> list[Any]:
         entropy = self.data[ENTROPY] = self.read(self.data[ENTROPY]) + np.array([0, 2**32], np.uint64)
         captured = {name: self.data[name] for name in body.captured if name in self.data} | {ENTROPY: entropy}
-        return self.runner.run_body(body, captured | dict(zip(body.inputs, inputs, strict=True)), self.record)
+        given = {
+            # Some exporters carry weights through a loop as states. As constants, they are packed only once.
+            name: self.runner.as_constant(each) if name in body.outputs else each
+            for name, each in zip(body.inputs, inputs, strict=True)
+        }
+        return self.runner.run_body(body, captured | given, self.record)
 
     def join(self, tensors: Sequence[Any], axis: int, *, is_new_axis: bool) -> Datum:
         if not tensors:

@@ -47,6 +47,12 @@ def test_each_function_on_edge_values(case, schedule, dtype):
     case.check(*results, where(case.input(a.shape, "bool"), a, b))
 
 
+def test_erf_plus_one_is_as_accurate_as_the_sum_would_be(case, schedule):
+    x = case.fed(np.append(np.linspace(-6, 6, 4000), [np.nan, np.inf, -np.inf, 1e30, -1e30, 0]).astype(np.float32))
+    (exact,) = reference.evaluate([apply("erf", x.cast(np.dtype("float64"))) + 1], case.feeds())
+    np.testing.assert_allclose(case.run(apply("erf", x) + 1)[0], exact, rtol=0, atol=2**-22)
+
+
 @pytest.mark.parametrize(
     ("function", "low", "high"),
     [("exp", -87, 88.7), ("erf", -5, 5), ("erf", -1e-3, 1e-3), ("tanh", -1, 1), ("tanh", -50, 50)],

@@ -112,13 +112,24 @@ class Body:
         raise AssertionError(f"{value} needs a kernel of its own")
 
     def _map(self, function: str, value: Value, index: Index) -> Term:
+        if function == "add" and (argument := self._of_erf_plus_one(value, index)):
+            return self._call_helper(["fade", "erf_plus_one"], argument)
         operands = [self.element(each, index) for each in value.inputs]
-        lanes = max(each.lanes for each in operands)
-        code = scalars.call(function, operands)
         if function in scalars.INLINED_ON_CPUS and self.signature.target.is_cpu and scalars.is_float32(value.dtype):
-            self.signature.helper("fade" if function == "erf" else "exp", "float", lanes)  # which it builds on
-            code = f"{self.signature.helper(function, 'float', lanes)}({operands[0].code})"
-        return self._define(code, value.dtype, lanes)
+            return self._call_helper(scalars.INLINED_ON_CPUS[function], operands[0])
+        return self._define(scalars.call(function, operands), value.dtype, max(each.lanes for each in operands))
+
+    def _of_erf_plus_one(self, value: Value, index: Index) -> Term | None:
+        """The argument, if a sum is this part of GELU."""
+        for erf, other in value.inputs, value.inputs[::-1]:
+            is_erf = erf.op == p.Map("erf") and erf in self._computed and scalars.is_float32(erf.dtype)
+            if is_erf and self.element(other, index) == literal(1, other.dtype):
+                return self.element(erf.inputs[0], index)
+        return None
+
+    def _call_helper(self, macros: Sequence[str], x: Term) -> Term:
+        *_, name = (self.signature.helper(macro, "float", x.lanes) for macro in macros)
+        return self._define(f"{name}({x.code})", x.dtype, x.lanes)
 
     def _cast(self, term: Term, dtype: DType) -> Term:
         code = scalars.convert(term, dtype)

@@ -119,6 +119,27 @@ HOOK {{ V }} erf_float{{ lanes }}({{ V }} x) {
 }
 {% endmacro %}
 
+{% macro erf_plus_one(element, lanes) %}
+{% set V = vector("float", lanes) %}
+// The sum needs erf only to within 1e-7, even near 0, so one minimax fit of log2(erfc(x)) / x will do.
+HOOK {{ V }} erf_plus_one_float{{ lanes }}({{ V }} x) {
+    const {{ V }} a = as_{{ V }}(as_{{ vector("uint", lanes) }}(x) & 0x7fffffffu);
+    const {{ V }} slope = ((((((-4.5358574e-5f * a + 4.4550747e-4f) * a - 1.4894411e-3f) * a - 7.7463035e-4f) * a
+                            + 2.8253682e-2f) * a - 1.4848162e-1f) * a - 9.1841638e-1f) * a - 1.6279086f;
+    const {{ V }} tail = fade_float{{ lanes }}(slope * a);
+    return x < 0.0f ? tail : 2.0f - tail;
+}
+{% endmacro %}
+
+{% macro round(element, lanes) %}
+{% set V, U = vector("float", lanes), vector("uint", lanes) %}
+HOOK {{ V }} round_float{{ lanes }}({{ V }} x) {
+    const {{ U }} sign = as_{{ U }}(x) & 0x80000000u;
+    const {{ V }} size = as_{{ V }}(as_{{ U }}(x) ^ sign);
+    return size < 0x1p23f ? as_{{ V }}(as_{{ U }}(size + 0x1p23f - 0x1p23f) | sign) : x;
+}
+{% endmacro %}
+
 {% macro tanh(element, lanes) %}
 {% set V = vector("float", lanes) %}
 // The series near 0, where the usual form would cancel.

@@ -23,6 +23,7 @@ from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _CACHED_PANEL_BYTES = 256 * 1024  # what can stay in a core's second-level cache beside the other operands
+_BAND_TILES = 16
 _MOST_TILE_ROWS = 8  # each row takes an address register
 
 
@@ -61,6 +62,7 @@ def _tile_rows(rows: Size, vectors: int, target: Target) -> int:
 class _Tiling:
     rows: int
     panels: int  # in a block
+    band: int  # tiles
 
 
 def emit(group: Group, target: Target) -> Launch:
@@ -75,7 +77,8 @@ def emit(group: Group, target: Target) -> Launch:
         return max(count for count in range(1, most + 1) if panels % count == 0) if isinstance(panels, int) else 1
 
     candidates = [
-        _Tiling(each, block(cached))
+        _Tiling(each, block(cached), band)
+        for band in (_BAND_TILES, _BAND_TILES // 2, 8 * _BAND_TILES)
         for each in (tile_rows, max(1, tile_rows - 1))
         for cached in (_CACHED_PANEL_BYTES, _CACHED_PANEL_BYTES // 8, 2 * _CACHED_PANEL_BYTES)
     ]
@@ -106,9 +109,12 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "TILE_ROWS": tiling.rows,
         "TILE_VECTORS": width // lanes,
         "BLOCK_PANELS": tiling.panels,
+        "BAND_TILES": tiling.band,
         "RUNS": 1 if run == depth else depth // run,
         "RUN_LENGTH": run,
         "RUN_STEP": step,
+        # Rows that vary cannot be fitted, so a last tile that is mostly empty gets a loop of its own.
+        "heights": [tiling.rows // 3] * (tiling.rows >= 3 and not isinstance(rows, int)) + [tiling.rows],
     }
     return group.launch(
         signature, "gemm/cpu.cl", hooks, settings,

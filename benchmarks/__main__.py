@@ -4,13 +4,14 @@ import argparse
 import json
 from dataclasses import asdict
 
-from benchmarks import kernels, language, models
+from benchmarks import cross_vendor, halves, kernels, language, models
 from clinfer.cli.terminal import describe_device
 from clinfer.runtime.devices import choose
 
 _MODELS = models.resnet50, models.bert, models.minilm, models.r3d_18, language.smollm2, language.llama_8b
 _KERNELS = kernels.gemm, kernels.strassen, kernels.conv3d, kernels.layouts, kernels.lstm, kernels.topk
-JOBS = {job.__name__: job for job in _MODELS + _KERNELS}
+_FOR_GPUS = halves.fp16, cross_vendor.webgpu, cross_vendor.tinygrad
+JOBS = {job.__name__: job for job in _MODELS + _KERNELS + _FOR_GPUS}
 NEED_DOWNLOAD = {"minilm", "smollm2"}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -26,7 +27,8 @@ device = choose(arguments.device)
 if not arguments.json:
     print(describe_device(device))
     print(f"{'job':44} {'ms':>9} {'peer ms':>9} {'speed':>7} {'error':>8}  peer")
-for name in arguments.jobs or [name for name in JOBS if not (arguments.offline and name in NEED_DOWNLOAD)]:
+left_out = (NEED_DOWNLOAD if arguments.offline else set()) | {job.__name__ for job in _FOR_GPUS if device.kind != "gpu"}
+for name in arguments.jobs or [name for name in JOBS if name not in left_out]:
     for row in JOBS[name](device):
         if arguments.json:
             print(json.dumps({"device": device.name, **asdict(row), "speed": row.speed}), flush=True)

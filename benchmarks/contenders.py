@@ -1,7 +1,10 @@
 """clinfer and its peers, each set up to do one job again and again."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -36,10 +39,19 @@ def on_device(
     return Contender(name, run, lambda array: array.get())
 
 
-def clinfer_model(model: Any, inputs: Sequence[np.ndarray], device: Device, **options: Any) -> Contender:
-    """Inputs and outputs stay on the device where the peer's do."""
+@contextmanager
+def portable() -> Iterator[None]:
+    """Kernels that are made meanwhile use no vendor's instructions."""
+    with mock.patch.dict(os.environ, CLINFER_PORTABLE="1"):
+        yield
+
+
+def clinfer_model(
+    model: Any, inputs: Sequence[np.ndarray], device: Device, *, in_numpy: bool = False, **options: Any
+) -> Contender:
+    """Inputs and outputs stay on the device where PyTorch's would."""
     session = clinfer.InferenceSession(model, device=device, **options)
-    names, stays = [each.name for each in session.get_inputs()], has_cuda_peer(device)
+    names, stays = [each.name for each in session.get_inputs()], has_cuda_peer(device) and not in_numpy
 
     def run(*arrays: Any) -> Sequence[Any]:
         return session.run(None, dict(zip(names, arrays, strict=True)), on_device=stays)
@@ -51,6 +63,15 @@ def onnxruntime_model(model: Any, inputs: Sequence[np.ndarray]) -> Contender:
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     feeds = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
     return Contender("onnxruntime, CPU", lambda: session.run(None, feeds))
+
+
+def openvino_model(model: Any, inputs: Sequence[np.ndarray]) -> Contender:
+    from clinfer.export.openvino.library import ov  # with no telemetry
+
+    core = ov.Core()
+    read = core.read_model(model if isinstance(model, bytes) else str(model))
+    request = core.compile_model(read, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+    return Contender("OpenVINO, CPU", lambda: request.infer(list(inputs), share_inputs=True).to_tuple())
 
 
 def clinfer_op(name: str, function: Callable[..., Any], inputs: Sequence[np.ndarray], device: Device) -> Contender:
@@ -71,7 +92,7 @@ def torch_eager(function: Callable[..., torch.Tensor], inputs: Sequence[np.ndarr
 
 
 def cuda_graph(function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> Contender:
-    """PyTorch with no launch overhead, in true fp32."""
+    """PyTorch with no launch overhead, and with TF32 off."""
     tensors, graph, stream = (
         [torch.from_numpy(each).cuda() for each in inputs],
         torch.cuda.CUDAGraph(),

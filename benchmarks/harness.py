@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,15 @@ def race(job: str, ours: Contender, *peers: Contender) -> list[Row]:
     errors = [check(job, ours, peer) for peer in peers]
     ms, *peer_ms = medians(ours, *peers)
     return [Row(job, peer.name, ms, *rest) for peer, *rest in zip(peers, peer_ms, errors, strict=True)]
+
+
+def race_variants(job: str, variants: Mapping[str, Contender], peer: Contender) -> list[Row]:
+    """Several ways to run clinfer against one peer. Each way's name ends its job's."""
+    errors = [check(job, each, peer) for each in variants.values()]
+    *ms, peer_ms = medians(*variants.values(), peer)
+    return [
+        Row(job + name, peer.name, own, peer_ms, error) for name, own, error in zip(variants, ms, errors, strict=True)
+    ]
 
 
 def medians(*contenders: Contender) -> list[float]:

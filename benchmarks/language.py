@@ -3,11 +3,14 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import pyopencl
+import torch
 
 from benchmarks import checkpoints
+from benchmarks.contenders import cuda_graph, has_cuda_peer, portable
 from benchmarks.harness import Contender, Row, check, medians
 from clinfer.frontends.gguf.checkpoint import Checkpoint
 from clinfer.frontends.gguf.reader import read
@@ -16,7 +19,7 @@ from clinfer.llm.sampling import Sampling
 from clinfer.runtime.devices import Device
 
 _TEXT = b"The ferry leaves at seven, and the crossing takes about forty minutes in calm weather. "
-_DECODED = 64
+_DECODED, _PREFILLED = 64, 512
 _ROUNDED_ACTIVATIONS = 0.15  # llama.cpp rounds them to 8 bits, which moves its logits by up to half of this
 
 Generator = Callable[[list[int]], Iterator[int]]
@@ -49,19 +52,32 @@ def smollm2(device: Device) -> Iterator[Row]:
         engine.close()
 
 
-def llama_8b(device: Device, checkpoint: Checkpoint | None = None) -> Iterator[Row]:
-    """The peer is a copy that moves as many bytes as the weights that the tokens read."""
-    checkpoint = checkpoint or checkpoints.random_llama("Q4_K")
-    engine, prompt = Engine(checkpoint, device, 512), list(range(8))
-    wanted = _reference_logits(checkpoint, prompt)
-    error = max(  # a lone token has kernels of its own; the cache's halves account for the tolerance
-        _checked("8B", "NumPy", engine.logits(ids)[:, : wanted.shape[1]], wanted[: len(ids)], 5e-3)
-        for ids in (prompt, prompt[:1])
-    )
+def llama_8b(device: Device) -> Iterator[Row]:
+    """Decoding's peer is a copy that moves as many bytes as the weights that the tokens read.
+
+    Prefill's is PyTorch in fp16 doing nothing but its matrix products, where that has the GPU.
+    """
+    checkpoint, prompt = checkpoints.random_llama("Q4_K"), list(range(_PREFILLED))
+    wanted = _reference_logits(checkpoint, prompt[:8])
     streamed = sum(each.data.nbytes for name, each in checkpoint.tensors.items() if name != "token_embd.weight")
-    times = medians(_generating(_greedy(engine), prompt[:1], _DECODED), _copying(device, streamed * _DECODED))
-    yield Row(f"8B-shaped Q4_K, {_DECODED} tokens", "a copy, reads and writes counted", *times, error)
-    engine.close()
+    for variant, setting in ("", nullcontext), (", portable", portable):
+        with setting():
+            engine = Engine(checkpoint, device, 2 * _PREFILLED)
+            # A lone token has kernels of its own; the cache's halves account for the tolerance.
+            logits = (engine.logits(ids)[:8, : wanted.shape[1]] for ids in (prompt, prompt[:1]))
+            error = max(_checked("8B", "NumPy", each, wanted[: len(each)], 5e-3) for each in logits)
+            times = medians(_generating(_greedy(engine), prompt[:1], _DECODED), _copying(device, streamed * _DECODED))
+            yield Row(f"8B-shaped Q4_K, {_DECODED} tokens{variant}", "a copy, reads and writes counted", *times, error)
+            if has_cuda_peer(device):
+                times = medians(_generating(_greedy(engine), prompt, 1), _products(checkpoint))
+                yield Row(f"8B-shaped Q4_K, prefill of {_PREFILLED}{variant}", "PyTorch, products alone", *times, error)
+            engine.close()
+
+
+def _products(checkpoint: Checkpoint) -> Contender:
+    shapes = [x.shape for name, x in checkpoint.tensors.items() if name.startswith("blk.") and len(x.shape) == 2]
+    operands = {shape: torch.randn(shape, dtype=torch.half, device="cuda") for shape in set(shapes)}
+    return cuda_graph(lambda: [operands[shape][:_PREFILLED] @ operands[shape].T for shape in shapes][-1], [])
 
 
 def _greedy(engine: Engine) -> Generator:

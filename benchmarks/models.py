@@ -6,7 +6,14 @@ import numpy as np
 import torch
 
 from benchmarks import networks
-from benchmarks.contenders import clinfer_model, cuda_graph, has_cuda_peer, onnxruntime_model, torch_eager
+from benchmarks.contenders import (
+    clinfer_model,
+    cuda_graph,
+    has_cuda_peer,
+    onnxruntime_model,
+    openvino_model,
+    torch_eager,
+)
 from benchmarks.harness import Row, check, race
 from benchmarks.zoo import MODELS, normal, sentences
 from clinfer.runtime.devices import Device
@@ -20,11 +27,11 @@ def race_model(
     device: Device,
     eager_too: bool = False,
 ) -> list[Row]:
-    """Against PyTorch where it has the GPU, and else against onnxruntime, whose outputs are checked either way."""
+    """Against PyTorch where it has the GPU, else onnxruntime and OpenVINO. onnxruntime checks the outputs always."""
     ours, peer = clinfer_model(model, inputs, device), onnxruntime_model(model, inputs)
     check(job, ours, peer)
     if not has_cuda_peer(device):
-        return race(job, ours, peer)
+        return race(job, ours, peer, openvino_model(model, inputs))
     return race(job, ours, cuda_graph(module, inputs), *([torch_eager(module, inputs, device)] if eager_too else []))
 
 
@@ -41,7 +48,8 @@ def bert(device: Device) -> Iterator[Row]:
 def minilm(device: Device) -> Iterator[Row]:
     for batch in (1, 16):
         model, inputs = MODELS["minilm"].path(), sentences(batch, 128)
-        yield from race(f"MiniLM, {batch}x128", clinfer_model(model, inputs, device), onnxruntime_model(model, inputs))
+        peers = onnxruntime_model(model, inputs), openvino_model(model, inputs)
+        yield from race(f"MiniLM, {batch}x128", clinfer_model(model, inputs, device), *peers)
 
 
 def r3d_18(device: Device) -> Iterator[Row]:

@@ -71,7 +71,7 @@ class _Bert(torch.nn.Module):
 
     def forward(self, tokens: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
         # Given a plain mask, transformers reads it on the host, which a CUDA graph cannot hold.
-        bias = (1.0 - mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
+        bias = (1.0 - mask[:, None, None, :].to(self.net.dtype)) * torch.finfo(self.net.dtype).min
         return self.net(tokens, bias, types).last_hidden_state
 
 

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from clinfer.running.data import Datum, is_text, on_device, on_host
 from clinfer.running.runner import Record, Runner
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.plan import Timing
+from clinfer.runtime.sharing import SharedMemory
 from clinfer.runtime.stats import Stats
 from clinfer.runtime.target import as_precision
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
@@ -83,7 +85,17 @@ class InferenceSession:
         """
         with self._using(output_names, input_feed) as (runner, feeds):
             self._last_run = Record()
-            return [self._result(each, on_device) for each in runner.run(feeds, self._last_run)]
+            if on_device or not self.device.shares_memory:
+                return [self._result(each, on_device) for each in runner.run(feeds, self._last_run)]
+            with SharedMemory(self._workspace) as shared:
+                feeds = {
+                    name: shared.borrow(x) if isinstance(x, np.ndarray) and not is_text(x) else x
+                    for name, x in feeds.items()
+                }
+                record = Record(shared=shared)
+                results = runner.run(feeds, record)
+                self._last_run = replace(record, shared=None)
+                return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in results]
 
     def _result(self, datum: Datum, stays: bool) -> Any:
         if datum is None or isinstance(datum, list):

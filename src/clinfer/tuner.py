@@ -28,6 +28,7 @@ class Site:
 
     choice: Choice
     scope: Scope
+    symbols: tuple[int, ...]  # of a real run, which those that its plan was traced with need not be
     launches: int = 0
     nanoseconds: int = 0
 
@@ -37,7 +38,7 @@ def sites_of(timings: Iterable[Timing]) -> list[Site]:
     sites: dict[str, Site] = {}
     for timing in timings:
         if (choice := timing.launch.choice) and len(choice.candidates) > 1:
-            site = sites.setdefault(choice.key, Site(choice, timing.scope))
+            site = sites.setdefault(choice.key, Site(choice, timing.scope, timing.symbols))
             site.launches, site.nanoseconds = site.launches + 1, site.nanoseconds + timing.end - timing.start
     return sorted(sites.values(), key=lambda site: -site.nanoseconds)
 
@@ -69,6 +70,8 @@ def tune(site: Site, names: Sequence[str], device: Device, deadline: float) -> N
 
 def measure(site: Site, names: Sequence[str], workspace: Workspace) -> Iterator[tuple[str, float | None]]:
     """Each candidate's time as a share of the default's, or None if it does not run or gives another result."""
+    for symbol, value in zip(site.scope.symbols, site.symbols, strict=True):
+        symbol.value = value
     default, *launches = (site.choice.candidates[name]() for name in (next(iter(site.choice.candidates)), *names))
     with suppress(DeviceError):  # each then builds or fails alone
         workspace.build(each.source for each in (default, *launches))

@@ -70,8 +70,8 @@ def test_a_nan_stays_in_its_own_row_and_column(case, schedule):
 @pytest.mark.seeds(4)
 @pytest.mark.parametrize("is_portable", [False, True])
 def test_products_of_bytes(case, schedule, is_portable, monkeypatch):
-    if is_portable:
-        monkeypatch.setattr(multiply, "reaches_vnni", lambda target: False)
+    monkeypatch.setenv("CLINFER_PORTABLE", str(int(is_portable)))
+    monkeypatch.setattr(multiply, "has_matrix_instructions", lambda target: False)
     rows, depth, columns = case.size(), case.size(), case.size()
 
     def any_bytes(shape, dtype):
@@ -83,3 +83,9 @@ def test_products_of_bytes(case, schedule, is_portable, monkeypatch):
     found, wanted = quantized.integer_product(a, a_zero, b, b_zero), build.matmul(a32 - a_zero32, b32 - b_zero32)
     case.check(found)
     case.check_pass(lambda _: Graph((found,)), wanted)
+
+
+@pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
+@pytest.mark.parametrize("rows", [97, 128, 205])
+def test_several_bands_and_blocks(case, schedule, rows):
+    case.check(build.matmul(case.input([2, case.scope.symbol(rows), 1100]), case.input([2, 1100, 130])))

@@ -130,6 +130,8 @@ class _Layouts:
 
     def _product(self, a: Value, b: Value, op: p.MatMul) -> Value:
         batch, depth, columns = b.shape
+        if b.is_constant and self.target.precision == "fp16" and computed_as(b.dtype) == FLOAT32:
+            b = converted(b, FLOAT16)
         if self.target.is_cpu:
             width = cpu.panel_width(columns, b.dtype, self.target)
             # Packing pays once a panel is used by several tiles, unless it is the only one.
@@ -139,7 +141,6 @@ class _Layouts:
         elif b.is_constant and (kind := matrix_type(a.dtype, op.of_bytes, self.target)):
             b = matrix.packed(b, kind)
         elif b.is_constant:
-            b = converted(b, FLOAT16) if self.target.precision == "fp16" and computed_as(b.dtype) == FLOAT32 else b
             b = pad_axis(b, 2, 0, -columns % self.target.lanes).copy()
         return Value(op, [a, b], [batch, a.shape[1], columns], a.dtype)
 

@@ -27,6 +27,7 @@ from clinfer.running.data import Datum, KnownSizes, is_text, on_device, on_host
 from clinfer.running.trace import Trace
 from clinfer.runtime import copies
 from clinfer.runtime.plan import Timing
+from clinfer.runtime.sharing import SharedMemory
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _MOST_VARIANTS = 32  # for each segment; the one used longest ago makes room
@@ -39,6 +40,7 @@ class Record:
     launches: int = 0
     host_ops: dict[str, None] = field(default_factory=dict)
     timings: list[Timing] | None = None
+    shared: SharedMemory | None = None  # for the model's outputs
     observe: compiler.Observer | None = None  # is shown the stages of each segment, once
     observed: set["_Segment"] = field(default_factory=set)
 
@@ -66,11 +68,14 @@ class _Variant:
             name: scope.evaluator(v.op.sizes) for name, v in trace.sizes.items() if isinstance(v.op, p.Sizes)
         }
 
-    def run(self, symbols: tuple[int, ...], data: dict[str, Datum], workspace: Workspace, record: Record) -> None:
+    def run(
+        self, symbols: tuple[int, ...], data: dict[str, Datum], workspace: Workspace, record: Record, is_last: bool
+    ) -> None:
         trace, used = self.trace, self.plan.used_inputs
+        allocate = record.shared.allocate if record.shared and is_last else None
         inputs = [on_device(data[name], workspace) if n in used else None for n, name in enumerate(trace.inputs)]
         for (name, dtype), tensor in zip(
-            trace.outputs.items(), self.plan.run(symbols, inputs, record.timings), strict=True
+            trace.outputs.items(), self.plan.run(symbols, inputs, record.timings, allocate), strict=True
         ):
             data[name] = Tensor(tensor.buffer, tensor.shape, for_numpy(dtype))
         data.update(trace.constants)
@@ -102,7 +107,7 @@ class Runner:
                 if body is self._main and not trace.rest:
                     return []  # nothing depends on it, so it need not be built
             variant, symbols = self._variant(segment, data)
-            variant.run(symbols, data, self.workspace, record)
+            variant.run(symbols, data, self.workspace, record, body is self._main and not variant.trace.rest)
             if variant.trace.host_node:
                 _Host(self, data, record).run_node(variant.trace.host_node)
             nodes = variant.following

@@ -3,7 +3,7 @@
 import math
 import operator
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,7 @@ class Timing:
     bytes_moved: int
     event: Any
     scope: Scope  # of the launch's sizes
+    symbols: tuple[int, ...]
 
     @property
     def start(self) -> int:
@@ -186,11 +187,15 @@ class Plan:
         return len(self._ready)
 
     def run(
-        self, symbols: tuple[int, ...], inputs: Sequence[Tensor | None], timings: list[Timing] | None = None
+        self,
+        symbols: tuple[int, ...],
+        inputs: Sequence[Tensor | None],
+        timings: list[Timing] | None = None,
+        allocate: Callable[[tuple[int, ...], DType], Tensor] | None = None,
     ) -> list[Tensor]:
         workspace, queue = self._workspace, self._workspace.queue
         sizes = None if self._bound == (symbols, workspace.arena.generation) else self._bind(symbols)
-        outputs = [workspace.allocate(shape, dtype) for shape, dtype in self._bound_outputs]
+        outputs = [(allocate or workspace.allocate)(shape, dtype) for shape, dtype in self._bound_outputs]
         tensors: list[Any] = [*inputs, *outputs]
 
         # What has changed is set just before each launch, so that the device is at work meanwhile.
@@ -220,7 +225,7 @@ class Plan:
 
     def _timing(self, launch: Launch, symbols: tuple[int, ...], event: Any) -> Timing:
         operations, bytes_moved = self._scope.evaluator([launch.operations, launch.bytes_moved])(*symbols)
-        return Timing(launch, operations, bytes_moved, event, self._scope)
+        return Timing(launch, operations, bytes_moved, event, self._scope, symbols)
 
     def _raise_fault(self, symbols: tuple[int, ...]) -> None:
         flags = self._workspace.download(self._faults)

@@ -14,7 +14,7 @@ from clinfer.ir.dtypes import Array
 _PIECE = 2**21
 _MOST_PINNED = 16 * _PIECE
 _THREADS = 8
-_map: Any = cl.enqueue_map_buffer  # its type hints are wrong
+map_buffer: Any = cl.enqueue_map_buffer  # its type hints are wrong
 
 
 class Transfers:
@@ -74,7 +74,9 @@ class PinnedTransfers(Transfers):
         if size > self._pinned.size:
             capacity = min(max(2 * size, _PIECE), _MOST_PINNED)
             buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, capacity)
-            self._pinned, _ = _map(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, (capacity,), np.uint8)
+            self._pinned, _ = map_buffer(
+                queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, (capacity,), np.uint8
+            )
         start, self._used = self._used, self._used + -(-size // 256) * 256
         return self._pinned[start : start + size]
 

@@ -1,0 +1,60 @@
+"""A run's large inputs and outputs as host memory that a CPU or an integrated GPU uses in place."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+import pyopencl as cl
+
+from clinfer.ir.dtypes import Array, DType
+from clinfer.runtime.arena import require_fit
+from clinfer.runtime.transfers import map_buffer
+from clinfer.runtime.workspace import Tensor, Workspace
+
+_SMALLEST = 2**18  # bytes; below this, a copy costs less than making a buffer
+_WIDEST_VECTOR, _PAGE = 128, 4096
+
+
+class SharedMemory:
+    """It holds every such array until the device has finished with it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._held: list[Any] = []
+        self._outputs: dict[int, Array] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._held:
+            self._workspace.queue.finish()
+
+    def borrow(self, array: Array) -> Tensor | Array:
+        """The array itself, unless it lies as kernels need it to."""
+        if array.nbytes < _SMALLEST or not array.flags.c_contiguous or array.ctypes.data % _WIDEST_VECTOR:
+            return array
+        return Tensor(self._buffer(array.reshape(-1).view(np.uint8), cl.mem_flags.READ_ONLY), array.shape, array.dtype)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
+        if (size := math.prod(shape) * dtype.itemsize) < _SMALLEST:
+            return self._workspace.allocate(shape, dtype)
+        require_fit(size, self._workspace.device.limits)
+        memory = np.empty(size + _PAGE, np.uint8)
+        aligned = memory[-memory.ctypes.data % _PAGE :][:size]
+        buffer = self._buffer(aligned, cl.mem_flags.READ_WRITE)
+        self._outputs[id(buffer)] = aligned
+        return Tensor(buffer, shape, dtype)
+
+    def take(self, tensor: Tensor) -> Array:
+        """A result, with no copy if it is from `allocate`."""
+        if (memory := self._outputs.pop(id(tensor.buffer), None)) is None:
+            return self._workspace.download(tensor)
+        mapped, _ = map_buffer(self._workspace.queue, tensor.buffer, cl.map_flags.READ, 0, memory.shape, np.uint8)
+        mapped.base.release(self._workspace.queue)  # mapping has made the host's view of it current
+        return memory.view(tensor.dtype).reshape(tensor.shape)
+
+    def _buffer(self, memory: Array, access: int) -> Any:
+        require_fit(memory.size, self._workspace.device.limits)
+        self._held.append(cl.Buffer(self._workspace.queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory))
+        return self._held[-1]

@@ -10,14 +10,17 @@ import pytest
 
 from benchmarks.weights import random_stored
 from clinfer.codegen import multiply, source
+from clinfer.frontends.gguf.reader import read
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
 from clinfer.ir.value import constant
 from clinfer.kernels.gemm import matrix_tiles
+from clinfer.llm import engine
 from clinfer.nn import quantized
 from clinfer.nn.activations import relu
 from clinfer.nn.linear import project
 from clinfer.runtime.devices import choose, target_for
+from tests.llm.files import write_model
 
 pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
 
@@ -91,6 +94,13 @@ def test_packed_weights_are_rounded_to_halves(case, name):
     x, stored = case.array([9, 256]), random_stored(case.generator, name, 21, 256)
     (found,) = case.run(project(case.fed(x), stored.value()))
     assert relative_error(found, x @ stored.decoded().astype(np.float16).T) < 1e-5
+
+
+def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "has_matrix_instructions", multiply.has_matrix_instructions)
+    checkpoint = read(write_model(tmp_path / "model.gguf", formats=["Q8_0"], layers=1))
+    found, wanted = (engine.Engine(checkpoint, choose(None), 32, *x).logits(range(9)) for x in ([], ["fp32"]))
+    assert 1e-5 < relative_error(found, wanted) < 1e-2
 
 
 def test_tf32_rounds_to_the_nearest(case):

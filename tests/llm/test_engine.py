@@ -21,7 +21,7 @@ IDS = np.random.default_rng(0).integers(0, len(TOKENS), 700).tolist()
 
 
 def engine_for(path, context=1024):
-    return Engine(read(path), choose(None), context)
+    return Engine(read(path), choose(None), context, "fp32")
 
 
 def by_definition(path, ids):

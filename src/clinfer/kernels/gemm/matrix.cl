@@ -126,6 +126,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
 
     // The sums pass through local memory, as many rows as fit at a time, so that the epilogue gets whole vectors.
 #define PASS_ROWS (WARPS_DOWN * PASS_DOWN * 16)
+#define PASS_VECTORS (PASS_ROWS * TILE_COLUMNS / 4)
 #define PITCH (TILE_COLUMNS + 8)
     local SCALAR *sums = (local SCALAR *)shared;
     UNROLL for (int pass = 0; pass < DOWN / PASS_DOWN; pass++) {
@@ -138,18 +139,19 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
             }
         barrier(CLK_LOCAL_MEM_FENCE);
 #define STORE_ALL(condition) \
-        SHARE_OUT(turn, place, PASS_ROWS * TILE_COLUMNS / 4) { \
-            const uint line = place / (TILE_COLUMNS / 4), vector = place % (TILE_COLUMNS / 4); \
+        for (uint turn = 0; turn < TURNS(PASS_VECTORS); turn++) { \
+            const uint place = turn * GROUP_SIZE + item, line = place / (TILE_COLUMNS / 4), vector = place % (TILE_COLUMNS / 4); \
             const index row = first_row + line / (PASS_DOWN * 16) * WARP_ROWS + pass * PASS_DOWN * 16 + line % (PASS_DOWN * 16); \
+            if (PASS_VECTORS % GROUP_SIZE && place >= PASS_VECTORS) break; \
             VECTOR total = ((local VECTOR *)(sums + line * PITCH))[vector]; \
             UNROLL for (int part = 1; part < SLICES; part++) total += ((local VECTOR *)(sums + (part * PASS_ROWS + line) * PITCH))[vector]; \
             if (condition) store(OPERANDS, batch, row, DIVIDE(first_column, 4) + (index)vector, total); \
         }
         // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
         if (ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || first_row + TILE_ROWS <= ROWS && first_column + TILE_COLUMNS <= COLUMNS) {
-            STORE_ALL(true)
+            _Pragma("unroll 8") STORE_ALL(true)
         } else {
-            STORE_ALL(row < ROWS && first_column + 4 * (index)vector < COLUMNS)
+            ROLLED STORE_ALL(row < ROWS && first_column + 4 * (index)vector < COLUMNS)
         }
     }
 }

@@ -8,7 +8,7 @@
 #define PREFETCH(address) {{ '__asm__ volatile("prefetch.global.L2 [%0];" :: "l"(address))' if takes_ptx else "prefetch(address, LINE)" }}
 // The four work-items that share a panel send for its next run, which then arrives while they work on this one.
 #define PREFETCH_NEXT_RUN(panel, bytes) \
-    if (RUNS > SLICES && run + SLICES < RUNS) \
+    if (RUNS > 2 * SLICES && run + SLICES < RUNS) \
         for (uint at = across % 4 * LINE; at < (bytes) / RUNS; at += 4 * LINE) PREFETCH(panel + (run + SLICES) * ((bytes) / RUNS) + at)
 #define FOLDERS LEAST(GROUP_SIZE, 8 * TILE_VECTORS)
 {% for part in parts %}{% for matrix in part.matrices %}

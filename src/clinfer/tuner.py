@@ -97,9 +97,12 @@ class _Trial:
     def __init__(self, launch: Launch, scope: Scope, data: dict[Value, Tensor], workspace: Workspace) -> None:
         self._plan = Plan([replace(launch, start=0)], list(data), launch.writes[:1], scope, workspace)
         self._symbols, self._inputs = tuple(symbol.value for symbol in scope.symbols), list(data.values())
-        # The pool hands this memory out next, and it may hold the right answer from the last trial.
-        workspace.upload(np.full(concrete(launch.writes[0].shape), -1).astype(stored_as(launch.writes[0])))
-        self.result = workspace.download(self._plan.run(self._symbols, self._inputs)[0])
+
+        def poisoned(shape: tuple[int, ...], dtype: DType) -> Tensor:
+            """The pool's memory may hold the right answer from the last trial."""
+            return workspace.upload(np.full(shape, -1).astype(dtype))
+
+        self.result = workspace.download(self._plan.run(self._symbols, self._inputs, allocate=poisoned)[0])
 
     def nanoseconds(self) -> int:
         timings: list[Timing] = []

@@ -1,5 +1,5 @@
 // Other compilers may crash on foreign assembly rather than refuse it. An older GPU's refuses it.
-#if {{ takes_ptx }}
+#if {{ ptx }}
 #define HOOK static inline __attribute__((always_inline))
 {% include "codegen/ptx.cl" %}
 

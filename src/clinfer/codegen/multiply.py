@@ -53,5 +53,4 @@ def matrix_type(dtype: DType, of_bytes: bool, target: Target) -> MatrixType | No
 
 
 def has_matrix_instructions(target: Target) -> bool:
-    probe = source.render_alone("codegen/matrix_probe.cl", takes_ptx=_TAKES_PTX)
-    return target.group_size >= 128 and target.probe(probe)
+    return target.group_size >= 128 and target.probe(source.render_alone("codegen/matrix_probe.cl", ptx=_TAKES_PTX))

@@ -167,7 +167,8 @@ def _admit_repeated(kernel: _Kernel, value: Value, paths: list[Path]) -> bool:
     """In a small kernel, a little cheap arithmetic done many times over costs less than a launch."""
     is_cheap = isinstance(value.op, p.Cast) or value.op in (p.Map("add"), p.Map("sub"), p.Map("mul"))
     is_small = 8 * current(value.size) <= current(kernel.root.size) <= _SMALL_KERNEL
-    is_broadcast = len(paths) == 1 and all(map(views.is_view, paths[0]))
+    is_plain = all(views.is_view(step) or isinstance(step.op, p.Reduce) for path in paths for step in path)
+    is_broadcast = is_plain and len(paths) <= _MOST_PATHS
     joins = is_cheap and is_small and is_broadcast and kernel.repeated < _MOST_REPEATED
     kernel.repeated += joins
     return joins

@@ -20,6 +20,8 @@ from clinfer.runtime.target import Precision
 from clinfer.runtime.transfers import PinnedTransfers, Transfers
 from clinfer.runtime.weights import Weights
 
+_LARGEST_UNPOOLED = 2**16
+
 
 class Tensor(NamedTuple):
     """A row-major tensor that starts at the start of a device buffer."""
@@ -76,9 +78,12 @@ class Workspace:
         return Tensor(self._reserved[-1], shape, dtype)
 
     def upload(self, array: Array) -> Tensor:
+        data = np.ascontiguousarray(array).ravel().view(np.uint8)
+        if self.device.shares_memory and 0 < data.size <= _LARGEST_UNPOOLED:  # which needs no turn in the queue
+            return Tensor(cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data), array.shape, array.dtype)
         tensor = self.allocate(array.shape, array.dtype)
         if array.size:
-            self._transfers.write(self.queue, tensor.buffer, np.ascontiguousarray(array).ravel().view(np.uint8))
+            self._transfers.write(self.queue, tensor.buffer, data)
         return tensor
 
     def download(self, tensor: Tensor) -> Array:

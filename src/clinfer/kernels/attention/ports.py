@@ -8,7 +8,7 @@ from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size
-from clinfer.ir.sizes import estimate
+from clinfer.ir.sizes import current
 from clinfer.kernels.choosing import Parameters, tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.staging import Operand
@@ -31,7 +31,7 @@ class Attention:
 
     def tunable(self, template: str, candidates: Iterable[Parameters], emit: Callable[[Parameters], Launch]) -> Launch:
         """The keys are left out of its class, since one plan serves a cache as it grows."""
-        sizes = estimate(self.heads), estimate(self.queries), self.key_size, self.value_size
+        sizes = current(self.heads), current(self.queries), self.key_size, self.value_size
         return tunable(f"attention/{template}", sizes, candidates, emit, self.target)
 
     def loaders(self, signature: Signature) -> list[str]:

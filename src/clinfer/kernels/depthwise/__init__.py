@@ -1,13 +1,15 @@
 """Depthwise convolution of any rank, with vectors of channels."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 from clinfer.codegen.hooks import Hook
 from clinfer.ir import primitives as p
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.indexing import axes_of, unflatten
-from clinfer.ir.sizes import estimate
+from clinfer.ir.sizes import current, estimate
 from clinfer.ir.value import Value
+from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.vectors import lanes_for
 from clinfer.runtime.launch import Launch
@@ -16,7 +18,24 @@ from clinfer.runtime.target import Target
 WIDEST_FILTER = 64  # the last axis of the filter is unrolled
 
 
+@dataclass(frozen=True)
+class _Strip:
+    columns: int
+
+
 def emit(group: Group, target: Target) -> Launch:
+    """Long strips reuse more loads. A GPU gets them only while there are work-items to spare."""
+    conv = group.anchor
+    assert conv is not None and isinstance(conv.op, p.Depthwise)
+    *lines, width, channels = conv.shape
+    usual = 8 if target.is_cpu else 4 if estimate(conv.size) >= target.limits.compute_units * 8192 else 2
+    lengths = (usual, usual // 2, 2 * usual)
+    strips = [_Strip(-(-width // -(-width // most)) if isinstance(width, int) else most) for most in lengths]
+    sizes = tuple(map(current, (product(lines), width, channels, product(conv.op.window.kernel))))
+    return tunable(f"depthwise/{target.schedule}", sizes, strips, lambda x: _emit(group, target, x.columns), target)
+
+
+def _emit(group: Group, target: Target, strip: int) -> Launch:
     conv, signature = group.anchor, group.signature(target)
     assert conv is not None and isinstance(conv.op, p.Depthwise)
     window, (x, weights) = conv.op.window, conv.inputs
@@ -24,7 +43,6 @@ def emit(group: Group, target: Target) -> Launch:
     lines, filter_lines = product(line_shape), product(window.kernel[:-1])
     lanes = lanes_for(channels, target)
     vectors = ceil_div(channels, lanes)
-    strip = _strip(conv, target)
     strips = ceil_div(width, strip)
 
     seen = _lines_under_filter(conv, strips * strip)
@@ -64,13 +82,6 @@ def emit(group: Group, target: Target) -> Launch:
         group_size=target.group_size, schedule=f"strips of {strip}, {lanes} lanes",
         operations=2 * conv.size * product(window.kernel),
     )  # fmt: skip
-
-
-def _strip(conv: Value, target: Target) -> int:
-    """Long strips reuse more loads. A GPU gets them only while there are work-items to spare."""
-    longest = 8 if target.is_cpu else 4 if estimate(conv.size) >= target.limits.compute_units * 8192 else 2
-    width = conv.shape[-2]
-    return -(-width // -(-width // longest)) if isinstance(width, int) else longest
 
 
 def _lines_under_filter(conv: Value, width: Size) -> Value:

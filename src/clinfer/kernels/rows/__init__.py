@@ -5,6 +5,7 @@ and otherwise across neighbouring rows.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from clinfer.codegen import scalars
 from clinfer.codegen.hooks import Hook
@@ -13,8 +14,9 @@ from clinfer.ir import primitives as p
 from clinfer.ir.expr import Size, ceil_div, depends_on, product
 from clinfer.ir.functions import identity
 from clinfer.ir.indexing import Index, compose, unflatten
-from clinfer.ir.sizes import estimate
+from clinfer.ir.sizes import current, estimate
 from clinfer.ir.value import Value
+from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.vectors import lanes_for, power_of_two_from
 from clinfer.runtime.launch import Launch
@@ -35,14 +37,21 @@ class _Pass:
     is_short: bool
 
 
+@dataclass(frozen=True)
+class _Sharing:
+    team: int  # work-items for each row
+    rows: int  # for each work-group
+
+
 def emit(group: Group, target: Target) -> Launch:
-    for direction in ("along", "across"):
+    for direction in ("along", "across", "scalar"):
         rows = _Rows(group, target, direction)
-        if rows.lanes > 1:
-            launch = rows.emit()
-            if rows.is_contiguous:
-                return launch
-    return _Rows(group, target, "scalar").emit()
+        if direction == "scalar" or rows.lanes > 1:
+            hooks = rows.hooks()
+            if rows.is_contiguous or direction == "scalar":
+                break
+    sizes = current(rows.count), current(rows.lengths[0]), len(rows.reductions)
+    return tunable(f"rows/{target.schedule} {direction}", sizes, rows.candidates(), partial(rows.emit, hooks), target)
 
 
 class _Rows:
@@ -64,18 +73,24 @@ class _Rows:
             1 if direction == "scalar" else lanes_for(self.inner if self.is_across else self.lengths[0], target)
         )
         self.row_lanes, self.step_lanes = (self.lanes, 1) if self.is_across else (1, self.lanes)
+        self.steps = [ceil_div(length, self.step_lanes) for length in self.lengths]
+        self.count = self.outer * ceil_div(self.inner, self.row_lanes)
 
-    def emit(self) -> Launch:
-        signature, target = self.signature, self.target
-        hooks = [self._term_hook(number) for number in range(len(self.reductions))] + [self._finish_hook()]
-        steps = [ceil_div(length, self.step_lanes) for length in self.lengths]
-        inner = ceil_div(self.inner, self.row_lanes)
-        rows = self.outer * inner
-        team = 1 if target.is_cpu else self._team(estimate(rows), max(map(estimate, steps)))
-        if target.is_cpu:
-            per_group = max(1, 256 // max(steps[0], 1)) if isinstance(steps[0], int) else 1 if self.is_across else 8
-        else:
-            per_group = target.group_size // team
+    def hooks(self) -> list[str]:
+        return [self._term_hook(number) for number in range(len(self.reductions))] + [self._finish_hook()]
+
+    def candidates(self) -> list[_Sharing]:
+        steps, items = self.steps, self.target.group_size
+        if self.target.is_cpu:
+            usual = max(1, 256 // max(steps[0], 1)) if isinstance(steps[0], int) else 1 if self.is_across else 8
+            return [_Sharing(1, rows) for rows in (usual, 4 * usual, -(-usual // 4))]
+        usual = self._team(estimate(self.count), max(map(estimate, steps)))
+        teams = (usual, usual // 2, 2 * usual, usual // 4, 4 * usual)
+        return [_Sharing(team, items // team) for team in teams if 1 <= team <= items]
+
+    def emit(self, hooks: list[str], sharing: _Sharing) -> Launch:
+        signature, target, steps, rows = self.signature, self.target, self.steps, self.count
+        inner, team, per_group = ceil_div(self.inner, self.row_lanes), sharing.team, sharing.rows
         settings = {
             "ROWS": rows,
             "INNER": inner,

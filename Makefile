@@ -22,8 +22,9 @@ test-pocl: .venv/installed
 	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels
 
 # Unoptimised, since Oclgrind computes wrong values for what its optimiser makes of comparisons of vectors.
+# Its local memory is an NVIDIA GPU's, plus what the emulation of matrix instructions needs.
 test-oclgrind: .venv/installed
-	CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 49152 \
+	CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 57344 \
 		--data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
 
 lint: .venv/installed

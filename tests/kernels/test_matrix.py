@@ -65,7 +65,11 @@ def test_products(case, precision):
     assert uses_instructions(case.check(relu(build.matmul(a, b, case.operand([columns], dtype)))))
 
 
-@pytest.mark.parametrize("tile", matrix_tiles.TILES, ids=str)
+@pytest.mark.parametrize(
+    "tile",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x.rows * x.columns > 2048)) for x in matrix_tiles.TILES],
+    ids=str,
+)
 def test_each_tile_on_whole_and_ragged_edges(case, tile, monkeypatch):
     monkeypatch.setattr(matrix_tiles, "ranked", lambda *_: [tile])
     rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8

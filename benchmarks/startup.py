@@ -30,8 +30,11 @@ def first_answer(engine: str, model: str, feeds_file: str) -> dict[str, float]:
     session = module.InferenceSession(model)
     session.run(None, dict(np.load(feeds_file)))
     seconds = time.perf_counter() - start
-    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return {"seconds": seconds, "megabytes": resident_pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
+    return {"seconds": seconds, "megabytes": resident_megabytes()}
+
+
+def resident_megabytes() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def unseen_lengths(model: str) -> str:

@@ -7,6 +7,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from clinfer.runtime.workspace import Workspace
+from tests import strict_c
 from tests.cases import Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -19,6 +21,7 @@ _THOROUGH_SEEDS = 8  # times as many
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="more seeds for each property, and the slow tests")
+    parser.addoption("--strict-c", metavar="CLANG", help="also hold each kernel to OpenCL C 1.2, with this compiler")
 
 
 def pytest_configure(config):
@@ -74,6 +77,20 @@ def python_with(request, tmp_path):
         return python
 
     return install
+
+
+@pytest.fixture(autouse=True)
+def _kernels_are_standard(request, monkeypatch):
+    if clang := request.config.getoption("strict_c"):
+        build = Workspace.build
+
+        def checking(workspace, sources):
+            sources = list(sources)
+            for source in sources:
+                strict_c.check(clang, source)
+            return build(workspace, sources)
+
+        monkeypatch.setattr(Workspace, "build", checking)
 
 
 @pytest.fixture(scope="session")

@@ -3,21 +3,27 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from clinfer import compat, ops
 from clinfer.errors import Error
-from clinfer.runtime.devices import devices
-from clinfer.session import InferenceSession
+from clinfer.runtime.pip_runtime import claim_tbb as _claim_tbb
 
 __all__ = ["Error", "InferenceSession", "LanguageModel", "compat", "devices", "ggml", "onnx_backend", "ops"]
 
+_claim_tbb()
+
 if TYPE_CHECKING:
-    from clinfer import ggml, onnx_backend
+    from clinfer import compat, ggml, onnx_backend, ops
     from clinfer.llm.model import LanguageModel
+    from clinfer.runtime.devices import devices
+    from clinfer.session import InferenceSession
 else:
+    _HOMES = {"InferenceSession": "session", "LanguageModel": "llm.model", "devices": "runtime.devices"}
 
     def __getattr__(name: str) -> object:
-        if name in ("ggml", "onnx_backend"):  # few programs use them, and the onnx package is slow to import
-            return importlib.import_module(f"clinfer.{name}")
-        if name == "LanguageModel":
-            return importlib.import_module("clinfer.llm.model").LanguageModel
-        raise AttributeError(f"module 'clinfer' has no attribute {name!r}")
+        """Each part is imported when it is first used."""
+        if name not in __all__:
+            raise AttributeError(f"module 'clinfer' has no attribute {name!r}")
+        module = importlib.import_module(f"clinfer.{_HOMES.get(name, name)}")
+        return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -25,6 +25,7 @@ from clinfer.passes import (
     projections,
     share,
     split_reductions,
+    split_weights,
     strassen,
 )
 from clinfer.runtime.launch import Launch
@@ -53,6 +54,8 @@ def fitted(make: Callable[[], Plan], workspace: Workspace) -> Plan:
         try:
             return make()
         except GroupTooLargeError:
+            if target.group_size == 1:
+                raise
             workspace.target = replace(target, limits=replace(target.limits, work_group_size=target.group_size // 2))
 
 
@@ -72,7 +75,7 @@ def lower(
     graph = qdq.run(graph)
     for simplify in (fold, cut_views, share, fold_affine, hoist_scales, attention, merge_matmuls):
         graph = simplify.run(graph)
-    graph = projections.run(graph, target)
+    graph = projections.run(split_weights.run(graph, target), target)
     graph = strassen.run(graph, rates) if rates else graph
     show("simplify", graph.__str__)
     graph = share.run(layouts.run(split_reductions.run(graph, target), target))

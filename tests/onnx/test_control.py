@@ -120,7 +120,7 @@ def test_a_local_function_may_take_a_sequence():
 
 
 def test_a_function_that_calls_itself_is_an_error():
-    with pytest.raises(clinfer.Error, match="call each other more than 64 deep"):
+    with pytest.raises(clinfer.Error, match="'Outer' calls itself"):
         clinfer.InferenceSession(_with_functions(["Outer <slope> (x) => (y) { y = own.Outer(x) }"])).run(
             None, {"x": [1.0]}
         )

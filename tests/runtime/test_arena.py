@@ -3,7 +3,6 @@ from itertools import combinations
 
 import pytest
 
-import clinfer
 from clinfer import compiler
 from clinfer.ir.graph import Graph
 from clinfer.runtime import arena, devices
@@ -30,10 +29,6 @@ def test_a_chain_needs_two_slots(case):
 
 def test_the_arena_splits_at_the_allocation_limit():
     device = devices.choose(None)
-    small = arena.Arena(device.queue.context, replace(device.limits, largest_buffer=4096, memory=10000))
+    small = arena.Arena(device.queue.context, replace(device.limits, largest_buffer=4096))
     places = small.place([3000, 1000, 3000])
     assert [(small.buffers.index(buffer), offset) for buffer, offset in places] == [(0, 0), (0, 3072), (1, 0)]
-    with pytest.raises(clinfer.Error, match="largest buffer"):
-        small.place([5000])
-    with pytest.raises(clinfer.Error, match="the device has 10,000"):
-        small.place([4000] * 3)

@@ -5,7 +5,7 @@ import sys
 import pyopencl as cl
 import pytest
 
-from clinfer.runtime import devices, programs
+from clinfer.runtime import devices, disk, programs
 
 SOURCE = "kernel void one(global int *x) { *x = 1; }"
 
@@ -34,13 +34,13 @@ def test_a_program_is_compiled_once_for_each_driver(compiled):
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_damaged_entry_is_rebuilt(compiled, kept):
     compiled()
-    (entry,) = programs.cache_folder().iterdir()
+    (entry,) = disk.cache_folder().iterdir()
     entry.write_bytes(entry.read_bytes()[: int(kept * entry.stat().st_size)])
     assert [compiled(), compiled()] == [True, False]
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(compiled):
-    programs.cache_folder().write_text("a file where the folder should be")
+    disk.cache_folder().write_text("a file where the folder should be")
     assert [compiled(), compiled()] == [True, True]
 
 

@@ -71,12 +71,12 @@ def _run_onnxruntime(model: str, feeds: Mapping[str, Array], names: Sequence[str
         raise Error("--check needs onnxruntime: pip install onnxruntime") from failure
     onnxruntime.set_default_logger_severity(4)
     source, options = locate(model), onnxruntime.SessionOptions()
-    proto, folder = files.read(source)
+    proto = files.read(source).proto
     outputs = {each.name for each in proto.graph.output}
     if inner := [name for name in names if name not in outputs]:  # it returns only what a model declares
         for name in inner:
             proto.graph.output.add(name=name)
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(source.parent))
     native = {name: array.astype(array.dtype.newbyteorder("=")) for name, array in feeds.items()}
     try:
         peer = onnxruntime.InferenceSession(

@@ -1,16 +1,25 @@
 """`clinfer devices`"""
 
 from dataclasses import asdict
+from typing import Annotated
 
-from clinfer.cli.options import Json
+import typer
+
+from clinfer.cli import device_report
+from clinfer.cli.options import DeviceName, Json
 from clinfer.cli.terminal import describe_device, print_json, print_table, say
 from clinfer.runtime import devices as runtime
 
+Test = Annotated[bool, typer.Option("--test", help="Check each family of kernels on one device, and print a report.")]
 
-def devices(as_json: Json = False) -> None:
+
+def devices(as_json: Json = False, test: Test = False, device: DeviceName = None) -> None:
     """List the usable OpenCL devices, best first, and say why any other was rejected."""
-    usable = runtime.devices()
-    rejected = {device: why for device in runtime.candidates() if (why := runtime.rejection(device))}
+    if test:
+        device_report.report(runtime.choose(device), as_json)
+        return
+    usable = runtime.devices() if device is None else [runtime.choose(device)]
+    rejected = {each: why for each in runtime.candidates() if (why := runtime.rejection(each))}
     if as_json:
         listed = [{"index": each.index, **_identity(each), "limits": asdict(each.limits)} for each in usable]
         print_json({"devices": listed, "rejected": [_identity(d) | {"reason": why} for d, why in rejected.items()]})
@@ -20,8 +29,8 @@ def devices(as_json: Json = False) -> None:
             for each in usable
         ]
         print_table(["index", "name", "kind", "platform", "driver", "units", "GiB"], rows, numeric=["units", "GiB"])
-        for device, why in rejected.items():
-            say(f"Rejected {describe_device(device)}: {why}")
+        for each, why in rejected.items():
+            say(f"Rejected {describe_device(each)}: {why}")
     if not usable:
         raise runtime.no_device_error()
 

@@ -22,7 +22,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))))
+    print("\n".join(map(printable, text.split("\n"))), flush=True)
 
 
 def write_prose(text: str) -> None:

@@ -288,7 +288,7 @@ class Body:
 
 def is_generated(value: Value) -> bool:
     """Whether kernels make it wherever they need it, so that it is never in memory."""
-    return isinstance(value.op, p.Iota | p.Sizes | p.Dequantize)
+    return isinstance(value.op, p.Iota | p.Sizes | p.Dequantize | p.Pieces)
 
 
 def _store_one(buffer: str, at: str, dtype: DType, code: str) -> str:

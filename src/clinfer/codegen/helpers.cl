@@ -161,6 +161,7 @@ HOOK {{ V }} dot_by_shifts_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
 
 {% macro dot_by_pairs(element, lanes) %}
 {% set V = vector("int", lanes) %}
+#ifdef __clang__
 // Twice as many lanes as OpenCL's widest vectors, so that a register holds a whole one.
 typedef short shorts __attribute__((ext_vector_type({{ 2 * lanes }})));
 typedef int ints __attribute__((ext_vector_type({{ 2 * lanes }})));
@@ -179,6 +180,10 @@ HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
     const shorts left = __builtin_astype(({{ V }})a, shorts), right = __builtin_astype(b, shorts), low_byte = 255;
     return sum + dot_pairs(left & low_byte, right << 8 >> 8) + dot_pairs(left >> 8 & low_byte, right >> 8);
 }
+#else
+{{ dot_by_shifts(element, lanes) }}
+#define dot_by_pairs_int{{ lanes }} dot_by_shifts_int{{ lanes }}
+#endif
 {% endmacro %}
 
 {% macro dot_by_vnni(element, lanes) %}

@@ -16,7 +16,7 @@ def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, 
     """Settings for MULTIPLY_ADD(sum, a, b), with a scalar `a`, and MULTIPLIER, which marks a function using it."""
     if not of_bytes:
         return {"MULTIPLY_ADD(sum, a, b)": "((sum) + (a) * (b))", "MULTIPLIER": "HOOK"}
-    way = _way_to_dot(signature.target)
+    way = way_to_dot(signature.target)
     return {
         "MULTIPLY_ADD(sum, a, b)": f"{signature.helper(f'dot_by_{way}', 'int', lanes)}(sum, a, b)",
         # PoCL 4 to 6 crash on assembly in a kernel's own body.
@@ -24,7 +24,7 @@ def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, 
     }
 
 
-def _way_to_dot(target: Target) -> str:
+def way_to_dot(target: Target) -> str:
     if target.is_cpu:
         return "vnni" if reaches_vnni(target) else "pairs"
     if takes_ptx(target):

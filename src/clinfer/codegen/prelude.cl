@@ -19,8 +19,14 @@
 #define ROLLED _Pragma("unroll 1")
 {% if signature.target.is_cpu %}
 // The hint stops a runtime from vectorising again across work-items, and the width stops it from halving ours.
-#define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float{{ signature.target.lanes }}), min_vector_width({{ 32 * signature.target.lanes }}))) void
+#define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float{{ signature.target.lanes }}))) FULL_WIDTH void
+#ifdef __clang__
+#define FULL_WIDTH __attribute__((min_vector_width({{ 32 * signature.target.lanes }})))
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#else
+#define FULL_WIDTH
+#define PREFETCH(address) prefetch(address, 1)
+#endif
 #define FOR_LANES(lanes) ROLLED for (index lane = 0; lane < lanes; lane++)
 {% else %}
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void

@@ -59,6 +59,8 @@ def mapped(path: Path) -> mmap.mmap:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as failure:
         raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
+    except ValueError as failure:
+        raise InputError(f"{str(path)!r} is not a path: {failure}") from failure
 
 
 def refuse_placeholder(start: bytes, described: str) -> None:

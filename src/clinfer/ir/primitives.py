@@ -106,6 +106,11 @@ class Concat(Primitive):
 
 
 @dataclass(frozen=True, slots=True)
+class Pieces(Concat):
+    """Weights that are too large for one buffer. Like a view it is never stored, nor folded as a constant."""
+
+
+@dataclass(frozen=True, slots=True)
 class Gather(Primitive):
     """The data's element at the result's own index, but along `axis` at the position that the second input holds.
 

@@ -26,7 +26,7 @@ class Value:
         self.order: tuple[int, ...] | None = None  # its axes in memory, outermost first; None is row-major
         self.is_halved = False  # whether memory holds it in half precision, whatever its type
         self.is_constant: bool = (
-            not isinstance(op, p.Input | p.Sizes | p.Dequantize)
+            not isinstance(op, p.Input | p.Sizes | p.Dequantize | p.Pieces)
             and all(each.is_constant for each in self.inputs)
             and all(isinstance(size, int) for size in self.shape)
             and not (isinstance(op, p.Reindex) and any(map(scope_of, op.index)))

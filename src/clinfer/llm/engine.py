@@ -19,6 +19,7 @@ from clinfer.frontends.gguf.checkpoint import Checkpoint
 from clinfer.frontends.gguf.decoder import Decoder
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, Array
 from clinfer.ir.graph import Graph
+from clinfer.ir.recent import Recent
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import placeholder
 from clinfer.ir.views import narrow
@@ -26,10 +27,11 @@ from clinfer.llm import sampling
 from clinfer.llm.sampling import Sampling
 from clinfer.llm.stack import Stack, as_symbol, cache_shape, count, stored_parts
 from clinfer.runtime.devices import Device
-from clinfer.runtime.launch import stored_as
+from clinfer.runtime.launch import stored_bytes
 from clinfer.runtime.plan import Plan, Timing
 from clinfer.runtime.stats import Stats
 from clinfer.runtime.target import as_precision
+from clinfer.runtime.weights import recipe
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _CHUNK = 512  # tokens of a prompt at a time
@@ -47,14 +49,14 @@ class Engine:
             workspace.target = replace(workspace.target, precision="fp32")
         stack = self._stack = Stack(decoder, workspace)
         self._lock, self._is_closed = threading.Lock(), False
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans = Recent[Plan](_MOST_PLANS)
         self._held: list[int] = []  # the tokens whose keys and values are in the cache
         self._launches = 0
         self._timings: list[Timing] | None = None
 
         groups = stack.input_weights, stack.output_weights, *stack.layer_weights
-        parts = {workspace.weights.recipe(part): part for weights in groups for part in stored_parts(weights)}
-        weights = sum(int(part.size) * stored_as(part).itemsize for part in parts.values())
+        parts = {recipe(part): part for weights in groups for part in stored_parts(weights)}
+        weights = sum(map(stored_bytes, parts.values()))
         cache = len(decoder.layers) * math.prod(cache_shape(decoder)) * FLOAT16.itemsize
         if weights + cache > device.limits.memory:
             raise DeviceError(
@@ -63,7 +65,7 @@ class Engine:
             )
         with workspace:
             self._caches = [workspace.reserve(cache_shape(decoder), FLOAT16) for _ in decoder.layers]
-            workspace.weights.load(parts.values())
+            self._weights = workspace.weights.load(parts.values())
 
     def logits(self, ids: Sequence[int]) -> Array:
         tokens = self._checked(ids)
@@ -110,7 +112,7 @@ class Engine:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            self._plans.clear()
+            self._plans.kept.clear()
             self._caches.clear()
             self._workspace.close()
 
@@ -166,9 +168,7 @@ class Engine:
     def _run(
         self, key: Hashable, make: Callable[[], Plan], symbols: tuple[int, ...], inputs: Sequence[Tensor | None]
     ) -> Tensor:
-        plan = self._plans[key] = self._plans.pop(key) if key in self._plans else compiler.fitted(make, self._workspace)
-        if len(self._plans) > _MOST_PLANS:
-            del self._plans[next(iter(self._plans))]
+        plan = self._plans.get(key, partial(compiler.fitted, make, self._workspace))
         assert plan.serves(*symbols)
         (result,) = plan.run(symbols, inputs, self._timings)
         self._launches += plan.launch_count

@@ -13,10 +13,11 @@ from clinfer.ir.graph import Graph, attribute
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope
 from clinfer.ir.value import Value, iota, placeholder
 from clinfer.ir.views import base_of, narrow
-from clinfer.kernels import project
 from clinfer.kernels.group import scratch
+from clinfer.passes import projections, split_weights
 from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.plan import Plan
+from clinfer.runtime.target import Target
 from clinfer.runtime.workspace import Workspace
 
 
@@ -37,8 +38,17 @@ def cache_shape(decoder: Decoder) -> tuple[int, int, int]:
 
 def stored_parts(weights: Weights) -> list[Value]:
     """The buffers that hold packed weights."""
-    fields = (each.inputs if isinstance(each.op, p.Dequantize) else [each] for each in weights.values())
+    fields = (each.inputs if isinstance(each.op, p.Dequantize) else [each] for each in _pieces(weights))
     return [base_of(field) for group in fields for field in group if field.size]
+
+
+def _pieces(weights: Weights) -> list[Value]:
+    return [piece for each in weights.values() for piece in projections.pieces_of(each)]
+
+
+def _packed(weights: Weights, target: Target) -> Weights:
+    graph = projections.run(split_weights.run(Graph(tuple(weights.values())), target), target)
+    return dict(zip(weights, graph.outputs, strict=True))
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Stack:
     def __init__(self, decoder: Decoder, workspace: Workspace) -> None:
         self._decoder, self._workspace = decoder, workspace
         self.input_weights, self.output_weights, *self.layer_weights = (
-            {name: project.packed(x) if isinstance(x.op, p.Dequantize) else x for name, x in as_constants(each).items()}
+            _packed(as_constants(each), workspace.target)
             for each in (decoder.input_tensors, decoder.output_tensors, *(layer.tensors for layer in decoder.layers))
         )
 
@@ -76,7 +86,7 @@ class Stack:
         caches, compiled = list[Value](), dict[Hashable, _Compiled]()
         for layer, weights in zip(decoder.layers, self.layer_weights, strict=True):
             own_turns, y = turns[ropes.index(layer.rope)], scratch(x.shape, FLOAT32)
-            form = layer.rope, layer.window, *((name, getattr(w.op, "format", None)) for name, w in weights.items())
+            form = layer.rope, layer.window, *weights, *(getattr(each.op, "format", None) for each in _pieces(weights))
             if form not in compiled:
                 compiled[form] = self._compile(layer, weights, x, own_turns, past)
             caches.append(placeholder(f"cache{len(caches)}", cache_shape(decoder), FLOAT16))

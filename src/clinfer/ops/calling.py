@@ -4,7 +4,7 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,18 +14,18 @@ from clinfer.ir.dtypes import is_supported
 from clinfer.ir.expr import total
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
+from clinfer.ir.recent import Recent
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope
 from clinfer.ir.value import Value, placeholder
 from clinfer.runtime import devices
 from clinfer.runtime.plan import Plan
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
 
-T = TypeVar("T")
 DeviceChoice: TypeAlias = devices.Device | str | int | None
 Function: TypeAlias = Callable[..., Sequence[Value]]
 Free: TypeAlias = Callable[[int], Sequence[int]] | None  # from an array's rank to the axes whose sizes may vary
 
-_MOST_SIGNATURES = 128  # for each device; the oldest makes room
+_MOST_SIGNATURES = 128  # for each device
 _MOST_VARIANTS = 16  # for each signature
 _MOST_DEVICES = 8  # users' queues count as devices, and may come and go
 
@@ -33,16 +33,14 @@ _MOST_DEVICES = 8  # users' queues count as devices, and may come and go
 class _Engine:
     def __init__(self, device: devices.Device) -> None:
         self.workspace, self.lock = Workspace(device), threading.Lock()
-        self._variants: dict[Hashable, list[Plan]] = {}
-        self._recent: dict[Hashable, tuple[Plan, tuple[int, ...]]] = {}  # by exact sizes, which is quick to look up
+        self._variants = Recent[list[Plan]](_MOST_SIGNATURES)
+        self._by_sizes = Recent[tuple[Plan, tuple[int, ...]]](_MOST_SIGNATURES)  # which is quick to look up
 
     def run(
         self, function: Function, options: tuple[Hashable, ...], tensors: list[Tensor], free: Iterable[Free]
     ) -> list[Tensor]:
         key = function, options, *[(tensor.shape, tensor.dtype) for tensor in tensors]
-        plan, symbols = self._recent.get(key) or _remember(
-            self._recent, key, self._plan(function, options, tensors, free)
-        )
+        plan, symbols = self._by_sizes.get(key, lambda: self._plan(function, options, tensors, free))
         return plan.run(symbols, tensors)
 
     def _plan(
@@ -56,7 +54,7 @@ class _Engine:
             ]
             inputs.append(placeholder(f"x{len(inputs)}", shape, tensor.dtype))
         key, symbols = (function, options, *map(repr, inputs)), tuple(symbol.value for symbol in scope.symbols)
-        plans = self._variants.get(key) or _remember(self._variants, key, list[Plan]())
+        plans = self._variants.get(key, list)
         plan = min(plans, key=lambda plan: plan.misfit(symbols), default=None)
         if plan is None or plan.misfit(symbols) == math.inf:
             plan = compiler.make_plan(Graph(tuple(function(*inputs, *options))), inputs, scope, self.workspace)
@@ -64,14 +62,7 @@ class _Engine:
         return plan, symbols
 
 
-def _remember(known: dict[Hashable, T], key: Hashable, value: T, most: int = _MOST_SIGNATURES) -> T:
-    known[key] = value
-    if len(known) > most:
-        del known[next(iter(known))]
-    return value
-
-
-_engines: dict[Hashable, _Engine] = {}
+_engines = Recent[_Engine](_MOST_DEVICES)
 _lock = threading.Lock()
 
 
@@ -96,9 +87,7 @@ def engine_for(device: DeviceChoice, on_device: Sequence[Any]) -> _Engine:
     queue = on_device[0].queue if on_device and device is None else None
     key = devices.choose(device) if queue is None else queue
     with _lock:
-        return _engines.get(key) or _remember(
-            _engines, key, _Engine(key if queue is None else devices.behind(queue)), _MOST_DEVICES
-        )
+        return _engines.get(key, lambda: _Engine(key if queue is None else devices.behind(queue)))
 
 
 def _as_tensor(name: str, given: Any, engine: _Engine) -> Tensor:

@@ -28,12 +28,17 @@ def run(graph: Graph, target: Target) -> Graph:
     return graph.rewrite(rule)
 
 
+def pieces_of(weights: Value) -> Sequence[Value]:
+    return weights.inputs if isinstance(weights.op, p.Pieces) else [weights]
+
+
 def _transposed_weights(b: Value) -> Sequence[Value]:
     found = views.access(b, axes_of(b.shape))
     if b.rank != 2 or found.conditions or found.base.shape != b.shape[::-1]:
         return ()
     k, column = axes_of(b.shape)
-    weights = found.base.inputs if found.base.op == p.Concat(0) else [found.base]
+    joined = found.base.inputs if found.base.op == p.Concat(0) else [found.base]
+    weights = [piece for each in joined for piece in pieces_of(each)]
     is_transposed = found.offset == column * b.shape[0] + k
     return weights if is_transposed and all(isinstance(each.op, p.Dequantize) for each in weights) else ()
 

@@ -6,9 +6,8 @@ import pyopencl as cl
 
 from clinfer.errors import DeviceError
 from clinfer.ir import primitives as p
-from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
-from clinfer.runtime.launch import Launch, stored_as
+from clinfer.runtime.launch import Launch, stored_bytes
 from clinfer.runtime.target import Limits
 
 _ALIGNMENT = 256
@@ -24,7 +23,7 @@ def assign_slots(launches: Sequence[Launch], outputs: Collection[Value]) -> dict
         for value in launch.writes:
             if value in outputs or value in slots or isinstance(value.op, p.Input):
                 continue
-            needed = current(value.size) * stored_as(value).itemsize
+            needed = stored_bytes(value)
             if not free:
                 free.append(len(capacities))
                 capacities.append(0)
@@ -42,6 +41,11 @@ def require_fit(size: int, limits: Limits) -> None:
         raise DeviceError(f"a tensor of {size:,} bytes exceeds the device's largest buffer, {limits.largest_buffer:,}")
 
 
+def require_room(size: int, subject: str, limits: Limits) -> None:
+    if size > limits.memory:
+        raise DeviceError(f"{subject} {size:,} bytes, and the device has {limits.memory:,}")
+
+
 class Arena:
     """A few large buffers that all plans of a session share, since they run one at a time."""
 
@@ -54,13 +58,10 @@ class Arena:
         """A buffer and a byte offset for each slot."""
         places, filled = [], [0]
         for size in sizes:
-            require_fit(size, self._limits)
             if filled[-1] + size > self._limits.largest_buffer:
                 filled.append(0)
             places.append((len(filled) - 1, filled[-1]))
             filled[-1] += -(-size // _ALIGNMENT) * _ALIGNMENT
-        if sum(filled) > self._limits.memory:
-            raise DeviceError(f"this run needs {sum(filled):,} bytes, and the device has {self._limits.memory:,}")
         for number, needed in enumerate(filled):
             if number == len(self.buffers) or self.buffers[number].size < needed:
                 size = min(needed + needed // 8 + _ALIGNMENT, self._limits.largest_buffer)

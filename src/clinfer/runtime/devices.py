@@ -12,6 +12,7 @@ import pyopencl as cl
 from clinfer.errors import DeviceError, InputError
 from clinfer.ir.dtypes import Array
 from clinfer.runtime import drivers
+from clinfer.runtime.caps import capped
 from clinfer.runtime.programs import Builder
 from clinfer.runtime.target import Limits, Precision, Target
 from clinfer.runtime.tuning import Tuning
@@ -24,16 +25,17 @@ class Device:
     """One OpenCL device, as one driver offers it."""
 
     def __init__(self, device: cl.Device) -> None:
-        self._device, self._process = device, os.getpid()
+        self._device = device
         self._probed: dict[str, bool] = {}
         self.name: str = device.name.strip()
         self.platform: str = device.platform.name.strip()
         self.driver: str = device.driver_version.strip()
+        self.version: str = device.version.strip()
         self.kind: Literal["cpu", "gpu"] = (
             "cpu" if device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU else "gpu"
         )
         self.shares_memory = bool(device.host_unified_memory)
-        self.limits = Limits(
+        self._limits = Limits(
             compute_units=device.max_compute_units,
             work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_memory=device.local_mem_size,
@@ -47,6 +49,10 @@ class Device:
         return f"<{self.kind} {self.name} ({self.platform})>"
 
     @property
+    def limits(self) -> Limits:
+        return capped(self._limits)
+
+    @property
     def index(self) -> int:
         """Its place in `clinfer.devices()`."""
         everything = candidates()
@@ -55,13 +61,9 @@ class Device:
     @property
     def queue(self) -> cl.CommandQueue:
         """The pyopencl queue that clinfer uses. Arrays for `run(on_device=True)` belong to its context."""
-        self.require_own_process()
+        drivers.require_own_process()
         with _lock:
             return self._queue
-
-    def require_own_process(self) -> None:
-        if os.getpid() != self._process:
-            raise DeviceError("OpenCL cannot be used after a fork: start workers with the 'spawn' method")
 
     @cached_property
     def _queue(self) -> cl.CommandQueue:
@@ -73,6 +75,7 @@ def behind(queue: cl.CommandQueue) -> Device:
     """The device of a user's own queue, set up to work on that queue."""
     if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise InputError("the array's queue runs out of order, and clinfer needs one that runs in order")
+    drivers.note_use()
     device = Device(queue.device)
     device._context, device._queue = queue.context, queue
     return device
@@ -80,6 +83,7 @@ def behind(queue: cl.CommandQueue) -> Device:
 
 def candidates() -> list[Device]:
     """Every device once, best first, usable or not."""
+    drivers.require_own_process()
     with _lock:
         return _candidates()
 
@@ -172,7 +176,7 @@ def _matches(device: Device, text: str) -> bool:
     if text.isdecimal() and int(text) < len(candidates()):  # a larger number is part of a name, such as 4090
         return device.index == int(text)
     is_small_number = text.lstrip("-").isdecimal() and len(text) < 3
-    return not is_small_number and text in f"{device.name}\n{device.platform}\n{device._device.version}".lower()
+    return not is_small_number and text in f"{device.name}\n{device.platform}\n{device.version}".lower()
 
 
 def tuning_of(device: Device) -> Tuning:

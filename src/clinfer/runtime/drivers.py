@@ -1,61 +1,44 @@
 """Finding the OpenCL drivers on this system, and saying what to install when there is none."""
 
-import ctypes
 import os
 import platform
 import sys
-import warnings
-from contextlib import suppress
 from functools import cache
-from importlib import metadata
-from pathlib import Path
 
 import pyopencl as cl
 
+from clinfer.errors import DeviceError
+from clinfer.runtime import pip_runtime
 
-def _installed(package: str, *names: str) -> Path | None:
-    try:
-        files = metadata.files(package) or []
-    except metadata.PackageNotFoundError:
-        return None
-    return next((Path(file.locate()).resolve() for file in files if file.name in names), None)
+_users: set[int] = set()  # the process that has called a driver, which a forked child inherits
 
 
-# What the `cpu` extra installs. The .icd file beside it holds a wrong path.
-_PIP_RUNTIME = _installed("intel-opencl-rt", "libintelocl.so", "intelocl64.dll")
+def note_use() -> None:
+    require_own_process()
+    _users.add(os.getpid())
 
-# A process gets one TBB. OpenVINO's is too old for that runtime, while the runtime's serves both, so it goes first.
-if _PIP_RUNTIME and (_tbb := _installed("tbb", "libtbb.so.12", "tbb12.dll")):
-    with suppress(OSError):  # reported if the runtime is wanted
-        ctypes.CDLL(str(_tbb))
+
+def require_own_process() -> None:
+    """A forked child has none of the driver's threads, and would wait for them for ever."""
+    if _users and os.getpid() not in _users:
+        raise DeviceError(
+            "OpenCL cannot be used after a fork: start workers with multiprocessing.get_context('spawn'), "
+            "or before anything opens a device"
+        )
 
 
 @cache
 def platforms() -> list[cl.Platform]:
+    note_use()
     # The loader reads these once, at the first OpenCL call.
     os.environ.setdefault("RUSTICL_ENABLE", "iris,radeonsi,panfrost,freedreno,asahi")
     # PoCL would compile each kernel once for our cache and again at its first launch, for the same work-group size.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if _PIP_RUNTIME and _loads(_PIP_RUNTIME):
-        listed = os.environ.get("OCL_ICD_FILENAMES")
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, [listed, str(_PIP_RUNTIME)])))
+    pip_runtime.announce()
     try:
         return cl.get_platforms()
     except cl.Error:
         return []
-
-
-def _loads(library: Path) -> bool:
-    """The OpenCL loader would pass over a library that fails, without a word."""
-    try:
-        ctypes.CDLL(str(library))
-    except OSError as error:
-        message = f"the cpu extra's runtime does not load ({error})."
-        if "3tbb" in str(error):  # the mangled name of a symbol that is missing
-            message += " Another package loaded an older TBB, as openvino does: import clinfer before it."
-        warnings.warn(message, stacklevel=2)
-        return False
-    return True
 
 
 def installation_advice() -> str:

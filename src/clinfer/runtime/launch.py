@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT16, INT32, DType, computed_as
 from clinfer.ir.expr import Size
+from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
 
@@ -78,3 +79,8 @@ def stored_as(value: Value) -> DType:
         dtype: DType = value.op.array.dtype
         return dtype
     return value.dtype if isinstance(value.op, p.Input | p.Cast) else computed_as(value.dtype)
+
+
+def stored_bytes(value: Value) -> int:
+    """At its present sizes."""
+    return current(value.size) * stored_as(value).itemsize

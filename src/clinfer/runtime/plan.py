@@ -14,20 +14,22 @@ from clinfer.errors import DeviceError, InputError
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size
-from clinfer.ir.sizes import Scope
+from clinfer.ir.sizes import Scope, current
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
-from clinfer.runtime.arena import assign_slots
+from clinfer.runtime.arena import assign_slots, require_fit, require_room
 from clinfer.runtime.launch import COUNTERS, Launch, stored_as
+from clinfer.runtime.programs import Program
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _OFFSET = struct.Struct("Q")
 _SCHEDULE_REACH = 4  # a plan with schedules chosen for its sizes serves runs up to this many times larger or smaller
+_DRIVERS_OWN = 128  # bytes of local memory that a driver may count for itself, beyond its limit
 _FLUSH_EVERY = 64  # launches; a desktop's watchdog resets a GPU that is given too much at once
 
 
 class GroupTooLargeError(DeviceError):
-    """A built kernel takes smaller work-groups than its device claims to."""
+    """A built kernel's work-groups take more work-items or local memory than the device gives it."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Plan:
         self.launches, self._scope, self._workspace = launches, scope, workspace
         self._table: dict[Size, int] = {}  # every size that binding needs, evaluated together
         self._checks = [check for launch in launches for check in launch.checks]
-        self._faults = workspace.upload(np.zeros(len(self._checks), np.int32))
+        self._output_sizes = [self._entry(value.size * stored_as(value).itemsize) for value in outputs]
         self._outputs = [([self._entry(size) for size in value.shape], stored_as(value)) for value in outputs]
 
         outputs = [base_of(value) for value in outputs]
@@ -90,12 +92,19 @@ class Plan:
         for value, slot in slots.items():
             self._slot_sizes[slot].add(self._entry(value.size * stored_as(value).itemsize))
 
-        workspace.build(launch.source for launch in launches)
-        ports = {value.op if isinstance(value.op, p.Input) else value: n for n, value in enumerate([*inputs, *outputs])}
+        self._weight_bytes = 0
+        self._slot_bytes([current(size) for size in self._table])
+
+        ports = {_port(value): number for number, value in enumerate([*inputs, *outputs])}
+        read = (value for launch in launches for value in launch.reads)
+        self._weights = workspace.weights.load(x for x in read if x.is_constant and x not in slots and x not in ports)
+        self._weight_bytes = sum(each.size for each in set(self._weights.values()))
+        self._faults = workspace.upload(np.zeros(len(self._checks), np.int32))
+        programs = workspace.build(launch.source for launch in launches)
         self._steps: list[_Step] = []
         first_check = 0
         for launch in launches:
-            self._steps.append(self._prepare(launch, slots, ports, first_check))
+            self._steps.append(self._prepare(launch, programs[launch.source], slots, ports, first_check))
             first_check += len(launch.checks)
 
         self.serves, self._estimates = scope.checker(), scope.evaluator(scope.estimates)
@@ -111,14 +120,20 @@ class Plan:
     def _entry(self, size: Size) -> int:
         return self._table.setdefault(size, len(self._table))
 
-    def _prepare(self, launch: Launch, slots: dict[Value, int], ports: dict[Any, int], first_check: int) -> _Step:
+    def _slot_bytes(self, sizes: Sequence[int]) -> list[int]:
+        """Refuses a run that the device has no room for, before anything is allocated."""
+        slots = [max(sizes[entry] for entry in slot) for slot in self._slot_sizes]
+        needed = slots + [sizes[entry] for entry in self._output_sizes]
+        require_fit(max(needed, default=0), self._workspace.limits)
+        require_room(self._weight_bytes + sum(needed), "this run needs", self._workspace.limits)
+        return slots
+
+    def _prepare(
+        self, launch: Launch, program: Program, slots: dict[Value, int], ports: dict[Any, int], first_check: int
+    ) -> _Step:
         """Binds what never changes, and notes where the rest will come from."""
         workspace = self._workspace
-        kernel: Any = cl.Kernel(workspace.programs[launch.source], launch.name)
-        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, workspace.queue.device)
-        if launch.group_size > most:
-            raise GroupTooLargeError(f"the kernel {launch.name} needs work-groups of {launch.group_size}, not {most}")
-
+        kernel = _kernel(launch, program, workspace)
         step = _Step(
             launch,
             kernel,
@@ -128,7 +143,7 @@ class Plan:
         )
         argument = 0
         for value in launch.writes + launch.reads:
-            port = ports.get(value.op if isinstance(value.op, p.Input) else value)
+            port = ports.get(_port(value))
             if value in slots:
                 step.slots.append((argument, slots[value], stored_as(value).itemsize))
             elif value is COUNTERS:
@@ -137,7 +152,7 @@ class Plan:
                 step.ports.append((argument, port))
                 _set_buffer(kernel, argument, None, 0)
             else:
-                _set_buffer(kernel, argument, workspace.weights.buffer(value), 0)
+                _set_buffer(kernel, argument, self._weights[value], 0)
             argument += 2
         if launch.checks:
             _set_buffer(kernel, argument, self._faults.buffer, first_check)
@@ -150,7 +165,7 @@ class Plan:
         self._bound = None
         sizes = self._evaluate(*symbols)
         self._bound_outputs = [(tuple(sizes[entry] for entry in shape), dtype) for shape, dtype in self._outputs]
-        self._place([max(sizes[entry] for entry in slot) for slot in self._slot_sizes])
+        self._place(self._slot_bytes(sizes))
         grids = [sizes[entry] for entry in self._grid_entries]
         if grids != self._grids:  # a growing cache changes sizes with every token, but seldom a grid
             self._ready = [
@@ -239,6 +254,23 @@ class Plan:
                 assert isinstance(check.op, p.Require)
                 message = check.op.message
             raise InputError(f"{check.origin}: {message}" if check.origin else message)
+
+
+def _port(value: Value) -> object:
+    return value.op if isinstance(value.op, p.Input) else value
+
+
+def _kernel(launch: Launch, program: Program, workspace: Workspace) -> Any:
+    kernel: Any = cl.Kernel(program, launch.name)
+    items, local = (
+        kernel.get_work_group_info(each, workspace.queue.device)
+        for each in (cl.kernel_work_group_info.WORK_GROUP_SIZE, cl.kernel_work_group_info.LOCAL_MEM_SIZE)
+    )
+    if launch.group_size > min(items, workspace.limits.work_group_size):
+        raise GroupTooLargeError(f"the kernel {launch.name} cannot run in work-groups of {launch.group_size}")
+    if local > workspace.limits.local_memory + _DRIVERS_OWN:
+        raise GroupTooLargeError(f"the kernel {launch.name} needs {local:,} bytes of local memory")
+    return kernel
 
 
 def _repeat(launch: Launch, count: int) -> bytes | None:

@@ -1,35 +1,25 @@
-"""Building OpenCL programs, and keeping their binaries on disk."""
+"""Building OpenCL programs, from the binaries on disk where there are any."""
 
 import contextlib
-import hashlib
 import os
-import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeAlias
 
-import platformdirs
 import pyopencl as cl
 
 from clinfer.errors import DeviceError
-from clinfer.runtime import compile_ahead
+from clinfer.runtime import compile_ahead, disk
 from clinfer.runtime.progress import track
 
 # pyopencl's own Program class adds a second disk cache and options that are not standard.
 Program: TypeAlias = Any
 _Program: Any = cl._cl._Program
 
-_DIGEST_BYTES = hashlib.sha256().digest_size
-
 
 def _options(source: str) -> bytes:
     """Drivers declare the functions of cl_khr_integer_dot_product only for OpenCL C 3.0."""
     return b"-cl-std=CL3.0 -w" if "dot_4x8packed" in source else b"-cl-std=CL1.2 -w"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("CLINFER_CACHE") or platformdirs.user_cache_dir("clinfer")) / "programs"
 
 
 def identity_of(device: cl.Device) -> str:
@@ -55,21 +45,17 @@ class Builder:
             pool.shutdown(cancel_futures=True)
         return programs
 
-    def _path(self, source: str) -> Path:
-        return cache_folder() / hashlib.sha256(f"{self._identity}\0{source}\0".encode() + _options(source)).hexdigest()
+    def _key(self, source: str) -> bytes:
+        return f"{self._identity}\0{source}\0".encode() + _options(source)
 
     def _load(self, source: str) -> Program | None:
-        try:
-            entry = self._path(source).read_bytes()
-            digest, binary = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
-            # Drivers crash on a damaged binary rather than refuse it.
-            return self._from_binary(binary, _options(source)) if hashlib.sha256(binary).digest() == digest else None
-        except (OSError, cl.Error):
+        if (binary := disk.load(self._key(source))) is None:
             return None
-
-    def _from_binary(self, binary: bytes, options: bytes) -> Program:
-        program = _Program(self._context, [self._device], [binary])
-        program._build(options, [self._device])
+        try:
+            program = _Program(self._context, [self._device], [binary])
+            program._build(_options(source), [self._device])
+        except cl.Error:
+            return None
         return program
 
     def _compile(self, source: str) -> Program:
@@ -79,15 +65,7 @@ class Builder:
         except cl.Error as failure:
             log = program.get_build_info(self._device, cl.program_build_info.LOG).strip() or str(failure)
             raise DeviceError(f"{self._device.name} could not build a kernel: {log[:2000]}") from failure
-        with contextlib.suppress(OSError, cl.Error):  # the cache only saves time
+        with contextlib.suppress(cl.Error):
             (binary,) = program.get_info(cl.program_info.BINARIES)
-            write_atomically(self._path(source), hashlib.sha256(binary).digest() + binary)
+            disk.save(self._key(source), binary)
         return program
-
-
-def write_atomically(path: Path, contents: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        draft.write_bytes(contents)
-        draft.replace(path)

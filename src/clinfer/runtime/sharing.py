@@ -39,7 +39,7 @@ class SharedMemory:
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         if (size := math.prod(shape) * dtype.itemsize) < _SMALLEST:
             return self._workspace.allocate(shape, dtype)
-        require_fit(size, self._workspace.device.limits)
+        require_fit(size, self._workspace.limits)
         memory = np.empty(size + _PAGE, np.uint8)
         aligned = memory[-memory.ctypes.data % _PAGE :][:size]
         buffer = self._buffer(aligned, cl.mem_flags.READ_WRITE)
@@ -55,6 +55,6 @@ class SharedMemory:
         return memory.view(tensor.dtype).reshape(tensor.shape)
 
     def _buffer(self, memory: Array, access: int) -> Any:
-        require_fit(memory.size, self._workspace.device.limits)
+        require_fit(memory.size, self._workspace.limits)
         self._held.append(cl.Buffer(self._workspace.queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory))
         return self._held[-1]

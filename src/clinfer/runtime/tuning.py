@@ -11,7 +11,7 @@ from typing import TypeAlias
 import platformdirs
 
 from clinfer.errors import Error
-from clinfer.runtime.programs import write_atomically
+from clinfer.runtime.disk import write_atomically
 
 VERSION = 1
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from clinfer.errors import DeviceError, InputError
 from clinfer.ir.dtypes import Array, DType
+from clinfer.ir.recent import Recent
 from clinfer.runtime.arena import Arena, require_fit
 from clinfer.runtime.devices import Device, target_for
+from clinfer.runtime.drivers import require_own_process
 from clinfer.runtime.launch import COUNTERS
 from clinfer.runtime.programs import Builder, Program
 from clinfer.runtime.target import Precision
@@ -21,6 +23,7 @@ from clinfer.runtime.transfers import PinnedTransfers, Transfers
 from clinfer.runtime.weights import Weights
 
 _LARGEST_UNPOOLED = 2**16
+_MOST_PROGRAMS = 256  # for plans to come; those that exist hold their own
 
 
 class Tensor(NamedTuple):
@@ -39,10 +42,11 @@ class Workspace:
     def __init__(self, device: Device, precision: Precision = "fp32") -> None:
         self.device, self.target, self.queue = device, target_for(device, precision), device.queue
         context = self._context = self.queue.context
-        self.programs: dict[str, Program] = {}
+        self.limits = self.target.limits
+        self._programs = Recent[Program](_MOST_PROGRAMS)
         self.builds = 0
-        self.weights = Weights(context, device.limits)
-        self.arena = Arena(context, device.limits)
+        self.weights = Weights(context, self.limits)
+        self.arena = Arena(context, self.limits)
         self._reserved: list[cl.Buffer] = []
         self._builder = Builder(context)
         self._transfers = Transfers() if device.shares_memory else PinnedTransfers()
@@ -59,21 +63,22 @@ class Workspace:
             self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(int(COUNTERS.size), COUNTERS.dtype)
         )
 
-    def build(self, sources: Iterable[str]) -> None:
-        self.programs |= self._builder.build_all(
-            source for source in dict.fromkeys(sources) if source not in self.programs
-        )
-        self.builds = len(self.programs)
+    def build(self, sources: Iterable[str]) -> dict[str, Program]:
+        programs = {source: self._programs.kept.get(source) for source in sources}
+        built = self._builder.build_all(source for source, program in programs.items() if program is None)
+        self.builds += len(built)
+        programs |= built
+        return {source: self._programs.get(source, partial(programs.get, source)) for source in programs}
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
-        require_fit(size, self.device.limits)
+        require_fit(size, self.limits)
         return Tensor(self._pool.allocate(size) if size else None, shape, dtype)
 
     def reserve(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         """For as long as the workspace is open, and without the pool's rounding up."""
         size = math.prod(shape) * dtype.itemsize
-        require_fit(size, self.device.limits)
+        require_fit(size, self.limits)
         self._reserved.append(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
         return Tensor(self._reserved[-1], shape, dtype)
 
@@ -129,7 +134,7 @@ class Workspace:
 
     def __enter__(self) -> None:
         """While in use, it refuses a forked process, and turns the driver's errors into ours."""
-        self.device.require_own_process()
+        require_own_process()
 
     def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
         if isinstance(failure, cl.Error):
@@ -147,8 +152,8 @@ class Workspace:
             self.queue = self.device.queue
 
     def close(self) -> None:
-        self.programs.clear()
-        self.weights.buffers.clear()
+        self._programs.kept.clear()
+        self.weights.release()
         self.arena.buffers.clear()
         self._reserved.clear()
         self._transfers = Transfers()

@@ -19,7 +19,7 @@ _LARGEST_MESSAGE = 2**31  # protobuf's limit; larger models keep their weights a
 
 class ParsedModel(NamedTuple):
     proto: Any
-    folder: Path | None  # holds its external data, if it came from a file
+    path: Path | None
 
 
 @cache
@@ -48,13 +48,25 @@ def read(source: Any) -> ParsedModel:
         raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     path = locate(source)
     try:
+        if path.is_char_device() or path.is_block_device():
+            raise ModelError(f"cannot read '{path}': it is not a regular file")
         if path.stat().st_size >= _LARGEST_MESSAGE:
             raise ModelError(
                 f"'{path}' is not an ONNX model: those are under 2 GiB, with larger weights in other files"
             )
-        return ParsedModel(_parse(path.read_bytes(), f"'{path}'"), path.parent)
+        return ParsedModel(_parse(path.read_bytes(), f"'{path}'"), path)
     except OSError as failure:
         raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
+    except ValueError as failure:
+        raise InputError(f"{str(path)!r} is not a path: {failure}") from failure
+
+
+def opsets_of(proto: Any) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in proto.opset_import}
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
 
 
 def _parse(data: bytes, described: str) -> Any:

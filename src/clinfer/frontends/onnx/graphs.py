@@ -5,18 +5,17 @@ import itertools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clinfer.errors import ModelError
-from clinfer.frontends.onnx import functions, operators, tensors
+from clinfer.frontends.onnx import checks, functions, operators, tensors
+from clinfer.frontends.onnx.external import ExternalData
+from clinfer.frontends.onnx.files import domain_of, opsets_of
 from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node, nodes_for
 from clinfer.ir.dtypes import Array
 from clinfer.ir.value import Value
-
-_DEEPEST_CALL = 64
 
 
 @dataclass(frozen=True)
@@ -25,21 +24,21 @@ class _Context:
     names: ChainMap[str, str] = field(default_factory=ChainMap)  # those that are renamed
     arguments: Mapping[str, Any] = field(default_factory=dict)  # the attributes of the function's caller
     caller: str = ""
-    depth: int = 0
 
 
 class Reader:
-    def __init__(self, proto: Any, folder: Path | None, *, quantize_rnn: bool) -> None:
+    def __init__(self, proto: Any, external: ExternalData, *, quantize_rnn: bool) -> None:
         self.weights: dict[str, Array] = {}
-        self._folder, self._quantize_rnn, self._numbers = folder, quantize_rnn, itertools.count()
+        self._external, self._quantize_rnn, self._numbers = external, quantize_rnn, itertools.count()
         self._context = _Context(opsets_of(proto))
         if not self._context.opsets:
             raise ModelError("the model names no opset: the file is truncated or damaged")
         # Copies, since any part of the message would keep all of it in memory.
-        self._functions = {(_domain(f.domain), f.name, f.overload): copy.deepcopy(f) for f in proto.functions}
+        self._functions = {(domain_of(f.domain), f.name, f.overload): copy.deepcopy(f) for f in proto.functions}
         self._calls: dict[Node, tuple[Any, _Context]] = {}
         self._expansions: dict[tuple[object, ...], tuple[Node, ...]] = {}
-        self._require_operators(proto)
+        checks.require_operators(proto)
+        checks.require_finite_calls(proto)
 
     def main(self, graph: Any) -> dict[str, Node]:
         """The node that computes each tensor."""
@@ -50,17 +49,13 @@ class Reader:
         types = [(x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape)) if x else None for x in inputs]
         if (node, *types) not in self._expansions:
             proto, context = self._calls[node]
-            if context.depth == _DEEPEST_CALL:
-                raise ModelError(f"functions call each other more than {_DEEPEST_CALL} deep")
-            domain = _domain(proto.domain)
+            domain = domain_of(proto.domain)
             function = self._functions.get((domain, proto.op_type, proto.overload))
             function = function or functions.standard_body(proto, domain, context.opsets[domain], types)
             arguments = {each.name: each for each in [*function.attribute_proto, *proto.attribute]}
             names = dict.fromkeys(function.input, "") | dict(zip(function.input, node.inputs, strict=False))
             names |= self._fresh(name for each in function.node for name in each.output)
-            inner = _Context(
-                {**context.opsets, **opsets_of(function)}, ChainMap(names), arguments, node.label, context.depth + 1
-            )
+            inner = _Context({**context.opsets, **opsets_of(function)}, ChainMap(names), arguments, node.label)
             results = [names.get(name, name) for name in function.output]
             wanted = {output: result for output, result in zip(node.outputs, results, strict=False) if output}
             nodes = nodes_for(list(wanted.values()), self._read_nodes(function, inner))
@@ -76,12 +71,12 @@ class Reader:
             return context.names.get(name, name)
 
         for each in getattr(graph, "initializer", ()):
-            self.weights[named(each.name)] = tensors.to_array(each, self._folder)
+            self.weights[named(each.name)] = tensors.to_array(each, self._external)
         for each in getattr(graph, "sparse_initializer", ()):
-            self.weights[named(each.values.name)] = tensors.from_sparse(each, self._folder)
+            self.weights[named(each.values.name)] = tensors.from_sparse(each, self._external)
         producers: dict[str, Node] = {}
         for number, each in enumerate(graph.node):
-            kind, domain, inputs = each.op_type, _domain(each.domain), tuple(map(named, each.input))
+            kind, domain, inputs = each.op_type, domain_of(each.domain), tuple(map(named, each.input))
             label = context.caller or f"{kind} {each.name or next(iter(each.output), number)!r}"
             given = _with_arguments(each.attribute, context.arguments)
             attributes = {name: self._attribute(attribute, context) for name, attribute in given.items()}
@@ -129,9 +124,9 @@ class Reader:
             case "STRINGS":
                 return [each.decode(errors="replace") for each in attribute.strings]
             case "TENSOR":
-                return tensors.to_array(attribute.t, self._folder)
+                return tensors.to_array(attribute.t, self._external)
             case "SPARSE_TENSOR":
-                return tensors.from_sparse(attribute.sparse_tensor, self._folder)
+                return tensors.from_sparse(attribute.sparse_tensor, self._external)
             case "GRAPH":
                 return self._body(attribute.g, context)
             case "TYPE_PROTO":
@@ -139,45 +134,11 @@ class Reader:
             case kind:
                 raise ModelError(f"the attribute {attribute.name!r} is of the kind {kind}, which is not supported")
 
-    def _require_operators(self, proto: Any) -> None:
-        used = {
-            (_domain(node.domain), node.op_type, opsets.get(_domain(node.domain), 0))
-            for graph, opsets in [
-                (proto.graph, opsets_of(proto)),
-                *((f, opsets_of(proto) | opsets_of(f)) for f in proto.functions),
-            ]
-            for node in _all_nodes(graph)
-            if (_domain(node.domain), node.op_type, node.overload) not in {("", "Constant", ""), *self._functions}
-        }
-        missing = []
-        for domain, name, opset in sorted(used):
-            if not operators.find(domain, name, opset) and not functions.has_standard_body(domain, name, opset):
-                at_opset = f" (at opset {opset})" if operators.find(domain, name, 2**31) else ""
-                missing.append(".".join(filter(None, [domain, name])) + at_opset)
-        if missing:
-            raise ModelError(f"the model needs operators that clinfer does not have: {ascii(', '.join(missing))[1:-1]}")
-
 
 def aliases(node: Node, sources: Mapping[str, str]) -> list[Node]:
     """Nodes that give a node's outputs the values of other tensors."""
     identity = operators.find("", "Identity", 1)
     return [Node("Identity", node.label, identity, (source,), (name,)) for name, source in sources.items() if name]
-
-
-def opsets_of(proto: Any) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in proto.opset_import}
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def _all_nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.type == attribute.GRAPH:
-                yield from _all_nodes(attribute.g)
 
 
 def _with_arguments(attributes: Sequence[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from clinfer.errors import InputError, ModelError
 from clinfer.frontends.onnx import files, tensors
+from clinfer.frontends.onnx.external import ExternalData
 from clinfer.frontends.onnx.graphs import Reader
 from clinfer.frontends.onnx.nodes import ENTROPY, Node, nodes_for
 from clinfer.ir.dtypes import DType
@@ -33,8 +34,9 @@ class Port:
 
 class Model:
     def __init__(self, source: Any, *, quantize_rnn: bool = False) -> None:
-        proto, folder = files.read(source)
-        self.reader = Reader(proto, folder, quantize_rnn=quantize_rnn)
+        proto, path = files.read(source)
+        self.external = ExternalData(path)
+        self.reader = Reader(proto, self.external, quantize_rnn=quantize_rnn)
         self.weights, self._producers = self.reader.weights, self.reader.main(proto.graph)
         self.inputs = {each.name: _port(each) for each in proto.graph.input}  # one that is also a weight is optional
         self.outputs = [_info(each) for each in proto.graph.output]

@@ -1,17 +1,17 @@
 """ONNX's element types, and its tensors as NumPy arrays."""
 
 import math
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clinfer.errors import ModelError
+from clinfer.frontends.onnx.external import ExternalData
 from clinfer.frontends.onnx.files import schema
 from clinfer.ir.dtypes import FLOAT16, NARROW, Array, DType, Narrow, for_numpy
 
 STRING, STRING_CODE = np.dtype(object), 8  # an array of Python strings
+_LARGEST_SPARSE = 2**30  # elements, since it is made dense
 
 # TensorProto.DataType: NumPy's type, and the field that holds the elements when raw_data does not.
 _TYPES = {
@@ -63,7 +63,7 @@ def code_of(dtype: DType) -> int:
     return next(code for code, (name, _) in _TYPES.items() if name == dtype.name)
 
 
-def to_array(tensor: Any, folder: Path | None) -> Array:
+def to_array(tensor: Any, external: ExternalData) -> Array:
     element, shape = element_type(tensor.data_type), tuple(tensor.dims)
     dtype, count, bits = for_numpy(element), math.prod(shape), getattr(element, "bits", 8)
     # Floats of under 32 bits are stored as their bits, and elements of under 8 share bytes.
@@ -74,7 +74,7 @@ def to_array(tensor: Any, folder: Path | None) -> Array:
         if dtype == STRING:
             return np.array([each.decode(errors="replace") for each in tensor.string_data], STRING).reshape(shape)
         if tensor.data_location == tensor.EXTERNAL:
-            flat = _read_external(tensor, folder, stored, -(-count * min(bits, 8) // 8))
+            flat = external.read(tensor, stored, -(-count * min(bits, 8) // 8))
         elif tensor.HasField("raw_data"):
             flat = np.frombuffer(tensor.raw_data, stored.newbyteorder("<"))
         else:
@@ -87,30 +87,13 @@ def to_array(tensor: Any, folder: Path | None) -> Array:
         raise ModelError(f"the tensor {tensor.name!r} is damaged: {failure}") from failure
 
 
-def from_sparse(sparse: Any, folder: Path | None) -> Array:
-    values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
+def from_sparse(sparse: Any, external: ExternalData) -> Array:
+    values, indices = to_array(sparse.values, external), to_array(sparse.indices, external)
     try:
+        if math.prod(sparse.dims) > _LARGEST_SPARSE:
+            raise ValueError(f"it has the shape {list(sparse.dims)}, and the limit is {_LARGEST_SPARSE:,} elements")
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         dense.ravel()[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
     except (IndexError, MemoryError, ValueError) as failure:
         raise ModelError(f"the sparse tensor {sparse.values.name!r} is damaged: {failure}") from failure
     return dense
-
-
-def _read_external(tensor: Any, folder: Path | None, dtype: DType, count: int) -> Array:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset = fields.get("location", ""), int(fields.get("offset", 0))
-    if folder is None:
-        raise ModelError(f"the model keeps weights in {location!r}, so it must be loaded by its path")
-    # Judged by the text alone: the Hugging Face cache is made of links that lead out of the folder.
-    relative = Path(os.path.normpath(location))
-    if relative.anchor or ".." in relative.parts:
-        raise ModelError(f"the model names external data outside its own folder: {location!r}")
-    try:
-        if offset + count * dtype.itemsize > (folder / relative).stat().st_size:
-            raise ValueError(f"{location!r} is too short to hold it")
-        return np.fromfile(folder / relative, dtype.newbyteorder("<"), count, offset=offset)
-    except OSError as failure:
-        raise ModelError(
-            f"cannot read the model's external data '{folder / relative}': {failure.strerror}"
-        ) from failure

@@ -31,6 +31,8 @@ def packed(weights: Value) -> Value:
     """The same weights, read from panels. Constants are rearranged once, at load."""
     letters = "abcdefg"[: weights.rank + 1]
     tag = f"{letters[:-3]}{letters[-3].upper()}{letters[-2:]}{PANEL}{letters[-3]}"
+    if any(isinstance(views.base_of(x).op, p.Copy) for x in weights.inputs):  # they are in panels already
+        return weights
     return weights.with_inputs([stored_blocked(x, tag) if x.is_constant and x.size else x for x in weights.inputs])
 
 

@@ -35,6 +35,8 @@ def best_tile(conv: Value, target: Target) -> int | None:
         return None
     if min(weights.shape[:2]) < _FEWEST_CHANNELS or weights.shape[1] > _MOST_CHANNELS:
         return None
+    if 36 * 4 * weights.shape[1] * (weights.shape[0] + 64) > target.limits.largest_buffer:  # transformed and padded
+        return None
     costs = {
         tile: (tile + 2) ** 2 * (_OVERHEAD * estimate(_patches(conv.shape[0], conv.shape[2:], tile)) + _READING)
         for tile in (2, 4)

@@ -1,0 +1,142 @@
+"""Holds each family of kernels to the NumPy reference, so that users can check a device that we have never seen."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinfer import compiler
+from clinfer.errors import Error
+from clinfer.frontends.gguf.formats import TYPES, Stored
+from clinfer.frontends.gguf.quantizing import quantize
+from clinfer.ir import build, reference
+from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, Array, DType
+from clinfer.ir.graph import Graph
+from clinfer.ir.sizes import Scope
+from clinfer.ir.value import Value, apply, constant, placeholder
+from clinfer.nn import activations, cells, indexing, linear, recurrent, reductions, scans, sorting
+from clinfer.runtime.devices import Device
+from clinfer.runtime.target import Precision
+from clinfer.runtime.workspace import Workspace
+
+_TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 5e-3}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    error: float | None  # relative; None if it gave no result
+    problem: str | None
+    seconds: float
+
+
+class _Data:
+    """Seeded operands."""
+
+    def __init__(self) -> None:
+        self._generator = np.random.default_rng(0)
+        self.inputs: list[Value] = []
+        self.feeds: dict[str, Array] = {}
+
+    def floats(self, *shape: int, dtype: DType = FLOAT32) -> Value:
+        return self._fed(self._normal(shape).astype(dtype))
+
+    def integers(self, high: int, *shape: int, dtype: DType = INT64) -> Value:
+        return self._fed(self._generator.integers(0, high, shape).astype(dtype))
+
+    def weights(self, *shape: int) -> Value:
+        return constant(self._normal(shape) / 8)
+
+    def packed(self, name: str, *shape: int) -> Value:
+        return quantize(Stored(TYPES["F32"], self._normal(shape).view(np.uint8)), name).value()
+
+    def _normal(self, shape: Sequence[int]) -> Array:
+        return self._generator.standard_normal(shape, np.float32)
+
+    def _fed(self, array: Array) -> Value:
+        name = f"x{len(self.inputs)}"
+        self.inputs.append(placeholder(name, array.shape, array.dtype))
+        self.feeds[name] = array
+        return self.inputs[-1]
+
+
+def _product(d: _Data) -> Value:
+    return build.matmul(d.floats(300, 520), d.weights(520, 260), d.weights(260))
+
+
+def _conv(d: _Data, channels: int, stride: int, groups: int = 1) -> Value:
+    window = p.Window((3, 3), (stride, stride), (1, 1), (1, 1), (1, 1))
+    return build.conv(d.floats(2, channels, 29, 31), d.weights(48, channels // groups, 3, 3), None, window, groups)
+
+
+def _attention(d: _Data, queries: int, keys: int) -> Value:
+    k, v = (d.floats(1, 2, keys, 64, dtype=FLOAT16) for _ in range(2))
+    return build.attention(d.floats(1, 4, queries, 64), k, v, None, p.Attention(1 / 8, keys - queries))
+
+
+def _lstm(d: _Data, units: int) -> Value:
+    functions = cells.Activations([[activations.sigmoid, *[lambda x: apply("tanh", x)] * 2]], None)
+    weights, recurrence = (recurrent.Weights(d.weights(1, depth, 4, units)) for depth in (24, units))
+    cell, states = cells.lstm(functions, [], is_coupled=False), [d.floats(1, 3, units) for _ in range(2)]
+    bias = d.weights(1, 4, units)
+    return recurrent.run_layer(d.floats(6, 3, 24), weights, recurrence, bias, cell, states, None, [False])[0]
+
+
+def _suppression(d: _Data) -> Value:
+    low = d.integers(32, 2, 90, 2, dtype=FLOAT32)
+    inputs = [build.concat([low, low + 9], 2), constant([90, 40], INT64), constant(50, INT64), constant(0.3, FLOAT32)]
+    return build.parts(Value(p.Suppress(), inputs, [2, 90], np.dtype(bool)))[0]
+
+
+_CHECKS: dict[str, Callable[[_Data], Value]] = {
+    "pointwise": lambda d: activations.gelu(d.floats(37, 1001)) * d.floats(1001),
+    "64-bit integers": lambda d: d.integers(2**62, 999) / (d.integers(1000, 999) - 500),
+    "gather": lambda d: indexing.take(d.weights(300, 50), d.integers(300, 77), 0),
+    "scatter": lambda d: build.scatter(d.floats(40, 33), d.integers(40, 90, 33), d.floats(90, 33), 0, "add"),
+    "scan": lambda d: scans.cumulative("add", d.floats(9, 700), 1),
+    "softmax": lambda d: reductions.softmax(d.floats(70, 777), 1),
+    "long sum": lambda d: reductions.mean(d.floats(2, 300_001) + 1, [1]),
+    "matrix product": _product,
+    "matrix product, tf32": _product,
+    "matrix product, fp16": _product,
+    "matrix product, int8": lambda d: build.matmul(
+        *(d.integers(2**31, *shape, dtype=INT32) for shape in ((150, 72), (72, 130))), of_bytes=True
+    ),
+    "convolution": lambda d: _conv(d, 32, 1),
+    "strided convolution": lambda d: _conv(d, 3, 2),
+    "depthwise convolution": lambda d: _conv(d, 48, 1, 48),
+    "attention": lambda d: _attention(d, 100, 150),
+    "attention, fp16": lambda d: _attention(d, 100, 150),
+    "attention, one query": lambda d: _attention(d, 1, 1500),
+    "Q4_0, one row": lambda d: linear.project(d.floats(1, 1024), d.packed("Q4_0", 200, 1024)),
+    "Q8_0, many rows": lambda d: linear.project(d.floats(70, 256), d.packed("Q8_0", 200, 256)),
+    "small LSTM": lambda d: _lstm(d, 16),
+    "large LSTM": lambda d: _lstm(d, 256),
+    "top-k": lambda d: sorting.top_k(d.floats(2, 100_000), 50, 1, largest=True)[1],
+    "sort": lambda d: sorting.top_k(d.floats(1, 20_000), 20_000, 1, largest=False)[1],
+    "suppression": _suppression,
+}
+
+
+def outcomes(device: Device) -> Iterator[Outcome]:
+    for name, make in _CHECKS.items():
+        precision: Precision = "fp16" if name.endswith("fp16") else "tf32" if name.endswith("tf32") else "fp32"
+        start = time.perf_counter()
+        try:
+            found, wanted = _results(make, Workspace(device, precision))
+        except Error as failure:
+            yield Outcome(name, None, " ".join(str(failure).split()), time.perf_counter() - start)
+            continue
+        error = float(np.linalg.norm(found.astype(float) - wanted) / np.linalg.norm(wanted.astype(float)))
+        is_right = error <= _TOLERANCES[precision] if found.dtype.kind == "f" else np.array_equal(found, wanted)
+        yield Outcome(name, error, None if is_right else "a wrong result", time.perf_counter() - start)
+
+
+def _results(make: Callable[[_Data], Value], workspace: Workspace) -> tuple[Array, Array]:
+    output = make(data := _Data())
+    with workspace:
+        plan = compiler.make_plan(Graph((output,)), data.inputs, Scope(), workspace)
+        (found,) = plan.run((), list(map(workspace.upload, data.feeds.values())))
+        return workspace.download(found), reference.evaluate([output], data.feeds)[0]

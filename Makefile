@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-all test-ggml test-pocl test-oclgrind lint bench
+.PHONY: run test test-all test-ggml test-pocl test-oclgrind test-small lint bench
 
 run: .venv/installed
 	$(BIN)/python examples/sentence_search.py
@@ -26,6 +26,12 @@ test-pocl: .venv/installed
 test-oclgrind: .venv/installed
 	CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 57344 \
 		--data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
+
+# As the least of GPUs, so without the tests that force large tiles or matrix instructions. PoCL brings a clang.
+CLANG ?= $(firstword $(wildcard /usr/bin/clang-[0-9]*) clang)
+test-small: .venv/installed
+	CLINFER_PORTABLE=1 CLINFER_LIMITS='work_group_size=64 local_memory=16K largest_buffer=128M' \
+		$(PYTEST) tests/kernels --strict-c $(CLANG) -k 'not test_each_tile and not test_matrix.py'
 
 lint: .venv/installed
 	$(BIN)/ruff check .

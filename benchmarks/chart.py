@@ -18,7 +18,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=
 parser.add_argument("files", nargs="+", type=Path, help="of rows, from a GPU and from a CPU")
 parser.add_argument("--output", type=Path, default=Path("docs/speed.svg"))
 arguments = parser.parse_args()
-rows = [json.loads(line) for path in arguments.files for line in path.read_text().splitlines()]
+rows = [json.loads(line) for path in arguments.files for line in path.read_bytes().splitlines()]
 
 plt.rcParams.update({"svg.fonttype": "none", "font.size": 9, "svg.hashsalt": "clinfer"})
 figure, panels = plt.subplots(2, 2, figsize=(9, 3.8), layout="constrained")

@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--device", default="CPU")
     options = parser.parse_args()
 
-    vocabulary = json.loads(options.model.with_suffix(".vocabulary.json").read_text())
+    vocabulary = json.loads(options.model.with_suffix(".vocabulary.json").read_bytes())
     pieces = [piece.encode("latin-1") for piece in vocabulary["pieces"]]
     ids = vocabulary["start"] + encode(vocabulary["prefix"] + options.prompt, pieces)
     if not 0 < len(ids) < vocabulary["context"]:

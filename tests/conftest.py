@@ -21,7 +21,9 @@ _THOROUGH_SEEDS = 8  # times as many
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="more seeds for each property, and the slow tests")
-    parser.addoption("--strict-c", metavar="CLANG", help="also hold each kernel to OpenCL C 1.2, with this compiler")
+    parser.addoption(
+        "--strict-c", metavar="CLANG", help="also hold each portable kernel to OpenCL C 1.2, with this compiler"
+    )
 
 
 def pytest_configure(config):
@@ -86,7 +88,7 @@ def _kernels_are_standard(request, monkeypatch):
 
         def checking(workspace, sources):
             sources = list(sources)
-            for source in sources:
+            for source in sources if os.environ.get("CLINFER_PORTABLE") == "1" else ():
                 strict_c.check(clang, source)
             return build(workspace, sources)
 

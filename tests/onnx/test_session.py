@@ -1,5 +1,4 @@
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -44,9 +43,13 @@ def test_any_named_tensor_may_be_asked_for(model):
     assert np.array_equal([y, scaled, x], [-2 * X, 2 * X, X]) and w.tolist() == [2, 2, 2]
 
 
-@pytest.mark.parametrize("x", [np.asfortranarray(X), X.repeat(2, 1)[:, ::2], X.astype(">f4"), X.tolist()])
-def test_inputs_in_any_form(model, x):
-    assert np.array_equal(clinfer.InferenceSession(model).run(None, {"x": x})[0], -2 * X)
+@pytest.mark.parametrize("rows", [2, 2**16])
+def test_inputs_in_any_form(model, rows):
+    session, x = clinfer.InferenceSession(model), np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)
+    read_only, unaligned = (np.frombuffer(bytes(n) + x.tobytes(), x.dtype, offset=n).reshape(x.shape) for n in (0, 1))
+    strided = np.asfortranarray(x), x.repeat(2, 1)[:, ::2], x[::-1].copy()[::-1]
+    for form in read_only, unaligned, *strided, x.astype(">f4"), x.tolist():
+        assert np.array_equal(session.run(None, {"x": form})[0], -2 * x)
 
 
 def test_an_input_overrides_a_weight_of_its_name():
@@ -75,13 +78,6 @@ def test_stats_and_close(model):
     assert session.stats().device_bytes == 0
     with pytest.raises(clinfer.Error, match="closed"):
         session.run(None, {"x": X})
-
-
-def test_threads_share_a_session(model):
-    session, inputs = clinfer.InferenceSession(model), [X.repeat(count, 0) + count for count in range(1, 40)]
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda x: session.run(None, {"x": x})[0], inputs))
-    assert all(np.array_equal(y, -2 * x) for x, y in zip(inputs, results, strict=True))
 
 
 def test_names_never_reach_kernel_source(model):

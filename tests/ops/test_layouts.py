@@ -5,6 +5,9 @@ import pytest
 
 import clinfer
 from clinfer import ops
+from clinfer.ir import reference
+from clinfer.ir.blocking import Layout
+from clinfer.ir.value import constant
 
 
 def reorder_by_definition(x, tag):
@@ -90,3 +93,28 @@ def test_quantising_agrees_with_numpy(case, schedule, scales_rank):
     q, compensation = ops.quantize_rnn_weights(w, scales, "abdEC32e4c")
     assert np.array_equal(q, reorder_by_definition(wanted, "abdEC32e4c"))
     assert np.array_equal(compensation, wanted.sum(2))
+
+
+@pytest.mark.seeds(4)
+def test_a_damaged_tag_is_refused_or_keeps_every_element(case):
+    x, accepted = constant(np.arange(1, 25).reshape(2, 3, 2, 2)), 0
+    for _ in range(500):
+        tag = list(case.choice(["acdb", "nChw4c", "ABcd2b3a2b", "OIhw2i2o", "aBCd3c2b"]))
+        for _ in range(case.randint(1, 3)):
+            place = case.randint(0, len(tag))
+            tag[place : place + case.randint(0, 1)] = case.choice(["", *"abcdnhwABCD0123 \n\0-٣é%{", "9" * 30])
+        try:
+            layout = Layout.parse("".join(tag), x.rank)
+        except clinfer.Error as failure:
+            assert str(failure).startswith(f"tag {''.join(tag)!r} ")
+            continue
+        if (y := layout.block(x)).size < 2**16:
+            blocked, back = reference.evaluate([y, layout.unblock(y, x.shape)])
+            assert sorted(blocked[blocked > 0]) == back.ravel().tolist() == list(range(1, 25))
+            accepted += 1
+    assert accepted > 10
+
+
+def test_a_block_too_large_for_any_device():
+    with pytest.raises(clinfer.Error, match="largest buffer"):
+        ops.reorder(np.ones((2, 2), np.float32), "AB999999999a999999999b")

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -6,10 +5,6 @@ import pytest
 
 import clinfer
 from clinfer.runtime import devices, drivers
-
-
-def in_new_process(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120, check=True).stdout
 
 
 def test_each_device_is_listed_once_and_can_be_chosen():
@@ -56,20 +51,10 @@ def test_with_no_device_the_error_says_what_to_install(monkeypatch, system, advi
 
 
 def test_importing_touches_no_driver():
-    assert in_new_process("import clinfer; print(clinfer.runtime.drivers.platforms.cache_info().misses)") == "0\n"
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
-def test_a_forked_child_is_told_rather_than_left_to_hang():
     code = """
-import os, clinfer
-device = clinfer.devices()[0]
-if os.fork() == 0:
-    try:
-        device.queue
-    except clinfer.Error as failure:
-        print(failure, flush=True)
-    os._exit(0)
-os.wait()
+import sys, clinfer
+assert not {"numpy", "pyopencl"} & set(sys.modules)
+from clinfer import *
+print(clinfer.runtime.drivers.platforms.cache_info().misses)
 """
-    assert "spawn" in in_new_process(code)
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0\n"

@@ -1,5 +1,6 @@
 """The `clinfer` command."""
 
+import io
 import sys
 
 import typer
@@ -24,6 +25,8 @@ app.command("exec", context_settings={"allow_interspersed_args": False})(execute
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a character of a model's names
     try:
         app(prog_name="clinfer")
     except Error as failure:

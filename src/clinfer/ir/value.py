@@ -18,7 +18,7 @@ from clinfer.ir.sizes import Shape, current, equal, same_shape, show
 
 
 class Value:
-    __slots__ = ("dtype", "inputs", "is_constant", "is_halved", "op", "order", "origin", "shape")
+    __slots__ = ("dtype", "exact_type", "inputs", "is_constant", "is_halved", "op", "order", "origin", "shape")
 
     def __init__(self, op: p.Primitive, inputs: Sequence[Value], shape: Sequence[Size], dtype: DType) -> None:
         self.op, self.inputs, self.shape, self.dtype = op, tuple(inputs), tuple(shape), dtype
@@ -33,6 +33,16 @@ class Value:
             and not (isinstance(op, p.Attention) and isinstance(op.past, Expr))
             and not (isinstance(op, p.Conv | p.Depthwise) and any(map(scope_of, op.window.before + op.window.after)))
         )
+        self.exact_type: DType = self._exact_type()
+
+    def _exact_type(self) -> DType:
+        """The narrowest that is known to hold its elements: a computed half has not been rounded yet."""
+        if isinstance(self.op, p.Reshape | p.Reindex | p.Copy | p.Overwrite):
+            return self.inputs[0].exact_type
+        if isinstance(self.op, p.Constant):
+            dtype: DType = self.op.array.dtype
+            return dtype
+        return self.dtype if isinstance(self.op, p.Input | p.Cast) else computed_as(self.dtype)
 
     def __repr__(self) -> str:
         return f"{type(self.op).__name__}: {self.dtype}{list(self.shape)}"

@@ -5,6 +5,7 @@ the host's, as a loop is. The segment then ends before that node, and the next o
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +17,7 @@ from clinfer import compiler
 from clinfer.errors import InputError
 from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.model import Model
-from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node
+from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node, Rest
 from clinfer.frontends.onnx.tracer import blaming
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Array, for_numpy
@@ -42,16 +43,7 @@ class Record:
     timings: list[Timing] | None = None
     shared: SharedMemory | None = None  # for the model's outputs
     observe: compiler.Observer | None = None  # is shown the stages of each segment, once
-    observed: set["_Segment"] = field(default_factory=set)
-
-
-@dataclass(eq=False)
-class _Segment:
-    """The nodes that are left of a body."""
-
-    nodes: tuple[Node, ...]
-    outputs: tuple[str, ...]
-    variants: list["_Variant"] = field(default_factory=list)  # the last used comes first
+    observed: set[Rest] = field(default_factory=set)
 
 
 class _Variant:
@@ -63,7 +55,7 @@ class _Variant:
             trace,
             compiler.make_plan(trace.graph, list(trace.inputs.values()), scope, workspace, rates),
         )
-        self.following = trace.rest[1:] if trace.host_node else trace.rest
+        self.following = trace.rest.after_node() if trace.host_node else trace.rest
         self._sizes = {
             name: scope.evaluator(v.op.sizes) for name, v in trace.sizes.items() if isinstance(v.op, p.Sizes)
         }
@@ -90,27 +82,25 @@ class Runner:
     def __init__(self, model: Model, outputs: Sequence[str], workspace: Workspace, rates: Rates | None) -> None:
         self.model, self.workspace, self._rates = model, workspace, rates
         self._main = Body(tuple(model.nodes_for(outputs)), (), tuple(outputs))
-        self._segments: dict[tuple[tuple[Node, ...], tuple[str, ...]], _Segment] = {}
+        self._segments: dict[Rest, list[_Variant]] = defaultdict(list)  # the last used comes first
 
     def run(self, feeds: Mapping[str, Datum], record: Record) -> list[Datum]:
         return self.run_body(self._main, dict(feeds), record)
 
     def run_body(self, body: Body, data: dict[str, Datum], record: Record) -> list[Datum]:
-        nodes = body.nodes
-        while nodes:
-            segment = self._segments.get((nodes, body.outputs))
-            segment = segment or self._segments.setdefault((nodes, body.outputs), _Segment(nodes, body.outputs))
-            if record.observe and segment not in record.observed:
-                record.observed.add(segment)
-                trace = Trace(self.model, nodes, body.outputs, data, self.workspace)
+        rest = Rest(body)
+        while rest.node:
+            if record.observe and rest not in record.observed:
+                record.observed.add(rest)
+                trace = Trace(self.model, rest, data, self.workspace)
                 compiler.lower(trace.graph, self.workspace.target, self._rates, record.observe)
-                if body is self._main and not trace.rest:
+                if body is self._main and trace.is_last:
                     return []  # nothing depends on it, so it need not be built
-            variant, symbols = self._variant(segment, data)
-            variant.run(symbols, data, self.workspace, record, body is self._main and not variant.trace.rest)
+            variant, symbols = self._variant(rest, data)
+            variant.run(symbols, data, self.workspace, record, body is self._main and variant.trace.is_last)
             if variant.trace.host_node:
                 _Host(self, data, record).run_node(variant.trace.host_node)
-            nodes = variant.following
+            rest = variant.following
         return [self.datum(name, data) for name in body.outputs]
 
     def datum(self, name: str, data: Mapping[str, Datum]) -> Datum:
@@ -124,9 +114,10 @@ class Runner:
     def _constants(self) -> dict[int, Value]:
         return {id(x): constant(x, key=name) for name, x in self.model.weights.items() if not is_text(x)}
 
-    def _variant(self, segment: _Segment, data: dict[str, Datum]) -> tuple[_Variant, tuple[int, ...]]:
+    def _variant(self, rest: Rest, data: dict[str, Datum]) -> tuple[_Variant, tuple[int, ...]]:
         best: tuple[float, _Variant, tuple[int, ...]] | None = None
-        for variant in segment.variants:
+        variants = self._segments[rest]
+        for variant in variants:
             symbols = variant.trace.pattern.match(data, self.workspace)
             if symbols is not None and (misfit := variant.plan.misfit(symbols)) < math.inf:
                 best = best if best and best[0] <= misfit else (misfit, variant, symbols)
@@ -134,14 +125,14 @@ class Runner:
                     break
         if best:
             _, variant, symbols = best
-            segment.variants.remove(variant)
+            variants.remove(variant)
         else:
-            trace = Trace(self.model, segment.nodes, segment.outputs, data, self.workspace)
+            trace = Trace(self.model, rest, data, self.workspace)
             variant, symbols = (
                 _Variant(trace, self.workspace, self._rates),
                 tuple(s.value for s in trace.pattern.scope.symbols),
             )
-        segment.variants[:] = [variant, *segment.variants[: _MOST_VARIANTS - 1]]
+        variants[:] = [variant, *variants[: _MOST_VARIANTS - 1]]
         return variant, symbols
 
 

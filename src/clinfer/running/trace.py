@@ -1,9 +1,9 @@
 """Tracing as many nodes as can go into one plan, for inputs like the present ones."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 
 from clinfer.frontends.onnx.model import Model
-from clinfer.frontends.onnx.nodes import Node, needed_from_before
+from clinfer.frontends.onnx.nodes import Rest
 from clinfer.frontends.onnx.tracer import Tracer
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Narrow, computed_as, from_numpy
@@ -16,22 +16,16 @@ from clinfer.runtime.workspace import Workspace
 
 
 class Trace:
-    def __init__(
-        self,
-        model: Model,
-        nodes: Sequence[Node],
-        outputs: Sequence[str],
-        data: Mapping[str, Datum],
-        workspace: Workspace,
-    ) -> None:
+    def __init__(self, model: Model, rest: Rest, data: Mapping[str, Datum], workspace: Workspace) -> None:
         self.pattern, self.inputs = Pattern(), dict[str, Value]()
         starts = _Starts(model, data, workspace, self.pattern, self.inputs)
         tracer = Tracer(model, self.pattern.scope, starts)
-        self.rest = tracer.trace(nodes)
-        self.host_node = self.rest[0] if self.rest and tracer.is_for_host(self.rest[0]) else None
+        self.rest = tracer.trace(rest)
+        self.is_last = self.rest.node is None
+        self.host_node = self.rest.node if self.rest.node and tracer.is_for_host(self.rest.node) else None
 
-        left = {name: tracer.value(name) for name in needed_from_before(self.rest, outputs) if name in tracer.produced}
-        self.constants = {name: value for name, value in left.items() if value.is_constant and self.rest}
+        left = {name: tracer.value(name) for name in tracer.produced if self.rest.needs(name)}
+        self.constants = {name: value for name, value in left.items() if value.is_constant and not self.is_last}
         self.sizes = {name: v for name, v in left.items() if isinstance(v.op, p.Sizes) and v.dtype.kind == "i"}
         self.outputs = {
             name: v.dtype for name, v in left.items() if name not in self.constants and name not in self.sizes

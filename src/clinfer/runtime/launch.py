@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import FLOAT16, INT32, DType, computed_as
+from clinfer.ir.dtypes import FLOAT16, INT32, DType
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
@@ -71,14 +71,7 @@ def converted(value: Value, dtype: DType) -> Value:
 
 def stored_as(value: Value) -> DType:
     """The type in memory: half precision only where that loses nothing, or the caller has accepted it."""
-    if base_of(value).is_halved:
-        return FLOAT16
-    while isinstance(value.op, p.Reshape | p.Reindex | p.Copy | p.Overwrite):
-        value = value.inputs[0]
-    if isinstance(value.op, p.Constant):
-        dtype: DType = value.op.array.dtype
-        return dtype
-    return value.dtype if isinstance(value.op, p.Input | p.Cast) else computed_as(value.dtype)
+    return FLOAT16 if base_of(value).is_halved else value.exact_type
 
 
 def stored_bytes(value: Value) -> int:

@@ -9,6 +9,7 @@ from clinfer.frontends.onnx import functions, operators
 from clinfer.frontends.onnx.files import domain_of, opsets_of
 
 _MOST_NODES = 2**20  # with each call of a function replaced by its body
+_DEEPEST_CALL = 64
 
 _Name = tuple[str, str, str]  # domain, name and overload
 
@@ -36,12 +37,15 @@ def require_operators(proto: Any) -> None:
 def require_finite_calls(proto: Any) -> None:
     """A few functions that each call the next twice would otherwise stand for more nodes than any machine holds."""
     calls = {name: list(map(_callee, _all_nodes(function))) for name, function in _functions(proto).items()}
-    counts: dict[_Name, int] = {}
+    counts, depths = dict[_Name, int](), dict[_Name, int]()
     try:
         for name in graphlib.TopologicalSorter(calls).static_order():
             counts[name] = min(1 + sum(counts[each] for each in calls.get(name, ())), _MOST_NODES + 1)
+            depths[name] = max((1 + depths[each] for each in calls.get(name, ())), default=0)
     except graphlib.CycleError as cycle:
         raise ModelError(f"the function {cycle.args[1][0][1]!r} calls itself, directly or through others") from None
+    if max(depths.values(), default=0) > _DEEPEST_CALL:
+        raise ModelError(f"functions call each other more than {_DEEPEST_CALL} deep")
     if sum(counts.get(_callee(node), 1) for node in _all_nodes(proto.graph)) > _MOST_NODES:
         raise ModelError(f"the model has more than {_MOST_NODES:,} nodes, counting a function's at each call")
 

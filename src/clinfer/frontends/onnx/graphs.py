@@ -36,7 +36,7 @@ class Reader:
         # Copies, since any part of the message would keep all of it in memory.
         self._functions = {(domain_of(f.domain), f.name, f.overload): copy.deepcopy(f) for f in proto.functions}
         self._calls: dict[Node, tuple[Any, _Context]] = {}
-        self._expansions: dict[tuple[object, ...], tuple[Node, ...]] = {}
+        self._expansions: dict[tuple[object, ...], Body] = {}
         checks.require_operators(proto)
         checks.require_finite_calls(proto)
 
@@ -44,7 +44,7 @@ class Reader:
         """The node that computes each tensor."""
         return self._read_nodes(graph, self._context)
 
-    def expand(self, node: Node, inputs: Sequence[Value | None]) -> tuple[Node, ...]:
+    def expand(self, node: Node, inputs: Sequence[Value | None]) -> Body:
         """The body of the function that a node calls, which may depend on its inputs' types."""
         types = [(x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape)) if x else None for x in inputs]
         if (node, *types) not in self._expansions:
@@ -59,7 +59,7 @@ class Reader:
             results = [names.get(name, name) for name in function.output]
             wanted = {output: result for output, result in zip(node.outputs, results, strict=False) if output}
             nodes = nodes_for(list(wanted.values()), self._read_nodes(function, inner))
-            self._expansions[node, *types] = (*nodes, *aliases(node, wanted))
+            self._expansions[node, *types] = Body((*nodes, *aliases(node, wanted)))
         return self._expansions[node, *types]
 
     def _fresh(self, names: Iterator[str]) -> dict[str, str]:

@@ -1,9 +1,9 @@
 """Nodes, and bodies of them: the main graph, a branch, a loop's body or a function's."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from clinfer.errors import ModelError
 from clinfer.frontends.onnx.registry import Operator
@@ -21,8 +21,8 @@ class Node:
     outputs: tuple[str, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     captured: tuple[str, ...] = ()  # what it reads besides, as its bodies do from the graph around them
-    # Nodes that tracing has put after it. They are made once, since the nodes that are left identify a segment.
-    inlined: dict[Hashable, tuple["Node", ...]] = field(default_factory=dict)
+    # What tracing has put after it. Each is made once, since what is left to run identifies a segment.
+    inlined: dict[Hashable, "Body"] = field(default_factory=dict)
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -32,23 +32,40 @@ class Node:
 @dataclass(frozen=True, eq=False)
 class Body:
     nodes: tuple[Node, ...]
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
     declared: tuple[Any, ...] = ()  # each output's TypeProto
 
     @cached_property
     def captured(self) -> list[str]:
-        return [name for name in needed_from_before(self.nodes, self.outputs) if name not in self.inputs]
+        own = {*self.inputs, *(name for node in self.nodes for name in node.outputs)}
+        return [name for name in self.last_reads if name not in own]
+
+    @cached_property
+    def last_reads(self) -> dict[str, int]:
+        """The place of the last node to read each tensor. Outputs are read after all of them."""
+        reads = [*(node.reads for node in self.nodes), self.outputs]
+        return {name: place for place, names in enumerate(reads) for name in names}
 
 
-def needed_from_before(nodes: Iterable[Node], outputs: Collection[str]) -> list[str]:
-    """The tensors that some nodes, and the outputs after them, need but do not compute."""
-    needed: dict[str, None] = {}
-    computed: set[str] = set()
-    for node in nodes:
-        needed.update((name, None) for name in node.reads if name not in computed)
-        computed.update(node.outputs)
-    return list(needed | {name: None for name in outputs if name not in computed})
+class Rest(NamedTuple):
+    """What is left to run: a body from a place on, and then what is left of the one that it was put into."""
+
+    body: Body
+    start: int = 0
+    outer: "Rest | None" = None
+
+    @property
+    def node(self) -> Node | None:
+        return self.body.nodes[self.start] if self.start < len(self.body.nodes) else None
+
+    def after_node(self, inlined: Body | None = None) -> "Rest":
+        rest = self._replace(start=self.start + 1)
+        rest = rest.outer if rest.outer and not rest.node else rest
+        return Rest(inlined, 0, rest) if inlined and inlined.nodes else rest
+
+    def needs(self, name: str) -> bool:
+        return self.body.last_reads.get(name, -1) >= self.start or bool(self.outer and self.outer.needs(name))
 
 
 def nodes_for(names: Sequence[str], producers: Mapping[str, Node]) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from clinfer.errors import DeviceError, Error, InputError, ModelError
 from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.graphs import aliases
 from clinfer.frontends.onnx.model import Model
-from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node
+from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node, Rest
 from clinfer.frontends.onnx.registry import Operator, Sizes, Truncated
 from clinfer.frontends.onnx.tensors import STRING
 from clinfer.ir import primitives as p
@@ -42,23 +43,22 @@ class Tracer:
     def __init__(self, model: Model, scope: Scope, starts: Starts) -> None:
         self._model, self._scope, self._starts = model, scope, starts
         self._values: dict[str, Value | None] = {"": None}
-        self.produced: set[str] = set()
+        self.produced: dict[str, None] = {}
 
     def value(self, name: str) -> Value:
         value = self._value(name)
         assert value is not None
         return value
 
-    def trace(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+    def trace(self, rest: Rest) -> Rest:
         """Adds nodes to the graph until one is the host's or needs a computed tensor's contents. Returns those left."""
-        pending = list(reversed(nodes))
-        while pending:
-            with blaming(node := pending[-1], lambda: self._describe_inputs(node)):
+        while node := rest.node:
+            with blaming(node, partial(self._describe_inputs, node)):
                 following = None if self.is_for_host(node) else self._trace(node)
             if following is None:
                 break
-            pending[-1:] = reversed(following)
-        return tuple(reversed(pending))
+            rest = rest.after_node(following)
+        return rest
 
     def is_for_host(self, node: Node) -> bool:
         if node.kind == "Identity" and node.inputs:
@@ -82,7 +82,7 @@ class Tracer:
                 self._values[name] = constant(weight, key=name if weight.size > _LARGEST_KEYED_BY_CONTENTS else None)
         return self._values[name]
 
-    def _trace(self, node: Node) -> Sequence[Node] | None:
+    def _trace(self, node: Node) -> Body | None:
         """The nodes that take its place, as a branch's or a function's do; None if it has to wait."""
         arguments: list[Any] = list(map(self._value, node.inputs))
         if node.operator is None:
@@ -112,19 +112,20 @@ class Tracer:
             raise ModelError(f"only the first {len(results)} of its outputs are supported")
         return self._name_results(node, results)
 
-    def _name_results(self, node: Node, results: Sequence[Value | Truncated]) -> list[Node]:
-        named, following = dict[str, Value](), list[Node]()
+    def _name_results(self, node: Node, results: Sequence[Value | Truncated]) -> Body:
+        named, cuts = dict[str, Value](), list[Node]()
         for name, result in zip(node.outputs, results, strict=False):
             if name and isinstance(result, Truncated):
-                following.append(_truncation(node, name, result.axis))
-                named |= dict(zip(following[-1].inputs, (result.padded, result.count), strict=True))
+                cuts.append(_truncation(node, name, result.axis))
+                named |= dict(zip(cuts[-1].inputs, (result.padded, result.count), strict=True))
             elif name and isinstance(result, Value):
                 named[name] = result
         named = {name: fold_new(value) for name, value in named.items()}
         attribute(named.values(), node.label)
         self._values |= named
-        self.produced |= named.keys()
-        return following
+        self.produced |= dict.fromkeys(named)
+        key = tuple((cut.outputs, cut.attributes["axis"]) for cut in cuts)
+        return node.inlined.setdefault(key, Body(tuple(cuts))) if cuts else Body(())
 
     def _contents(self, name: str) -> Array | None:
         value = self.value(name)
@@ -161,9 +162,9 @@ def blaming(node: Node, details: Callable[[], str]) -> Iterator[None]:
         raise ModelError(f"{node.label}: its inputs or attributes are not valid ({failure})") from failure
 
 
-def _branch(node: Node, body: Body) -> tuple[Node, ...]:
+def _branch(node: Node, body: Body) -> Body:
     if body not in node.inlined:
-        node.inlined[body] = (*body.nodes, *aliases(node, dict(zip(node.outputs, body.outputs, strict=True))))
+        node.inlined[body] = Body((*body.nodes, *aliases(node, dict(zip(node.outputs, body.outputs, strict=True)))))
     return node.inlined[body]
 
 
@@ -172,8 +173,9 @@ def _cut(padded: Value, count: Sizes, *, axis: int) -> Value:
 
 
 def _truncation(node: Node, name: str, axis: int) -> Node:
-    cut = Node("Slice", node.label, Operator(_cut, 1), (f"{name} (padded)", f"{name} (count)"), (name,), {"axis": axis})
-    return node.inlined.setdefault((name, axis), (cut,))[0]
+    return Node(
+        "Slice", node.label, Operator(_cut, 1), (f"{name} (padded)", f"{name} (count)"), (name,), {"axis": axis}
+    )
 
 
 def _in_form(contents: Array, form: str, value: Value) -> Any:

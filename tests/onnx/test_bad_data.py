@@ -1,0 +1,56 @@
+"""Data that no operator can serve. The buffers stay whole, which Oclgrind checks, and so does the session."""
+
+import numpy as np
+import pytest
+
+import clinfer
+from tests.models import check_against_onnxruntime, of_node
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "updates"),
+    [
+        ("Gather<axis=1>(x, i)", (2,), None),
+        ("GatherElements(x, i)", (1, 4), None),
+        ("GatherND(x, i)", (2, 2), None),
+        ("GatherND<batch_dims=1>(x, i)", (3, 1), None),
+        ("ScatterElements(x, i, u)", (1, 4), (1, 4)),
+        ('ScatterElements<reduction="add">(x, i, u)', (2, 4), (2, 4)),
+        ("ScatterND(x, i, u)", (1, 2), (1,)),
+        ('ScatterND<reduction="max">(x, i, u)', (2, 1), (2, 4)),
+    ],
+)
+def test_an_index_out_of_range_names_its_node(schedule, node, shape, updates):
+    feeds = {"x": X, "i": np.ones(shape, np.int64)} | ({"u": np.ones(updates, np.float32)} if updates else {})
+    model = of_node(f"y = {node}", feeds)
+    session = clinfer.InferenceSession(model)
+    for bad in (4, -5, 2**32 + 1, 2**63 - 1, -(2**63)):
+        for place in (0, -1):
+            indices = np.zeros(shape, np.int64)
+            indices.flat[place] = bad
+            with pytest.raises(clinfer.Error, match=r"^(Gather|Scatter)\w* 'y': an index is out of range"):
+                session.run(None, feeds | {"i": indices})
+    check_against_onnxruntime(model, feeds, session=session)
+
+
+@pytest.mark.parametrize("node", ["y = Gather(x, i)", "y = Gather(w, i)", "g = Gather(w, i) y = Add(g, x)"])
+def test_a_constant_index_out_of_range_too(node):
+    with pytest.raises(clinfer.Error, match=r"Gather '[gy]': .*out of range"):
+        clinfer.InferenceSession(of_node(node, {"x": X}, w=X, i=[3])).run(None, {"x": X})
+
+
+def test_any_index_into_an_empty_axis(schedule):
+    feeds = {"x": X[:0], "i": np.zeros(2, np.int64)}
+    with pytest.raises(clinfer.Error, match="Gather 'y': cannot index the empty axis"):
+        clinfer.InferenceSession(of_node("y = Gather(x, i)", feeds)).run(None, feeds)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint32, np.uint64])
+@pytest.mark.parametrize("node", ["Div", "Mod", "Mod<fmod=1>"])
+def test_integer_division_by_zero_and_overflow_kill_nothing(schedule, dtype, node):
+    least = np.iinfo(dtype).min
+    feeds = {"a": np.array([7, 0, least, 9] * 8, dtype), "b": np.array([0, 0, -1, 2] * 8).astype(dtype)}
+    wanted = [0, 0, least, 4] if node == "Div" else [0, 0, 0, 1]
+    assert clinfer.InferenceSession(of_node(f"y = {node}(a, b)", feeds)).run(None, feeds)[0].tolist() == wanted * 8

@@ -1,0 +1,74 @@
+import copy
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import clinfer
+from tests.models import parse
+
+# A session that negates two floats.
+VERSION_1 = (
+    b"\x80\x03cclinfer.session\nInferenceSession\nq\x00)\x81q\x01}q\x02(X\x07\x00\x00\x00versi"
+    b'onq\x03K\x01X\x05\x00\x00\x00modelq\x04C>\x08\t:4\n\r\n\x01x\x12\x01y"\x03Neg:\x00\x12\x01mZ\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n'
+    b"\x02\x08\x02b\x0f\n\x01y\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x02B\x04\n\x00\x10\x13q\x05X\x07\x00\x00\x00optionsq\x06}q\x07(X\t\x00\x00\x00preci"
+    b"sionq\x08X\x04\x00\x00\x00fp32q\tX\x08\x00\x00\x00strassenq\n\x89X\x0c\x00\x00\x00quantize_rnnq\x0b\x89uub"
+    b"."
+)
+
+
+@pytest.fixture
+def model():
+    return parse("(float[2] x) => (float[2] y)", "y = Mul(x, w)", w=np.array([2, 3], np.float32))
+
+
+def answer(session):
+    return session.run(None, {"x": [1, 1]})[0].tolist(), session.device.index
+
+
+def test_it_reopens_on_the_device_of_a_spawned_worker(model, monkeypatch):
+    session, last = clinfer.InferenceSession(model, device=0), clinfer.devices()[-1].index
+    monkeypatch.setenv("CLINFER_DEVICE", str(last))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(answer, session).result() == ([2, 3], last)
+
+
+def test_the_model_travels_with_it_and_so_do_the_options(model, tmp_path):
+    onnx.save(model, tmp_path / "model.onnx")
+    for source in model, model.SerializeToString(), tmp_path / "model.onnx":
+        pickled = pickle.dumps(clinfer.InferenceSession(source, precision="tf32"))
+        (tmp_path / "model.onnx").rename(tmp_path / "gone")
+        session = copy.deepcopy(pickle.loads(pickled))
+        assert answer(session)[0] == [2, 3] and session._workspace.target.precision == "tf32"
+        (tmp_path / "gone").rename(tmp_path / "model.onnx")
+
+
+def test_external_data_travels_as_a_path(model, tmp_path, monkeypatch):
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    monkeypatch.chdir(tmp_path)
+    pickled = pickle.dumps(clinfer.InferenceSession("model.onnx"))
+    monkeypatch.chdir(tmp_path.parent)
+    assert answer(pickle.loads(pickled))[0] == [2, 3]
+    (tmp_path / "model.onnx").unlink()
+    with pytest.raises(clinfer.Error, match=r"cannot read .*model\.onnx"):
+        answer(pickle.loads(pickled))
+
+
+def test_a_changed_file_or_a_closed_session_is_refused(model, tmp_path):
+    onnx.save(model, tmp_path / "model.onnx")
+    session = clinfer.InferenceSession(tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(b"another")
+    with pytest.raises(clinfer.Error, match="no longer what it loaded"):
+        pickle.dumps(session)
+    session.close()
+    with pytest.raises(clinfer.Error, match="closed"):
+        pickle.dumps(session)
+
+
+def test_version_1_opens_and_a_later_one_says_so():
+    assert answer(pickle.loads(VERSION_1))[0] == [-1, -1]
+    with pytest.raises(clinfer.Error, match="a newer clinfer"):
+        answer(pickle.loads(VERSION_1.replace(b"K\x01X", b"K\x63X")))

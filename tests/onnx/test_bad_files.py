@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 import clinfer
-from tests.models import parse
+from tests.models import of_node, parse
 
 links = pytest.mark.skipif(os.name == "nt", reason="links need privileges there")
 
@@ -115,3 +115,22 @@ def test_functions_without_end(callees, message):
 
 def test_functions_as_deep_as_the_limit():
     assert answer(with_functions([[n + 1] for n in range(63)] + [[]])) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "message"),
+    [
+        (f"y = Split<num_outputs={2**40}>(x)", 18, "but it has 1 outputs"),
+        ("y = Pack<bits=99>(x)", 29, "bits must be"),
+        (
+            f'y = TfIdfVectorizer<min_gram_length=2, max_gram_length=2, max_skip_count={2**40}, mode="TF", '
+            "ngram_counts=[0, 0], ngram_indexes=[0], pool_int64s=[1, 2]>(x)",
+            9,
+            "max_skip_count",
+        ),
+    ],
+)
+def test_an_absurd_attribute(node, opset, message):
+    feeds = {"x": np.ones(4, np.uint8)}
+    with pytest.raises(clinfer.Error, match=f"'y': .*{message}"):
+        clinfer.InferenceSession(of_node(node, feeds, opset)).run(None, feeds)

@@ -149,7 +149,8 @@ class Engine:
             else:
                 rows = _CHUNK if workspace.target.is_cpu else next(most for most in _GPU_ROWS if len(chunk) <= most)
                 symbol, ids = len(chunk), workspace.upload(np.array(chunk, np.int32))
-            x = self._run(rows, partial(self._stack.plan, rows), (as_symbol(past), symbol), [ids, *self._caches])
+            make = partial(self._stack.plan, min(rows, self.context))
+            x = self._run(rows, make, (as_symbol(past), symbol), [ids, *self._caches])
             held += chunk  # only now, so that an interrupted chunk is computed again
             yield x, past
 
@@ -176,7 +177,7 @@ class Engine:
 
     def _logits_plan(self, has_many_rows: bool) -> Plan:
         scope, x = Scope(), placeholder("x", [_CHUNK, self.decoder.width], FLOAT32)
-        rows = narrow(x, 0, count(scope, 0), scope.symbol(_LOGIT_ROWS) if has_many_rows else 1)
+        rows = narrow(x, 0, count(scope, 0), scope.symbol(min(_LOGIT_ROWS, self.context)) if has_many_rows else 1)
         logits = self.decoder.logits(self._stack.output_weights, rows)
         return compiler.make_plan(Graph((logits,)), [x], scope, self._workspace)
 

@@ -32,7 +32,11 @@ def standard_body(
     else:
         protos = [onnx.helper.make_tensor_type_proto(code_of(t[0]), t[1]) if t else onnx.TypeProto() for t in types]
         serialized = [each.SerializeToString() for each in protos]
-        text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), serialized)
+        define = schema.get_context_dependent_function_with_opset_version
+        try:
+            text = define(version, node.SerializeToString(), serialized)
+        except onnx.shape_inference.InferenceError as failure:
+            raise ModelError(f"its inputs or attributes are not valid ({failure})") from failure
     function = onnx.FunctionProto.FromString(text)
     if not function.node:
         raise ModelError("ONNX does not define it for these inputs and attributes")

@@ -39,6 +39,8 @@ def _clamp(at: Size, low: Size, high: Size) -> Size:
 @operator("Split", since=2)
 def split(x: Value, split: Sizes | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[Value]:
     axis, count = x.axis(axis), num_outputs or outputs
+    if count != outputs:
+        raise ModelError(f"num_outputs is {count}, but it has {outputs} outputs")
     part = ceil_div(x.shape[axis], count)
     sizes = split or [part] * (count - 1) + [x.shape[axis] - part * (count - 1)]
     if any(size < 0 for size in sizes) or not equal(total(sizes), x.shape[axis]):

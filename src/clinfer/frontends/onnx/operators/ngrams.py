@@ -14,6 +14,8 @@ from clinfer.ir.expr import product
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value, apply, constant, full
 
+_MOST_SKIPS = 1024  # each adds to the graph
+
 
 @operator("TfIdfVectorizer")
 def tf_idf(
@@ -28,6 +30,8 @@ def tf_idf(
         raise InputError("the input must be a vector or a matrix")
     if mode not in ("TF", "IDF", "TFIDF"):
         raise ModelError(f"the mode {mode!r} is not known")
+    if not 0 <= max_skip_count <= _MOST_SKIPS:
+        raise ModelError(f"max_skip_count is {max_skip_count}, but must be from 0 to {_MOST_SKIPS}")
     rows, width, first = x.cast(INT64).reshape([product(x.shape[:-1]), x.shape[-1]]), max(ngram_indexes) + 1, 0
     counts = full([rows.shape[0], width], 0, FLOAT32)
     for length, (start, end) in enumerate(pairwise([*ngram_counts, len(pool)]), 1):

@@ -29,7 +29,8 @@ from clinfer.passes import (
     strassen,
 )
 from clinfer.runtime.launch import Launch
-from clinfer.runtime.plan import GroupTooLargeError, Plan
+from clinfer.runtime.plan import Plan
+from clinfer.runtime.step import GroupTooLargeError
 from clinfer.runtime.target import Target
 from clinfer.runtime.workspace import Workspace
 

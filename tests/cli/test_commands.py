@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 
 import clinfer
 from clinfer import cli
+from clinfer.runtime.devices import choose
+from clinfer.runtime.workspace import Workspace
 from tests.models import parse
 
 X, W = np.arange(6, dtype=np.float32).reshape(2, 3), np.eye(3, dtype=np.float32) * 2
@@ -30,6 +33,29 @@ def _files(tmp_path, monkeypatch):
 def test_devices(command):
     assert [each["name"] for each in command("devices --json")["devices"]] == [each.name for each in clinfer.devices()]
     assert clinfer.devices()[0].platform in command("devices")
+
+
+def test_devices_test_reports_each_check(command):
+    report = command("devices --test --json")
+    assert len(report["checks"]) > 20 and [each for each in report["checks"] if each["problem"]] == []
+    assert choose(None).name in report["device"]
+
+
+def test_devices_test_fails_on_a_wrong_result_and_goes_on(command, monkeypatch, capsys):
+    download = Workspace.download
+    clinfer.devices()
+    monkeypatch.setattr(Workspace, "download", lambda *given: download(*given) + 1)
+    with pytest.raises(SystemExit, match=r"(\d+) of \1 checks failed"):
+        command("devices --test")
+    assert "FAILED matrix product" in capsys.readouterr().out
+
+
+def test_a_console_that_lacks_a_character_of_a_name():
+    model = onnx.load("one.onnx")
+    model.graph.output[0].name = model.graph.node[1].output[0] = "输出"
+    onnx.save(model, "one.onnx")
+    line = [sys.executable, "-m", "clinfer", "inspect", "one.onnx"]
+    assert rb"\u8f93\u51fa" in subprocess.check_output(line, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
 
 
 def test_devices_says_why_one_was_rejected(command, monkeypatch):

@@ -19,7 +19,7 @@ def test_slices(case):
     rank = case.randint(1, 3)
     feeds, axes = _feeds(case, rank, 0), _axes(case, rank)
     starts = [case.choice([*range(-9, 10), -(2**63), 2**63 - 1]) for _ in axes]
-    steps = [case.choice([1, 1, 2, 5, -1, -2, -9]) for _ in axes]
+    steps = [case.choice([1, 1, 2, 5, -1, -2, -9, 2**30, -(2**40)]) for _ in axes]
     ends = [case.choice([*range(-9, 10), *[2**63 - 1 if step > 0 else -(2**63)] * 6]) for step in steps]
     constants = {"starts": starts, "ends": ends, "axes": axes, "steps": steps}
     check_against_onnxruntime(of_node("y = Slice(x, starts, ends, axes, steps)", feeds[0], **constants), *feeds)

@@ -41,6 +41,18 @@ def test_a_constant_index_out_of_range_too(node):
         clinfer.InferenceSession(of_node(node, {"x": X}, w=X, i=[3])).run(None, {"x": X})
 
 
+def test_a_step_or_a_window_far_beyond_its_axis(schedule):
+    feeds = {"x": X, "starts": np.array([1]), "ends": np.array([3]), "axes": np.array([0]), "steps": np.array([2**40])}
+    check_against_onnxruntime(of_node("y = Slice(x, starts, ends, axes, steps)", feeds), feeds)
+    session = clinfer.InferenceSession(of_node(f"y = LRN<size={2**33}, alpha={2.0**33}, beta=1.0>(x)", {"x": X}))
+    np.testing.assert_allclose(session.run(None, {"x": X})[0], X / (1 + (X * X).sum(1, keepdims=True)), rtol=1e-5)
+    feeds = {"x": X.reshape(1, 1, 3, 4)}
+    with pytest.raises(clinfer.Error, match="far beyond its tensor"):
+        clinfer.InferenceSession(of_node(f"y = MaxPool<kernel_shape=[1, 2], strides=[{2**33}, 1]>(x)", feeds)).run(
+            None, feeds
+        )
+
+
 def test_any_index_into_an_empty_axis(schedule):
     feeds = {"x": X[:0], "i": np.zeros(2, np.int64)}
     with pytest.raises(clinfer.Error, match="Gather 'y': cannot index the empty axis"):

@@ -57,6 +57,19 @@ def test_plans_and_programs_are_bounded(monkeypatch):
     assert live_plans() == before
 
 
+def test_nodes_that_the_host_steers_make_no_plan_twice():
+    nodes = """words = Gather(s, i) branch = If(c) <then_branch = a () => (float[2] t) { t = Neg(x) },
+        else_branch = b () => (float[2] e) { e = Abs(x) }> found = NonZero(branch) all = SequenceConstruct(found)
+        y = ConcatFromSequence<axis=0>(all)"""
+    session = clinfer.InferenceSession(parse("(string[2] s, int64[1] i, bool c, float[2] x) => (int64[A, B] y)", nodes))
+    counts = []
+    for _ in range(3):
+        words, y = session.run(["words", "y"], {"s": ["a", "b"], "i": [1], "c": True, "x": [1, 2]})
+        assert (words.tolist(), y.tolist()) == (["b"], [[0, 1]])
+        counts.append(live_plans())
+    assert counts[0] == counts[2]
+
+
 def test_a_dropped_session_leaves_nothing_behind():
     session = clinfer.InferenceSession(repeated("layers", 1))
     session.run(None, {"t0": np.ones((2, 8), np.float32)})

@@ -27,9 +27,7 @@ def say(text: str) -> None:
 
 def write_prose(text: str) -> None:
     """Shows a model's words at once. Unlike a name, they need tabs, wide spaces and zero-width joiners."""
-    safe = _UNSAFE_IN_PROSE.sub(lambda found: printable(found[0]), text.replace("\r", ""))
-    encoding = sys.stdout.encoding or "utf-8"
-    print(safe.encode(encoding, "replace").decode(encoding), end="", flush=True)
+    print(_UNSAFE_IN_PROSE.sub(lambda found: printable(found[0]), text.replace("\r", "")), end="", flush=True)
 
 
 def after_progress_bars(reply: Iterator[str]) -> Iterator[str]:

@@ -2,17 +2,16 @@
 
 import math
 import operator
-import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from clinfer.errors import DeviceError, InputError
+from clinfer.errors import InputError
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import DType
+from clinfer.ir.dtypes import Array, DType
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import Scope, current
 from clinfer.ir.value import Value
@@ -20,16 +19,11 @@ from clinfer.ir.views import base_of
 from clinfer.runtime.arena import assign_slots, require_fit, require_room
 from clinfer.runtime.launch import COUNTERS, Launch, stored_as
 from clinfer.runtime.programs import Program
+from clinfer.runtime.step import Step, fitting_kernel
 from clinfer.runtime.workspace import Tensor, Workspace
 
-_OFFSET = struct.Struct("Q")
 _SCHEDULE_REACH = 4  # a plan with schedules chosen for its sizes serves runs up to this many times larger or smaller
-_DRIVERS_OWN = 128  # bytes of local memory that a driver may count for itself, beyond its limit
 _FLUSH_EVERY = 64  # launches; a desktop's watchdog resets a GPU that is given too much at once
-
-
-class GroupTooLargeError(DeviceError):
-    """A built kernel's work-groups take more work-items or local memory than the device gives it."""
 
 
 @dataclass(frozen=True)
@@ -51,24 +45,6 @@ class Timing:
     @property
     def end(self) -> int:
         return int(self.event.profile.end)
-
-
-@dataclass
-class _Step:
-    launch: Launch
-    kernel: Any
-    slots: list[tuple[int, int, int]] = field(default_factory=list)  # argument, arena slot, bytes per element
-    ports: list[tuple[int, int]] = field(default_factory=list)  # argument, which of the inputs and outputs
-    sizes: list[tuple[int, int]] = field(default_factory=list)  # argument, place in the table of sizes
-    groups: int = 0  # place in the table of sizes, as are the next two
-    repeats: int = 0
-    start: int | None = None
-
-    def set_sizes(self, sizes: Sequence[int]) -> None:
-        for argument, entry in self.sizes:
-            self.kernel._set_arg_buf(argument, struct.pack(self.launch.index_type.char, sizes[entry]))
-        if self.start is not None:
-            self.kernel._set_arg_buf(1, _OFFSET.pack(sizes[self.start]))
 
 
 class Plan:
@@ -101,7 +77,7 @@ class Plan:
         self._weight_bytes = sum(each.size for each in set(self._weights.values()))
         self._faults = workspace.upload(np.zeros(len(self._checks), np.int32))
         programs = workspace.build(launch.source for launch in launches)
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         first_check = 0
         for launch in launches:
             self._steps.append(self._prepare(launch, programs[launch.source], slots, ports, first_check))
@@ -110,7 +86,8 @@ class Plan:
         self.serves, self._estimates = scope.checker(), scope.evaluator(scope.estimates)
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
-        self._ready: list[tuple[_Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
+        self._ready: list[tuple[Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
+        self._last_checking = 0  # its place among those, from 1
         self._grid_entries = list({entry: None for step in self._steps for entry in (step.groups, step.repeats)})
         self._grids: list[int] | None = None  # their values
         self._placed: tuple[int, list[int]] | None = None  # the arena's generation, and the bytes of each slot
@@ -130,13 +107,12 @@ class Plan:
 
     def _prepare(
         self, launch: Launch, program: Program, slots: dict[Value, int], ports: dict[Any, int], first_check: int
-    ) -> _Step:
+    ) -> Step:
         """Binds what never changes, and notes where the rest will come from."""
         workspace = self._workspace
-        kernel = _kernel(launch, program, workspace)
-        step = _Step(
+        step = Step(
             launch,
-            kernel,
+            fitting_kernel(launch, program, workspace),
             groups=self._entry(launch.groups),
             repeats=self._entry(1 if launch.repeats is None else launch.repeats),
             start=None if launch.start == 0 else self._entry(launch.start),
@@ -147,15 +123,15 @@ class Plan:
             if value in slots:
                 step.slots.append((argument, slots[value], stored_as(value).itemsize))
             elif value is COUNTERS:
-                _set_buffer(kernel, argument, workspace.counters, 0)
+                step.set_buffer(argument, workspace.counters, 0)
             elif port is not None:
                 step.ports.append((argument, port))
-                _set_buffer(kernel, argument, None, 0)
+                step.set_buffer(argument, None, 0)
             else:
-                _set_buffer(kernel, argument, self._weights[value], 0)
+                step.set_buffer(argument, self._weights[value], 0)
             argument += 2
         if launch.checks:
-            _set_buffer(kernel, argument, self._faults.buffer, first_check)
+            step.set_buffer(argument, self._faults.buffer, first_check)
             argument += 2
         step.sizes = [(place, self._entry(size)) for place, size in enumerate(launch.sizes, argument)]
         return step
@@ -169,11 +145,12 @@ class Plan:
         grids = [sizes[entry] for entry in self._grid_entries]
         if grids != self._grids:  # a growing cache changes sizes with every token, but seldom a grid
             self._ready = [
-                (step, (groups * step.launch.group_size,), (step.launch.group_size,), _repeat(step.launch, count))
+                (step, (groups * step.launch.group_size,), (step.launch.group_size,), step.repeat(count))
                 for step in self._steps
                 if (groups := sizes[step.groups])
                 for count in range(sizes[step.repeats])
             ]
+            self._last_checking = max((n for n, (x, *_) in enumerate(self._ready, 1) if x.launch.checks), default=0)
             self._grids = grids
         return sizes
 
@@ -185,7 +162,7 @@ class Plan:
         self._placed, places = None, arena.place(needed)
         for step in self._steps:
             for argument, slot, itemsize in step.slots:
-                _set_buffer(step.kernel, argument, places[slot][0], places[slot][1] // itemsize)
+                step.set_buffer(argument, places[slot][0], places[slot][1] // itemsize)
         self._placed = arena.generation, needed
 
     def misfit(self, symbols: tuple[int, ...]) -> float:
@@ -214,7 +191,7 @@ class Plan:
         tensors: list[Any] = [*inputs, *outputs]
 
         # What has changed is set just before each launch, so that the device is at work meanwhile.
-        enqueue, events = cl.enqueue_nd_range_kernel, []
+        enqueue, events, faults = cl.enqueue_nd_range_kernel, [], None
         for count, (step, grid, group, repeat) in enumerate(self._ready, 1):
             for argument, port in step.ports:
                 step.kernel.set_arg(argument, tensors[port].buffer)
@@ -225,6 +202,8 @@ class Plan:
             event = enqueue(queue, step.kernel, grid, group)
             if timings is not None:
                 events.append(event)
+            if count == self._last_checking:  # which is seldom the last, so the rest need not be waited for
+                faults = workspace.start_download(self._faults)
             if count % _FLUSH_EVERY == 0:
                 queue.flush()
         queue.flush()
@@ -234,17 +213,17 @@ class Plan:
             timings += (
                 self._timing(step.launch, symbols, x) for (step, *_), x in zip(self._ready, events, strict=True)
             )
-        if self._checks:
-            self._raise_fault(symbols)
+        if faults:
+            self._raise_fault(symbols, *faults)
         return outputs
 
     def _timing(self, launch: Launch, symbols: tuple[int, ...], event: Any) -> Timing:
         operations, bytes_moved = self._scope.evaluator([launch.operations, launch.bytes_moved])(*symbols)
         return Timing(launch, operations, bytes_moved, event, self._scope, symbols)
 
-    def _raise_fault(self, symbols: tuple[int, ...]) -> None:
-        flags = self._workspace.download(self._faults)
-        if flags.any():
+    def _raise_fault(self, symbols: tuple[int, ...], arrival: Any, data: Array) -> None:
+        arrival.wait()
+        if (flags := data.view(np.int32)).any():
             cl.enqueue_copy(self._workspace.queue, self._faults.buffer, np.zeros_like(flags))
             check = self._checks[flags.argmax()]
             if isinstance(check.op, p.Gather | p.Scatter):
@@ -258,26 +237,3 @@ class Plan:
 
 def _port(value: Value) -> object:
     return value.op if isinstance(value.op, p.Input) else value
-
-
-def _kernel(launch: Launch, program: Program, workspace: Workspace) -> Any:
-    kernel: Any = cl.Kernel(program, launch.name)
-    items, local = (
-        kernel.get_work_group_info(each, workspace.queue.device)
-        for each in (cl.kernel_work_group_info.WORK_GROUP_SIZE, cl.kernel_work_group_info.LOCAL_MEM_SIZE)
-    )
-    if launch.group_size > min(items, workspace.limits.work_group_size):
-        raise GroupTooLargeError(f"the kernel {launch.name} cannot run in work-groups of {launch.group_size}")
-    if local > workspace.limits.local_memory + _DRIVERS_OWN:
-        raise GroupTooLargeError(f"the kernel {launch.name} needs {local:,} bytes of local memory")
-    return kernel
-
-
-def _repeat(launch: Launch, count: int) -> bytes | None:
-    return None if launch.repeats is None else struct.pack(launch.index_type.char, count)
-
-
-def _set_buffer(kernel: Any, argument: int, buffer: Any, offset: int) -> None:
-    kernel.set_arg(argument, buffer)
-    # `set_arg` finds out that this is no buffer by catching an exception, which takes 30 times as long.
-    kernel._set_arg_buf(argument + 1, _OFFSET.pack(offset))

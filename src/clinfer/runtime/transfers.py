@@ -27,6 +27,14 @@ class Transfers:
     def read(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
         cl.enqueue_copy(queue, data, buffer)
 
+    def start_reading(self, queue: cl.CommandQueue, buffer: Any, size: int) -> tuple[Any, Array]:
+        """An event, and the few bytes that are there after it. They last until the next transfer."""
+        data = self._room(queue, size)
+        return cl.enqueue_copy(queue, data, buffer, is_blocking=False), data
+
+    def _room(self, queue: cl.CommandQueue, size: int) -> Array:
+        return np.empty(size, np.uint8)
+
 
 class PinnedTransfers(Transfers):
     """Through pinned memory, which a discrete GPU reaches several times as fast.
@@ -60,6 +68,11 @@ class PinnedTransfers(Transfers):
             ]
             list(_each(collect, arriving))
             self._settle()
+
+    def start_reading(self, queue: cl.CommandQueue, buffer: Any, size: int) -> tuple[Any, Array]:
+        event, data = super().start_reading(queue, buffer, size)
+        self._moving.append(event)
+        return event, data
 
     def _rounds(self, queue: cl.CommandQueue, data: Array) -> Iterator[list[tuple[int, Array, Array]]]:
         """As many pieces as there is room for at a time: where each starts, its bytes, and its pinned memory."""

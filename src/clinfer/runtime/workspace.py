@@ -97,6 +97,10 @@ class Workspace:
             self._transfers.read(self.queue, tensor.buffer, array.reshape(-1).view(np.uint8))
         return array
 
+    def start_download(self, tensor: Tensor) -> tuple[Any, Array]:
+        """See `Transfers.start_reading`."""
+        return self._transfers.start_reading(self.queue, tensor.buffer, tensor.size * tensor.dtype.itemsize)
+
     def adopt(self, array: Any) -> Tensor:
         """A user's pyopencl array as a tensor."""
         self._wait_for(array)

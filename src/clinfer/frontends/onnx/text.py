@@ -5,7 +5,6 @@ and the host looks its results up.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,8 +38,8 @@ def run(node: Node, inputs: Sequence[Any], host: Host) -> list[Any]:
     words = node.attributes.get("pool_strings") or sorted({"", *(word for x in texts.values() for word in x.flat)})
     places = {word: place for place, word in enumerate(words)}
     numbers = [np.array([places.get(word, -1) for word in x.flat], np.int64).reshape(x.shape) for x in texts.values()]
-    twin = node.inlined.setdefault("numbered", (replace(node, inlined={}),))  # or it would find its own segment again
-    results = host.run_body(Body(twin, tuple(texts), node.outputs), numbers)
+    alone = node.inlined.setdefault(("numbered", *texts), Body((node,), tuple(texts), node.outputs))
+    results = host.run_body(alone, numbers)
     count = 0 if node.kind in _MEASURING else 1 if node.kind == "Unique" else len(results)
     return [
         np.array(np.array(words, STRING)[host.read(each)], STRING) if place < count and each is not None else each

@@ -104,5 +104,6 @@ def matrix(attention: Attention) -> Launch | None:
         )  # fmt: skip
 
     options = _Warps(4, 64), _Warps(4, 32), _Warps(8, 64), _Warps(2, 64), _Warps(2, 32)
-    candidates = list(filter(fits, options))
+    is_short = value_chunks <= 8 and estimate(attention.keys) <= 256  # so that a group has little to share
+    candidates = list(filter(fits, (_Warps(2, 64),) * is_short + options))
     return attention.tunable("gpu_matrix", candidates, emit) if candidates else None

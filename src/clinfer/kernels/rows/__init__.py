@@ -9,7 +9,6 @@ from functools import partial
 
 from clinfer.codegen import scalars
 from clinfer.codegen.hooks import Hook
-from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir.expr import Size, ceil_div, depends_on, product
 from clinfer.ir.functions import identity
@@ -35,6 +34,7 @@ class _Pass:
     combine: str  # C for folding `a` and `b`
     steps: str
     is_short: bool
+    turns: int  # of each member of a team, if they are few enough to unroll; otherwise 0
 
 
 @dataclass(frozen=True)
@@ -91,15 +91,15 @@ class _Rows:
     def emit(self, hooks: list[str], sharing: _Sharing) -> Launch:
         signature, target, steps, rows = self.signature, self.target, self.steps, self.count
         inner, team, per_group = ceil_div(self.inner, self.row_lanes), sharing.team, sharing.rows
+        column_steps = ceil_div(_extent(self.root, self.column_axes), self.step_lanes)
         settings = {
             "ROWS": rows,
             "INNER": inner,
-            "COLUMN_STEPS": ceil_div(_extent(self.root, self.column_axes), self.step_lanes),
+            "COLUMN_STEPS": column_steps,
             "ROWS_PER_GROUP": per_group,
             "TEAM": team,
-            "passes": [
-                _describe(signature, each, self, count) for each, count in zip(self.reductions, steps, strict=True)
-            ],
+            "passes": [_describe(self, *each, team) for each in zip(self.reductions, steps, strict=True)],
+            "are_few_turns": _few_turns(column_steps, team) > 0,
             "step_lanes": self.step_lanes,
             "team": team,
             "is_across": self.is_across,
@@ -144,9 +144,9 @@ class _Rows:
         return self.group.store(hook, _as_index(self.root, row | _spread(self.root, self.column_axes, step)))
 
 
-def _describe(signature: Signature, reduction: Value, rows: _Rows, steps: Size) -> _Pass:
+def _describe(rows: _Rows, reduction: Value, steps: Size, team: int) -> _Pass:
     assert isinstance(reduction.op, p.Reduce)
-    function, dtype = reduction.op.function, reduction.dtype
+    function, dtype, signature = reduction.op.function, reduction.dtype, rows.signature
     return _Pass(
         type=signature.type(dtype, rows.lanes),
         row_type=signature.type(dtype, rows.row_lanes),
@@ -154,7 +154,12 @@ def _describe(signature: Signature, reduction: Value, rows: _Rows, steps: Size) 
         combine=scalars.call(function, [scalars.Term("(a)", dtype), scalars.Term("(b)", dtype)]),
         steps=signature.index(steps),
         is_short=isinstance(steps, int) and steps <= _LONGEST_UNROLLED,
+        turns=_few_turns(steps, team),
     )
+
+
+def _few_turns(steps: Size, team: int) -> int:
+    return -(-steps // team) if team > 1 and isinstance(steps, int) and steps <= _LONGEST_UNROLLED * team else 0
 
 
 def _storage_order(value: Value) -> list[int]:

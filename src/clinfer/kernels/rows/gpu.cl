@@ -1,6 +1,7 @@
 {% from "kernels/rows/passes.cl" import combiners, earlier, fold_lanes, walk %}
 // A team of work-items shares a row, and a work-group holds as many teams as fit. Each member folds every TEAM-th
 // step of the row, and a tree in local memory folds the members. Neighbouring work-items read neighbouring vectors.
+// A few turns are unrolled, so that their loads are in flight together and later passes find them in registers.
 {{ combiners(passes) }}
 KERNEL rows(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
@@ -33,6 +34,6 @@ KERNEL rows(KERNEL_ARGUMENTS) {
 {% endfor %}
 
     if (own_row < ROWS)
-        for (index step = member; step < COLUMN_STEPS; step += TEAM)
-            finish(OPERANDS, outer, inner, step{{ earlier(passes | length) }});
+        {{ "UNROLL " if are_few_turns }}for (index first = 0; first < COLUMN_STEPS; first += TEAM)
+            if (first + member < COLUMN_STEPS) finish(OPERANDS, outer, inner, LEAST(first + member, COLUMN_STEPS - 1){{ earlier(passes | length) }});
 }

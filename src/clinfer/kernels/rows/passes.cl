@@ -21,6 +21,12 @@ UNROLL for (index step = 0; step < {{ pass.steps }}; step++) {
     const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, step{{ earlier(n) }});
     partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, term);
 }
+{% elif pass.turns %}
+UNROLL for (int turn = 0; turn < {{ pass.turns }}; turn++) {
+    const index step = {{ start }} + turn * {{ stride }};
+    const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, LEAST(step, {{ pass.steps }} - 1){{ earlier(n) }});
+    if ({{ pass.steps }} % {{ stride }} == 0 || step < {{ pass.steps }}) partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, term);
+}
 {% else %}
 {{ rolled }}for (index first = {{ start }}; first < {{ pass.steps }}; first += {{ 32 * stride }}) {
     {{ pass.type }} block = {{ pass.identity }};

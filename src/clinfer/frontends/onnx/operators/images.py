@@ -47,7 +47,8 @@ def _image_shape(x: Value, blocksize: int, mode: str) -> Shape:
 def local_response_norm(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Value:
     if size < 1:
         raise ModelError("the size must be positive")
-    *index, tap = axes_of((*x.shape, size))
-    near = x.reindex((*x.shape, size), replaced(index, 1, index[x.axis(1)] + tap - (size - 1) // 2), fill=0)
+    before, after = (min(reach, x.shape[x.axis(1)]) for reach in ((size - 1) // 2, size // 2))
+    *index, tap = axes_of(shape := (*x.shape, before + 1 + after))
+    near = x.reindex(shape, replaced(index, 1, index[1] + tap - before), fill=0)
     squares = reduce("add", near * near, [-1]).reshape(x.shape)
     return x * apply("pow", squares * (alpha / size) + bias, -beta)

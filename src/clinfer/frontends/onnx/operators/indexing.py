@@ -28,6 +28,8 @@ def slice_axes(x: Value, starts: Sizes, ends: Sizes, axes: Ints | None = None, s
         else:
             start, end = _clamp(start, 0, size - 1), _clamp(end, -1, size - 1)
             length = ceil_div(start - end, -step)
+        if abs(step) > 2 and abs(step) >= size:  # it is never taken, and might overflow an index
+            step = 1
         x = views.narrow(x, x.axis(axis), start, max(length, 0), step)
     return x
 

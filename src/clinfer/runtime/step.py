@@ -1,0 +1,63 @@
+"""One launch of a plan: its built kernel, and where each argument comes from."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyopencl as cl
+
+from clinfer.errors import DeviceError, InputError
+from clinfer.runtime.launch import Launch
+from clinfer.runtime.programs import Program
+from clinfer.runtime.workspace import Workspace
+
+_OFFSET = struct.Struct("Q")
+_DRIVERS_OWN = 128  # bytes of local memory that a driver may count for itself, beyond its limit
+
+
+class GroupTooLargeError(DeviceError):
+    """A built kernel's work-groups take more work-items or local memory than the device gives it."""
+
+
+@dataclass
+class Step:
+    launch: Launch
+    kernel: Any
+    slots: list[tuple[int, int, int]] = field(default_factory=list)  # argument, arena slot, bytes per element
+    ports: list[tuple[int, int]] = field(default_factory=list)  # argument, which of the inputs and outputs
+    sizes: list[tuple[int, int]] = field(default_factory=list)  # argument, place in the plan's table of sizes
+    groups: int = 0  # place in that table, as are the next two
+    repeats: int = 0
+    start: int | None = None
+
+    def set_buffer(self, argument: int, buffer: Any, offset: int) -> None:
+        self.kernel.set_arg(argument, buffer)
+        # `set_arg` finds out that this is no buffer by catching an exception, which takes 30 times as long.
+        self.kernel._set_arg_buf(argument + 1, _OFFSET.pack(offset))
+
+    def set_sizes(self, sizes: Sequence[int]) -> None:
+        try:
+            for argument, entry in self.sizes:
+                self.kernel._set_arg_buf(argument, struct.pack(self.launch.index_type.char, sizes[entry]))
+        except struct.error:
+            raise InputError(f"a stride or a pad reaches {sizes[entry]:,} elements, far beyond its tensor") from None
+        if self.start is not None:
+            self.kernel._set_arg_buf(1, _OFFSET.pack(sizes[self.start]))
+
+    def repeat(self, count: int) -> bytes | None:
+        """The argument that tells a repeated launch which turn it is."""
+        return None if self.launch.repeats is None else struct.pack(self.launch.index_type.char, count)
+
+
+def fitting_kernel(launch: Launch, program: Program, workspace: Workspace) -> Any:
+    kernel: Any = cl.Kernel(program, launch.name)
+    items, local = (
+        kernel.get_work_group_info(each, workspace.queue.device)
+        for each in (cl.kernel_work_group_info.WORK_GROUP_SIZE, cl.kernel_work_group_info.LOCAL_MEM_SIZE)
+    )
+    if launch.group_size > min(items, workspace.limits.work_group_size):
+        raise GroupTooLargeError(f"the kernel {launch.name} cannot run in work-groups of {launch.group_size}")
+    if local > workspace.limits.local_memory + _DRIVERS_OWN:
+        raise GroupTooLargeError(f"the kernel {launch.name} needs {local:,} bytes of local memory")
+    return kernel

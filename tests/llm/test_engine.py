@@ -13,7 +13,7 @@ from clinfer.ir.dtypes import FLOAT16
 from clinfer.ir.value import constant, iota
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
-from clinfer.runtime.devices import behind, choose
+from clinfer.runtime.devices import choose
 from clinfer.runtime.plan import Plan
 from tests.llm.files import ARCHITECTURES, TOKENS, write_model
 
@@ -167,11 +167,10 @@ def test_bad_prompts(engine, ids, message):
         engine.tokens(ids, Sampling())
 
 
-def test_a_model_too_large_for_the_device(path):
-    device = behind(choose(None).queue)
-    device.limits = replace(device.limits, memory=100_000)
+def test_a_model_too_large_for_the_device(path, monkeypatch):
+    monkeypatch.setenv("CLINFER_LIMITS", "memory=100000")
     with pytest.raises(DeviceError, match=r"too large for .* its weights take"):
-        Engine(read(path), device, 1024)
+        Engine(read(path), choose(None), 1024)
 
 
 @pytest.mark.parametrize(
@@ -192,3 +191,14 @@ def test_a_model_too_large_for_the_device(path):
 def test_a_file_that_does_not_add_up(tmp_path, changes, message):
     with pytest.raises(ModelError, match=message):
         engine_for(write_model(tmp_path / "model.gguf", **changes))
+
+
+def test_a_token_takes_the_same_kernels_after_other_plans(path, schedule):
+    def kernels(engine):
+        with engine.timed() as timings:
+            first(1, engine.tokens(IDS[:1], Sampling()))
+        return [each.launch.source for each in timings]
+
+    used = engine_for(path)
+    used.logits(IDS[:20])
+    assert kernels(used) == kernels(engine_for(path))

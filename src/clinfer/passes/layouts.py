@@ -4,6 +4,7 @@ A convolution becomes a product of a view of its channels-last input's windows a
 that does not lie as its kernel wants is copied first; for a constant, that happens once, at load.
 """
 
+import copy
 from dataclasses import replace
 
 from clinfer.codegen.body import is_generated
@@ -27,8 +28,14 @@ _FEW_CHANNELS = 8
 
 
 def run(graph: Graph, target: Target) -> Graph:
+    """From here on values are marked with their layouts, so it works on copies: other plans may share the originals."""
     layouts = _Layouts(target)
-    return graph.rewrite(lambda value, _: layouts.orders.assign(layouts.lower(value)))
+
+    def rule(value: Value, original: Value) -> Value:
+        is_shared = value is original and value.inputs and not value.is_constant
+        return layouts.orders.assign(layouts.lower(copy.copy(value) if is_shared else value))
+
+    return graph.rewrite(rule)
 
 
 def _is_widened(value: Value, narrow: DType) -> bool:

@@ -1,5 +1,6 @@
 """A plan is a flat list of launches whose arguments are bound once for each set of sizes, and then replayed."""
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from clinfer.ir.views import base_of
 from clinfer.runtime.arena import assign_slots, require_fit, require_room
 from clinfer.runtime.launch import COUNTERS, Launch, stored_as
 from clinfer.runtime.programs import Program
-from clinfer.runtime.step import Step, fitting_kernel
+from clinfer.runtime.step import Step, Turn, fitting_kernel
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _SCHEDULE_REACH = 4  # a plan with schedules chosen for its sizes serves runs up to this many times larger or smaller
@@ -86,7 +87,7 @@ class Plan:
         self.serves, self._estimates = scope.checker(), scope.evaluator(scope.estimates)
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
-        self._ready: list[tuple[Step, tuple[int], tuple[int], bytes | None]] = []  # grid, work-group, repeat
+        self._ready: list[Turn] = []
         self._last_checking = 0  # its place among those, from 1
         self._grid_entries = list({entry: None for step in self._steps for entry in (step.groups, step.repeats)})
         self._grids: list[int] | None = None  # their values
@@ -145,7 +146,7 @@ class Plan:
         grids = [sizes[entry] for entry in self._grid_entries]
         if grids != self._grids:  # a growing cache changes sizes with every token, but seldom a grid
             self._ready = [
-                (step, (groups * step.launch.group_size,), (step.launch.group_size,), step.repeat(count))
+                step.turn(groups, count)
                 for step in self._steps
                 if (groups := sizes[step.groups])
                 for count in range(sizes[step.repeats])
@@ -191,17 +192,19 @@ class Plan:
         tensors: list[Any] = [*inputs, *outputs]
 
         # What has changed is set just before each launch, so that the device is at work meanwhile.
-        enqueue, events, faults = cl.enqueue_nd_range_kernel, [], None
-        for count, (step, grid, group, repeat) in enumerate(self._ready, 1):
+        handle, events, faults = ctypes.c_void_p(queue.int_ptr), [], None
+        for count, turn in enumerate(self._ready, 1):
+            step, _, repeat, _ = turn
             for argument, port in step.ports:
                 step.kernel.set_arg(argument, tensors[port].buffer)
             if sizes:
                 step.set_sizes(sizes)
             if repeat:
                 step.kernel._set_arg_buf(step.sizes[0][0], repeat)
-            event = enqueue(queue, step.kernel, grid, group)
-            if timings is not None:
-                events.append(event)
+            if timings is None:
+                turn.enqueue(handle)
+            else:
+                events.append(turn.enqueue_for_event(queue))
             if count == self._last_checking:  # which is seldom the last, so the rest need not be waited for
                 faults = workspace.start_download(self._faults)
             if count % _FLUSH_EVERY == 0:

@@ -1,9 +1,11 @@
 """One launch of a plan: its built kernel, and where each argument comes from."""
 
+import ctypes
 import struct
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -14,6 +16,8 @@ from clinfer.runtime.workspace import Workspace
 
 _OFFSET = struct.Struct("Q")
 _DRIVERS_OWN = 128  # bytes of local memory that a driver may count for itself, beyond its limit
+# pyopencl asks for an event with every launch, which makes a launch a tenth slower on NVIDIA's driver.
+_enqueue = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
 
 
 class GroupTooLargeError(DeviceError):
@@ -45,9 +49,29 @@ class Step:
         if self.start is not None:
             self.kernel._set_arg_buf(1, _OFFSET.pack(sizes[self.start]))
 
-    def repeat(self, count: int) -> bytes | None:
-        """The argument that tells a repeated launch which turn it is."""
-        return None if self.launch.repeats is None else struct.pack(self.launch.index_type.char, count)
+    def turn(self, groups: int, count: int) -> "Turn":
+        launch = self.launch
+        repeat = None if launch.repeats is None else struct.pack(launch.index_type.char, count)
+        grid, group = (struct.pack("N", items) for items in (groups * launch.group_size, launch.group_size))
+        return Turn(self, groups, repeat, (ctypes.c_void_p(self.kernel.int_ptr), 1, None, grid, group, 0, None, None))
+
+
+class Turn(NamedTuple):
+    """A step with its grid. One that repeats has several."""
+
+    step: Step
+    groups: int
+    repeat: bytes | None  # the argument that tells it which
+    call: tuple[Any, ...]  # what clEnqueueNDRangeKernel takes after the queue
+
+    def enqueue(self, queue: ctypes.c_void_p) -> None:
+        if status := _enqueue(queue, *self.call):
+            name = next((name for name, code in vars(cl.status_code).items() if code == status), status)
+            raise DeviceError(f"the device could not launch the kernel {self.step.launch.name}: {name}")
+
+    def enqueue_for_event(self, queue: cl.CommandQueue) -> Any:
+        items = self.step.launch.group_size
+        return cl.enqueue_nd_range_kernel(queue, self.step.kernel, (self.groups * items,), (items,))
 
 
 def fitting_kernel(launch: Launch, program: Program, workspace: Workspace) -> Any:

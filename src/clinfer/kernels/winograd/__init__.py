@@ -76,9 +76,11 @@ def emit(group: Group, target: Target) -> Launch:
     )
     rows, panels = most_tile_rows(width // target.lanes, target), padded // width
     most = min(3, max(1, _KEPT_BYTES // (4 * points * channels * rows)))
-    # An item that takes all the panels transforms its patches only once, but there must be enough items.
-    shares = (panels, 1) if patches >= 4 * target.limits.compute_units * most * rows else (1, panels)
-    candidates = [_Block(tiles, share) for share in shares for tiles in range(most, 0, -1)]
+    # The more panels an item takes, the less often its patches are transformed, but there must be enough items.
+    shares = [count for count in range(panels, 0, -1) if panels % count == 0]
+    wanted = 2 * target.limits.compute_units * most * rows
+    usual = next((each for each in shares if patches * (panels // each) >= wanted), 1)
+    candidates = [_Block(tiles, share) for share in (usual, *shares) for tiles in range(most, 0, -1)]
     sizes = patches, channels, padded
     return tunable(f"winograd/cpu {conv.op.tile}", sizes, candidates, partial(_emit, group, target), target)
 

@@ -59,8 +59,11 @@ def clinfer_model(
     return on_device("clinfer", run, inputs, device) if stays else Contender("clinfer", lambda: run(*inputs))
 
 
-def onnxruntime_model(model: Any, inputs: Sequence[np.ndarray]) -> Contender:
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+def onnxruntime_model(model: Any, inputs: Sequence[np.ndarray], is_exact: bool = False) -> Contender:
+    """Unless it `is_exact`, its products of bytes saturate on CPUs without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(is_exact)))
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     feeds = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
     return Contender("onnxruntime, CPU", lambda: session.run(None, feeds))
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks import programs, startup, zoo
-from benchmarks.harness import Row, race
+from benchmarks.harness import Row, check, medians
 from clinfer.cli.check import TOLERANCE
 from clinfer.cli.terminal import describe_device
 from clinfer.frontends.onnx.model import Model
@@ -35,7 +35,9 @@ def measure_model(name: str, folder: Path) -> tuple[Row, list[float]]:
     ]
     os.environ["CLINFER_CACHE"] = str(cache)  # which saves building everything again
     ours = replace(contenders.clinfer_model(path, inputs, choose(None)), tolerance=tolerance)
-    return race(name, ours, contenders.onnxruntime_model(path, inputs))[0], seconds
+    error = check(name, ours, contenders.onnxruntime_model(path, inputs, is_exact=True))
+    peer = contenders.onnxruntime_model(path, inputs)
+    return Row(name, peer.name, *medians(ours, peer), error), seconds
 
 
 def main(names: list[str], folder: Path) -> None:

@@ -23,7 +23,7 @@ def test_the_readme_runs_after_installing(source, tmp_path):
     def run(program, *arguments):
         return subprocess.run([programs / program, *arguments], cwd=tmp_path, env=bare, capture_output=True, text=True)
 
-    address = f"git+{ROOT.as_uri()}"
+    address = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True)
         (address,) = (each.as_uri() for each in tmp_path.glob("clinfer-*-py3-none-any.whl"))

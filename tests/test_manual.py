@@ -53,12 +53,12 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("text", samples("python"))
+@pytest.mark.parametrize("text", list(samples("python")))
 def test_python(run, text):
     run([sys.executable], text)
 
 
-@pytest.mark.parametrize("text", samples("sh"))
+@pytest.mark.parametrize("text", list(samples("sh")))
 def test_shell(run, text):
     run(["sh", "-e"], text)
 

@@ -18,7 +18,9 @@ pytestmark = pytest.mark.slow
 
 
 def check(model, *all_inputs, tolerance=TOLERANCE):
-    session, peer = clinfer.InferenceSession(model), onnxruntime.InferenceSession(model)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or its sums saturate on CPUs without VNNI
+    session, peer = clinfer.InferenceSession(model), onnxruntime.InferenceSession(model, options)
     for inputs in all_inputs:
         feeds = dict(zip((each.name for each in peer.get_inputs()), inputs, strict=True))
         for found, wanted in zip(session.run(None, feeds), peer.run(None, feeds), strict=True):

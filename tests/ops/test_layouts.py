@@ -98,7 +98,7 @@ def test_quantising_agrees_with_numpy(case, schedule, scales_rank):
 @pytest.mark.seeds(4)
 def test_a_damaged_tag_is_refused_or_keeps_every_element(case):
     x, accepted = constant(np.arange(1, 25).reshape(2, 3, 2, 2)), 0
-    for _ in range(500):
+    for _ in range(2000):
         tag = list(case.choice(["acdb", "nChw4c", "ABcd2b3a2b", "OIhw2i2o", "aBCd3c2b"]))
         for _ in range(case.randint(1, 3)):
             place = case.randint(0, len(tag))

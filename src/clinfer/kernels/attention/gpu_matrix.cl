@@ -84,7 +84,8 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         AWAIT_FETCH();
         if (first + BLOCK < end) fetch_key(OPERANDS, keys, batch, shared, first + BLOCK, end);
         UNROLL for (int j = 0; j < BLOCK / 8; j += 2) {
-            const uint4 powers = pack_chunk((float8)(scores[j], scores[j + 1]));
+            const float4 left = scores[j], right = scores[j + 1];  // lane by lane, or Oclgrind crashes
+            const uint4 powers = pack_chunk((float8)(left.x, left.y, left.z, left.w, right.x, right.y, right.z, right.w));
             UNROLL for (int e = 0; e < 2 * VALUE_PAIRS; e += 2) {
                 const uint4 v = load_transposed(values + 8 * j * VALUE_PITCH + PLACE(own % 16, e + own / 16, VALUE_PITCH));
                 sum[e] = multiply_fp16(sum[e], powers, v.lo), sum[e + 1] = multiply_fp16(sum[e + 1], powers, v.hi);

@@ -73,6 +73,7 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
 
 #if SLICES > 8
             for (int place = item; place < TILE_ROWS * COLUMNS * LAST_SLICES; place += GROUP_SIZE) {
+                if (STAGES > 1 && place / LAST_SLICES % COLUMNS >= gates * TILE_VECTORS) continue;
                 local WORDS *slices = partial + place / LAST_SLICES * SLICES + place % LAST_SLICES;
                 WORDS sum = 0;
                 UNROLL for (int slice = 0; slice < SLICES; slice += LAST_SLICES) sum += slices[slice];

@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-all test-ggml test-pocl test-oclgrind test-small lint bench
+.PHONY: run test test-all test-ggml test-pocl test-oclgrind test-uninitialised test-small lint bench
 
 run: .venv/installed
 	$(BIN)/python examples/sentence_search.py
@@ -23,9 +23,13 @@ test-pocl: .venv/installed
 
 # Unoptimised, since Oclgrind computes wrong values for what its optimiser makes of comparisons of vectors.
 # Its local memory is an NVIDIA GPU's, plus what the emulation of matrix instructions needs.
+OCLGRIND := CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 57344
 test-oclgrind: .venv/installed
-	CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 57344 \
-		--data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
+	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
+	$(OCLGRIND) $(PYTEST) tests/onnx/test_bad_data.py -k gpu_schedule
+
+test-uninitialised: .venv/installed
+	$(OCLGRIND) --uninitialized $(PYTEST) tests/kernels -k gpu_schedule
 
 # As the least of GPUs, so without the tests that force large tiles or matrix instructions. PoCL brings a clang.
 CLANG ?= $(firstword $(wildcard /usr/bin/clang-[0-9]*) clang)

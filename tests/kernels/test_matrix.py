@@ -6,6 +6,7 @@ The operands are small integers, which every precision holds exactly, so the usu
 from pathlib import Path
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 from benchmarks.weights import random_stored
@@ -103,7 +104,10 @@ def test_packed_weights_are_rounded_to_halves(case, name):
 def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "has_matrix_instructions", multiply.has_matrix_instructions)
     checkpoint = read(write_model(tmp_path / "model.gguf", formats=["Q8_0"], layers=1))
-    found, wanted = (engine.Engine(checkpoint, choose(None), 32, *x).logits(range(9)) for x in ([], ["fp32"]))
+    engines = [engine.Engine(checkpoint, choose(None), 32, *x) for x in ([], ["fp32"])]
+    for cache in (cache for each in engines for cache in each._caches):  # whose unwritten places must not matter
+        cl.enqueue_copy(choose(None).queue, cache.buffer, np.full(cache.shape, np.nan, cache.dtype))
+    found, wanted = (each.logits(range(9)) for each in engines)
     assert 1e-5 < relative_error(found, wanted) < 1e-2
 
 

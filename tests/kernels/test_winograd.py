@@ -28,6 +28,19 @@ def test_any_sizes_and_pads(case, schedule, tile, monkeypatch):
     assert "winograd" in [launch.name for launch in case.check(y).launches]
 
 
+@pytest.mark.seeds(4)
+@pytest.mark.parametrize("tile", [2, 4])
+def test_volumes_go_plane_by_plane(case, schedule, tile, monkeypatch):
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)
+    channels, filters, taps = case.choice([3, 16, 32]), case.choice([5, 70]), case.randint(1, 3)
+    x = case.input([case.size(2, empty=0), channels, case.randint(5, 7), case.size(least=3, empty=0), 9])
+    pads = [tuple(case.randint(0, 2) for _ in range(3)) for _ in range(2)]
+    window = p.Window((taps, 3, 3), (case.randint(1, 2), 1, 1), (case.randint(1, 2), 1, 1), *pads)
+    y = relu(build.conv(x, case.weights([filters, channels, *window.kernel]), case.weights([filters]), window, 1))
+    case.check_pass(lambda graph: layouts.run(graph, target_for(choose(None))), y)
+    assert "winograd" in [launch.name for launch in case.check(y).launches]
+
+
 @pytest.mark.parametrize(("side", "channels", "tile"), [(56, 16, 4), (14, 16, 2), (7, 16, None), (56, 3, None)])
 def test_it_is_used_where_it_saves_work(case, schedule, side, channels, tile):
     assert winograd.best_tile(conv(case, [1, channels, side, side], 16), target_for(choose(None))) == tile

@@ -72,7 +72,7 @@ class _Layouts:
         if per_group == 1 and filters == value.op.groups > 1 and value.op.window.kernel[-1] <= depthwise.WIDEST_FILTER:
             return self._depthwise(value, value.op)
         if tile := winograd.best_tile(value, self.target):
-            return self._winograd(value, p.Winograd(value.op.window, tile))
+            return self._winograd(value, value.op.window, tile)
         return self._conv(value, value.op)
 
     def _matmul(self, value: Value, op: p.MatMul) -> Value:
@@ -129,10 +129,22 @@ class _Layouts:
         result = Value(p.Depthwise(op.window), inputs, (value.shape[0], *value.shape[2:], op.groups), value.dtype)
         return move_axis(result + bias[0] if bias else result, -1, 1)
 
-    def _winograd(self, value: Value, op: p.Winograd) -> Value:
-        x, weights, *bias = value.inputs
-        inputs = [self._channels_adjacent(move_axis(x, 1, -1)), winograd.transformed(weights, op.tile, self.target)]
-        result = Value(op, inputs, (value.shape[0], *value.shape[2:], value.shape[1]), value.dtype)
+    def _winograd(self, value: Value, window: p.Window, tile: int) -> Value:
+        (x, weights, *bias), rank = value.inputs, len(window.kernel)
+        x = move_axis(self._channels_adjacent(move_axis(x, 1, -1)), -1, 1)
+        across_planes = replace(
+            window,
+            kernel=(*window.kernel[:-2], 1, 1),
+            before=(*window.before[:-2], 0, 0),
+            after=(*window.after[:-2], 0, 0),
+        )
+        (images, filters, *depths, height, width), channels = value.shape, product(weights.shape[1:-2])
+        images *= product(depths)
+        planes = move_axis(views.windows(x, across_planes), 1, -1).reshape([images, *x.shape[-2:], channels])
+        weights = move_axis(weights, 1, rank - 1).reshape([filters, channels, 3, 3])
+        inputs = [planes, winograd.transformed(weights, tile, self.target)]
+        result = Value(p.Winograd(winograd.plane_of(window), tile), inputs, (images, height, width, filters), x.dtype)
+        result = result.reshape([value.shape[0], *value.shape[2:], filters])
         return move_axis(result + bias[0] if bias else result, -1, 1)
 
     def _product(self, a: Value, b: Value, op: p.MatMul) -> Value:

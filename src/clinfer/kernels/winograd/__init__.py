@@ -26,19 +26,30 @@ _READING = 20  # a weight from memory takes about as long as this many products 
 _OVERHEAD = 1.2  # of the transforms
 
 
+def plane_of(window: p.Window) -> p.Window:
+    """Its last two axes. Positions along any others are taken as more images, and taps as more channels."""
+    return p.Window(
+        window.kernel[-2:], window.strides[-2:], window.dilations[-2:], window.before[-2:], window.after[-2:]
+    )
+
+
 def best_tile(conv: Value, target: Target) -> int | None:
     """The side of the squares of outputs to compute at once, if that beats the plain product."""
     assert isinstance(conv.op, p.Conv)
-    window, weights = conv.op.window, conv.inputs[1]
-    is_plain = (window.kernel, window.strides, window.dilations, conv.op.groups) == ((3, 3), (1, 1), (1, 1), 1)
+    plane, weights = plane_of(conv.op.window), conv.inputs[1]
+    is_plain = (plane.kernel, plane.strides, plane.dilations, conv.op.groups) == ((3, 3), (1, 1), (1, 1), 1)
     if not (target.is_cpu and is_plain and weights.is_constant and computed_as(conv.dtype) == FLOAT32):
         return None
-    if min(weights.shape[:2]) < _FEWEST_CHANNELS or weights.shape[1] > _MOST_CHANNELS:
+    (filters, per_tap), channels = weights.shape[:2], product(weights.shape[1:-2])
+    if min(filters, per_tap) < _FEWEST_CHANNELS or channels > _MOST_CHANNELS:
         return None
-    if 36 * 4 * weights.shape[1] * (weights.shape[0] + 64) > target.limits.largest_buffer:  # transformed and padded
+    if channels != per_tap and per_tap % target.lanes:  # a vector of channels would straddle two planes
         return None
+    if 36 * 4 * channels * (filters + 64) > target.limits.largest_buffer:  # transformed and padded
+        return None
+    images = conv.shape[0] * product(conv.shape[2:-2])
     costs = {
-        tile: (tile + 2) ** 2 * (_OVERHEAD * estimate(_patches(conv.shape[0], conv.shape[2:], tile)) + _READING)
+        tile: (tile + 2) ** 2 * (_OVERHEAD * estimate(_patches(images, conv.shape[-2:], tile)) + _READING)
         for tile in (2, 4)
     }
     best = min(costs, key=costs.__getitem__)

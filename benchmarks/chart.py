@@ -7,10 +7,10 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 _PANELS = {
-    "GPU, fp32, against PyTorch in a CUDA graph": lambda row: "graph" in row["peer"] and "fp16" not in row["job"],
-    "GPU, fp16, against PyTorch in a CUDA graph": lambda row: row["job"].endswith("fp16"),
-    "GPU, fp32, against onnxruntime's WebGPU provider": lambda row: "WebGPU" in row["peer"],
-    "CPU, fp32, against OpenVINO": lambda row: "OpenVINO" in row["peer"],
+    "GPU, fp32: PyTorch in a CUDA graph": lambda row: "graph" in row["peer"] and "fp16" not in row["job"],
+    "GPU, fp16: PyTorch in a CUDA graph": lambda row: row["job"].endswith("fp16"),
+    "GPU, fp32: onnxruntime on WebGPU": lambda row: "WebGPU" in row["peer"],
+    "CPU, fp32: OpenVINO": lambda row: "OpenVINO" in row["peer"],
 }
 _MODELS = ("ResNet-50", "BERT-base", "MiniLM")
 

@@ -7,6 +7,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from clinfer.ir.recent import Recent
+from clinfer.ops import calling
 from clinfer.runtime.workspace import Workspace
 from tests import strict_c
 from tests.cases import Case
@@ -50,6 +52,7 @@ def case(request):
 @pytest.fixture(params=["cpu", "gpu"], ids=["cpu_schedule", "gpu_schedule"])
 def schedule(request, monkeypatch):
     monkeypatch.setenv("CLINFER_SCHEDULE", request.param)
+    monkeypatch.setattr(calling, "_engines", Recent(8))  # each keeps the schedule that it began with
     return request.param
 
 

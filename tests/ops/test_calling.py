@@ -89,3 +89,7 @@ def test_a_signature_is_compiled_once_for_nearby_sizes(case):
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises(clinfer.Error, match=f"^{message}"):
         call()
+
+
+def test_the_schedule_that_a_test_asks_for_is_the_one_used(schedule):
+    assert engine_for(None, []).workspace.target.schedule == schedule

@@ -66,11 +66,18 @@ def test_a_kernel_larger_than_its_input(schedule):
         ops.im2col(x, [3], strides=[2])
 
 
-@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
-@pytest.mark.parametrize(("frames", "index_type"), [(1, "int"), (4, "long")])
-def test_indices_widen_past_2_to_the_31_and_no_columns_are_stored(case, schedule, frames, index_type):
+@pytest.mark.parametrize(
+    ("schedule", "weights", "kernel", "many_frames"),
+    [("cpu", "input", "gemm", 4), ("cpu", "weights", "winograd", 20), ("gpu", "weights", "gemm", 4)],
+)
+@pytest.mark.parametrize("index_type", ["int", "long"])
+def test_indices_widen_past_2_to_the_31_and_no_columns_are_stored(
+    case, schedule, weights, kernel, many_frames, index_type
+):
+    frames = many_frames if index_type == "long" else 1
     x, window = case.input([1, 96, frames, 480, 832]), Window((3, 3, 3), *[(1, 1, 1)] * 4)
-    y = build.conv(x, case.weights([96, 96, 3, 3, 3]), None, window)
+    y = build.conv(x, getattr(case, weights)([96, 96, 3, 3, 3]), None, window)
     _, launches = compiler.lower(Graph((y,)), target(schedule))
+    assert launches[-1].name == kernel
     assert f"#define index {index_type}\n" in launches[-1].source
     assert max(value.size for launch in launches for value in launch.writes) == x.size

@@ -29,7 +29,12 @@
 #endif
 #define FOR_LANES(lanes) ROLLED for (index lane = 0; lane < lanes; lane++)
 {% else %}
+{% if signature.target.runs_on_cpu %}
+// Without the hint, Intel's runtime vectorises across work-items, and gets some loads under divergent branches wrong.
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1), vec_type_hint(float4))) void
+{% else %}
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+{% endif %}
 #define FOR_LANES(lanes) UNROLL for (index lane = 0; lane < lanes; lane++)
 {% endif %}
 

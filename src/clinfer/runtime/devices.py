@@ -193,7 +193,7 @@ def target_for(device: Device, precision: Precision = "fp32") -> Target:
         schedule="cpu" if schedule == "cpu" else "gpu",
         limits=device.limits,
         register_bytes=1024 if has_many_registers else 512,
-        is_coherent=device.kind == "cpu",
+        runs_on_cpu=device.kind == "cpu",
         probe=partial(_probe, device),
         precision=precision,
         tuned=tuning_of(device).usable(),

@@ -31,7 +31,7 @@ class Target:
     schedule: Literal["cpu", "gpu"]
     limits: Limits
     register_bytes: int = 512  # what a GPU's work-item can hold without spilling
-    is_coherent: bool = False  # whether work-groups see each other's stores within a launch, as CPU threads do
+    runs_on_cpu: bool = False  # whichever the schedule; work-groups then see each other's stores within a launch
     probe: Callable[[str], bool] = lambda source: False  # whether a program's kernel `probe` builds and stores a 1
     precision: Precision = "fp32"  # the least that the caller accepts for the operands of products
     tuned: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict, compare=False)  # see tuning.py

@@ -39,7 +39,7 @@ def for_cpu(layer: Layer, target: Target) -> Schedule:
     gates_at_once = layer.gates if (rows + 1) * layer.gates <= sums or layer.gates % 2 else 2
     most = min(8, sums // gates_at_once)
     tile_rows = min(range(most, most // 2, -1), key=lambda count: -rows % count) if rows > most else rows
-    unit_blocks = max(1, min(cores, layer.vectors, layer.weights // _LEAST_WEIGHTS_PER_CORE) * target.is_coherent)
+    unit_blocks = max(1, min(cores, layer.vectors, layer.weights // _LEAST_WEIGHTS_PER_CORE) * target.runs_on_cpu)
     # A quantised step needs the range of all rows, so those cannot go their own ways.
     row_blocks = 1 if layer.is_quantised else max(1, min(cores // unit_blocks, rows // tile_rows))
     settings: dict[str, Size] = {

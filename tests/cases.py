@@ -11,6 +11,7 @@ from clinfer.ir.graph import Graph
 from clinfer.ir.sizes import Scope, concrete
 from clinfer.ir.value import constant, placeholder
 from clinfer.runtime.devices import choose
+from clinfer.runtime.launch import COUNTERS
 from clinfer.runtime.workspace import Tensor, Workspace
 
 FLOAT32 = np.dtype(np.float32)
@@ -75,6 +76,7 @@ class Case(random.Random):
             for output, tensor, wanted in zip(outputs, found, reference.evaluate(outputs, feeds), strict=True):
                 assert tensor.dtype == output.dtype
                 assert_close(workspace.download(tensor), wanted)
+            assert not workspace.download(Tensor(workspace.counters, COUNTERS.shape, COUNTERS.dtype)).any()
         return plan
 
     def run(self, *outputs):

@@ -81,21 +81,22 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 {% endif %}
     }
 {% if is_split %}
-    if (SPLITS == 1) return;
 
-    local int finished;
-    write_mem_fence(CLK_GLOBAL_MEM_FENCE);
+    // The other groups stay until the last barrier: PoCL miscompiles branches between a return and a barrier.
+    local int is_last;
+    if (SPLITS > 1) write_mem_fence(CLK_GLOBAL_MEM_FENCE);
     barrier(CLK_GLOBAL_MEM_FENCE);
-    if (item == 0) finished = atomic_inc(counters + row) + 1;
+    if (item == 0) {
+        is_last = SPLITS > 1 && atomic_inc(counters + row) == SPLITS - 1;
+        if (is_last) atomic_xchg(counters + row, 0);
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (finished < SPLITS) return;
-    read_mem_fence(CLK_GLOBAL_MEM_FENCE);
-    if (item == 0) atomic_xchg(counters + row, 0);
+    if (is_last) read_mem_fence(CLK_GLOBAL_MEM_FENCE);
 
     // The slices share out the splits, as they did the keys.
     largest = -INFINITY, total = 0;
     UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] = 0;
-    for (index other = slice; other < SPLITS && slice < SLICES; other += SLICES) {
+    for (index other = slice; is_last && other < SPLITS && slice < SLICES; other += SLICES) {
         global float *theirs = partials + (row * SPLITS + other) * PARTIAL;
         const float before = largest, top = COLLECT(theirs, PARTIAL - 2);
         largest = fmax(largest, top);
@@ -110,6 +111,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     LEAVE_SUMS();
     if (slice < SLICES && across == 0) scores[slice] = largest;
     barrier(CLK_LOCAL_MEM_FENCE);
+    if (!is_last) return;
     for (int i = 0; i < SLICES; i++) largest = fmax(largest, scores[i]);
     for (int e = item; e < VALUE_VECTORS; e += GROUP_SIZE) {
         float4 whole = 0;

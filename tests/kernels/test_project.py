@@ -16,7 +16,8 @@ def weights(case, name, rows, depth):
 @pytest.mark.parametrize("name", TYPES)
 @pytest.mark.parametrize("rows", [1, 7])
 def test_each_format(case, name, rows):
-    assert len(case.check(project(case.input([rows, 512]), weights(case, name, 21, 512))).launches) == 1
+    (launch,) = case.check(project(case.input([rows, 512]), weights(case, name, 21, 512))).launches
+    assert launch.name == "gemm" or "load_part" not in launch.source  # which would take minutes to compile
 
 
 @pytest.mark.seeds(6)

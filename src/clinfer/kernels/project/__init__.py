@@ -117,7 +117,8 @@ class _Projection:
 
     def _add_weight_hooks(self, weights: Value, name: int) -> _Matrix:
         """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
-        decoded, axes = decode(weights), {"column": weights.shape[0], "run": self.depth // self.run, "k": self.run}
+        decoded = decode(weights)
+        axes = {"column": _rows_to_read(weights, self.target.lanes), "run": self.depth // self.run, "k": self.run}
         for role, value in decoded._asdict().items():
             if value is not None:
                 hook = Hook(self.signature, f"{role}{name}", axes, vector="column", lanes=self.target.lanes)
@@ -156,6 +157,14 @@ class _Projection:
         for number, value in enumerate(self.sums):
             hook.give(value, f"sum{number}", lanes)
         self.hooks.append(self.group.store(hook, hook.index))
+
+
+def _rows_to_read(weights: Value, lanes: int) -> int:
+    """Whole vectors, if a panel's padding allows. Hundreds of loads of part of one take minutes to compile."""
+    rows = int(weights.shape[0])
+    whole = rows + -rows % lanes
+    ends = (views.access(x, (whole - 1, *(size - 1 for size in x.shape[1:]))) for x in weights.inputs if x.size)
+    return whole if all(not end.conditions and end.offset < end.base.size for end in ends) else rows
 
 
 def fits(weights: Sequence[Value]) -> bool:

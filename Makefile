@@ -11,7 +11,7 @@ run: .venv/installed
 test: .venv/installed
 	$(PYTEST) --ignore tests/ggml
 
-# Eight times the random cases, and real models, which it downloads.
+# Sixteen times the random cases, and real models, which it downloads.
 test-all: .venv/with-ggml .venv/with-llama
 	$(PYTEST) --thorough
 

@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import subprocess
@@ -18,7 +19,7 @@ sys.modules["openvino_telemetry"] = None
 os.environ.setdefault("CLINFER_CACHE", str(Path(__file__).parents[1] / ".cache"))
 os.environ["CLINFER_TUNING"] = str(Path(__file__).parents[1] / ".cache" / "untuned")
 
-_THOROUGH_SEEDS = 8  # times as many
+_QUICK_SHARE = 16  # without --thorough, a property gets one in this many of its seeds
 
 
 def pytest_addoption(parser):
@@ -29,14 +30,14 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "seeds(count): how many random cases a property test gets")
+    config.addinivalue_line("markers", "seeds(count): how many random cases a thorough run gives a property test")
 
 
 def pytest_generate_tests(metafunc):
     if "case" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("seeds")
-        scale = _THOROUGH_SEEDS if metafunc.config.getoption("thorough") else 1
-        metafunc.parametrize("case", range(marker.args[0] * scale if marker else 1), indirect=True)
+        share = 1 if metafunc.config.getoption("thorough") else _QUICK_SHARE
+        metafunc.parametrize("case", range(math.ceil(marker.args[0] / share) if marker else 1), indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):

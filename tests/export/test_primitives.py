@@ -13,7 +13,7 @@ from tests import graphs
 from tests.export.running import check, compiled, exported, operations, run
 
 
-@pytest.mark.seeds(40)
+@pytest.mark.seeds(320)
 def test_random_graphs(case):
     check(case, *graphs.random_graph(case))
 
@@ -92,7 +92,7 @@ def tensor(case, dtype="float32"):
     return x, case.randrange(x.rank)
 
 
-@pytest.mark.seeds(12)
+@pytest.mark.seeds(96)
 def test_gather(case):
     data, axis = tensor(case)
     check(case, build.gather(data, positions(case, data, axis), axis))
@@ -103,7 +103,7 @@ def test_take_needs_only_its_own_positions(case):
     assert not operations(check(case, y)) & {"Broadcast", "GatherElements"}
 
 
-@pytest.mark.seeds(5)
+@pytest.mark.seeds(40)
 @pytest.mark.parametrize("function", [None, "add", "mul", "max", "min"])
 def test_scatter(case, function):
     data, axis = tensor(case)
@@ -111,7 +111,7 @@ def test_scatter(case, function):
     check(case, build.scatter(data, at, case.input(at.shape), axis, function))
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 @pytest.mark.parametrize("function", ["add", "mul", "max", "min"])
 def test_scan_and_reduce(case, function):
     x, axis = tensor(case)
@@ -123,14 +123,14 @@ def test_reductions_of_infinities_and_truths(case):
     check(case, *(build.reduce(function, each, [1]) for function in ("max", "min") for each in (x, x > 0)))
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(48)
 def test_top_k_keeps_ties_in_order(case):
     x = case.input([case.size(9, empty=0), case.size(least=3, empty=0)], "int32").cast(np.dtype("float32"))
     shape = [x.shape[0], case.choice([1, 2, x.shape[1]])]
     check(case, *build.parts(Value(p.TopK(case.random() < 0.5), [x], shape, x.dtype)))
 
 
-@pytest.mark.seeds(12)
+@pytest.mark.seeds(96)
 def test_attention(case):
     batch, shared, size = case.randint(1, 2), case.randint(1, 2), case.choice([8, 12])
     new, past, heads = case.size(9, empty=0), case.size(9, empty=0.2), shared * case.randint(1, 3)

@@ -11,14 +11,14 @@ def strided(x, shape, start, steps, fill=None):
     return x.reindex(shape, [start + sum(step * i for step, i in zip(steps, axes_of(shape), strict=True))], fill)
 
 
-@pytest.mark.seeds(25)
+@pytest.mark.seeds(200)
 def test_chains_of_plain_views_need_no_gather(case):
     model = check(case, *graphs.random_graph(case, graphs.VIEWS))
     gathers = [node for node in model.get_ops() if node.get_type_name() == "Gather"]
     assert all(node.input_value(0).node.get_type_name() == "ShapeOf" for node in gathers)
 
 
-@pytest.mark.seeds(25)
+@pytest.mark.seeds(200)
 def test_any_strides_and_offset(case):
     shape = [case.randint(1, 4) for _ in range(case.randint(1, 4))]
     steps = [case.choice([0, 1, 1, 2, 3, 4, 8, 12, 17, 40, -1, -5]) for _ in shape]
@@ -46,7 +46,7 @@ def test_only_views_that_overlap_themselves_are_gathers(case, shape, start, step
     assert ("Gather" in operations(model)) == needs_gather
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 def test_indices_that_are_not_affine(case):
     x = case.input([case.size(9, least=2, empty=0), case.size(9, least=2, empty=0)])
     (rows, columns), (i, j) = x.shape, axes_of(x.shape)

@@ -174,7 +174,7 @@ def _random_write(g, target, sources):
     return g.cpy(g.transpose(g.input(*shape)), target)
 
 
-@pytest.mark.seeds(12)
+@pytest.mark.seeds(96)
 def test_random_chains_of_views_and_writes(g, case):
     roots, copies = [], []
     for _ in range(2):

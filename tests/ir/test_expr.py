@@ -24,7 +24,7 @@ def _random_index(case, leaves, depth):
     return function(left, number), lambda values: function(compute_left(values), number)
 
 
-@pytest.mark.seeds(20)
+@pytest.mark.seeds(160)
 def test_simplifying_keeps_the_value_and_bounds_hold(case):
     size = case.scope.symbol(5)
     leaves = [size, expr.variable("i", size), expr.variable("j", 4)]
@@ -39,14 +39,14 @@ def test_simplifying_keeps_the_value_and_bounds_hold(case):
             assert not expr.never_negative(index) or np.min(wanted) >= 0
 
 
-@pytest.mark.seeds(10)
+@pytest.mark.seeds(80)
 def test_an_offset_taken_apart_and_put_together_is_itself(case):
     shape = [case.size(empty=0) for _ in range(4)]
     offset = expr.variable("offset", expr.product(shape))
     assert flatten(unflatten(offset, shape), shape) == offset
 
 
-@pytest.mark.seeds(10)
+@pytest.mark.seeds(80)
 def test_reshaping_an_index_agrees_with_numpy(case):
     a, b, c, d = (case.size(5, empty=0) for _ in range(4))
     shape, other = (a * b, c, d), case.choice([(a, b * c, d), (d, a, c * b), (a * b * c * d,)])

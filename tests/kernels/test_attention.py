@@ -16,7 +16,7 @@ def attention(case, queries, keys, *, size=16, value_size=16, bias=None, dtype=n
     return build.attention(q, k, v, bias, p.Attention(size**-0.5, **masking))
 
 
-@pytest.mark.seeds(12)
+@pytest.mark.seeds(96)
 def test_any_sizes_masks_and_biases(case):
     queries, past = case.choice([1, 3, case.size(empty=0)]), case.size(empty=0.2)
     masking = case.choice([{}, {"past": past}, {"past": past, "window": case.fixed()}])

@@ -14,7 +14,7 @@ def _image(case, channels, rank):
     return case.input([batch, channels, *spatial])
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(48)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_convolutions(case, schedule, rank):
     groups, channels, filters = case.choice([1, 1, 2, 3]), case.fixed(16), case.fixed(17)
@@ -24,7 +24,7 @@ def test_convolutions(case, schedule, rank):
     case.check(build.conv(x, weights, case.choice([None, case.operand([groups * filters])]), window, groups))
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_depthwise_convolutions(case, schedule, rank):
     channels = 1 + case.fixed(31)
@@ -35,7 +35,7 @@ def test_depthwise_convolutions(case, schedule, rank):
     assert 0 in y.shape or "depthwise" in [launch.name for launch in plan.launches]
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(48)
 def test_transposed_convolutions(case, schedule):
     groups, channels, rank = case.choice([1, 2]), case.fixed(8), case.randint(1, 2)
     x, drawn = _image(case, groups * channels, rank), random_window(case, [9] * rank)
@@ -44,7 +44,7 @@ def test_transposed_convolutions(case, schedule):
     case.check(windows.conv_transpose(x, weights, None, window, groups))
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 @pytest.mark.parametrize("function", ["max", "add"])
 def test_pooling(case, schedule, function):
     x = _image(case, case.fixed(), case.randint(1, 3))

@@ -10,7 +10,7 @@ from clinfer.nn import activations, quantized
 from tests import graphs
 
 
-@pytest.mark.seeds(16)
+@pytest.mark.seeds(128)
 def test_products(case, schedule):
     rows, depth, columns = case.size(), case.size(), case.size()
     batch = [case.size(3) for _ in range(case.choice([0, 0, 1, 2]))]
@@ -19,7 +19,7 @@ def test_products(case, schedule):
     case.check(build.matmul(a, b, case.choice([None, case.operand([columns])])))
 
 
-@pytest.mark.seeds(8)
+@pytest.mark.seeds(64)
 def test_operands_are_read_through_views(case, schedule):
     a = case.operand([case.size(), case.size()])
     for _ in range(2):
@@ -28,7 +28,7 @@ def test_operands_are_read_through_views(case, schedule):
     case.check(build.matmul(a, b), build.matmul(b, a.permute([1, 0])))
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 def test_an_epilogue_costs_no_launch(case, schedule):
     rows, depth, columns = case.size(empty=0), case.fixed(), case.fixed()
     y = build.matmul(case.input([rows, depth]), case.weights([depth, columns]), case.weights([columns]))
@@ -67,7 +67,7 @@ def test_a_nan_stays_in_its_own_row_and_column(case, schedule):
     case.check(build.matmul(case.fed(a), case.fed(b)))
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 @pytest.mark.parametrize("is_portable", [False, True])
 def test_products_of_bytes(case, schedule, is_portable, monkeypatch):
     monkeypatch.setenv("CLINFER_PORTABLE", str(int(is_portable)))

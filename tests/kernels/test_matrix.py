@@ -57,7 +57,7 @@ def relative_error(found, wanted):
     return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(48)
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 def test_products(case, precision):
     case.precision, dtype = precision, case.choice([np.float16, np.float32])
@@ -86,7 +86,7 @@ def test_padded_convolutions_copy_their_halves_straight(case, channels):
     assert "copied along k, copied along k" in plan.launches[-1].choice.key
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 def test_products_of_bytes(case):
     case.precision, rows, depth, columns = "fp32", case.size(empty=0), case.choice([5, 48, 70]), case.fixed()
     a = case.input([rows, depth], np.uint8, lambda shape: case.generator.integers(0, 256, shape, np.uint8))

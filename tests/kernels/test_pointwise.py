@@ -64,7 +64,7 @@ def test_inlined_functions_are_accurate_to_a_few_ulp(case, schedule, function, l
     case.check(apply("abs", ratio - 1) < 1e-6)
 
 
-@pytest.mark.seeds(12)
+@pytest.mark.seeds(96)
 def test_casts(case, schedule):
     source, wanted = map(np.dtype, case.sample(_TYPES, 2))
     x = case.input(
@@ -73,7 +73,7 @@ def test_casts(case, schedule):
     case.check(x.cast(wanted))
 
 
-@pytest.mark.seeds(16)
+@pytest.mark.seeds(128)
 def test_views_joins_and_gathers(case, schedule):
     case.check(*graphs.random_graph(case, graphs.VIEWS + graphs.ELEMENTWISE, length=5))
 
@@ -89,7 +89,7 @@ def test_a_gather_out_of_range_is_an_error(case, schedule, position):
         case.check(indexing.take(case.input([5, 4]), case.fed(np.array([0, position])), 0))
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 def test_kernels_with_64_bit_indices(case, schedule, monkeypatch):
     monkeypatch.setattr(signature, "_LARGEST_32_BIT_SIZE", -1)
     plan = case.check(*graphs.random_graph(case, [graphs.conv, graphs.matmul, graphs.normalise, graphs.take], length=4))

@@ -20,7 +20,7 @@ def test_each_format(case, name, rows):
     assert launch.name == "gemm" or "load_part" not in launch.source  # which would take minutes to compile
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(48)
 def test_matrices_side_by_side(case):
     depth = case.choice([32, 40, 96, 160, 256, 768])
     names = [name for name, kind in TYPES.items() if depth % kind.format.length == 0]

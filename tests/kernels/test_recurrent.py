@@ -46,13 +46,13 @@ def launching(request, schedule, monkeypatch):
         monkeypatch.setattr("clinfer.runtime.workspace.target_for", lambda *_: target)
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 @pytest.mark.parametrize("kind", ["rnn", "lstm", "gru_after", "gru_before"])
 def test_layers(case, schedule, launching, kind):
     case.check(*_layer(case, kind, steps=case.size(4), rows=case.size(7), units=case.fixed(24)))
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 @pytest.mark.parametrize("kind", ["lstm", "gru_after"])
 def test_one_step_of_bytes(case, schedule, launching, kind):
     """One step, since a state that differs in its last bit may round to another byte."""

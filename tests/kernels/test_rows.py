@@ -7,7 +7,7 @@ from clinfer.nn import reductions
 from tests.models import of_node
 
 
-@pytest.mark.seeds(16)
+@pytest.mark.seeds(128)
 def test_reductions(case, schedule):
     dtype, rank = case.choice(["float32"] * 3 + ["float16", "float64", "int32", "int64", "uint8"]), case.randint(1, 3)
     x = case.operand([case.size(33 if rank < 3 else 17) for _ in range(rank)], dtype)
@@ -15,7 +15,7 @@ def test_reductions(case, schedule):
     case.check(build.reduce(case.choice(["add", "max", "min"]), x, axes))
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 @pytest.mark.parametrize("layer", ["softmax", "log_softmax", "norm"])
 def test_softmax_and_norms_are_one_kernel(case, schedule, layer):
     x, axis = case.input([case.size(9, least=2, empty=0) for _ in range(3)]), case.randrange(3)

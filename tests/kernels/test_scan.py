@@ -3,7 +3,7 @@ import pytest
 from clinfer.nn import scans
 
 
-@pytest.mark.seeds(8)
+@pytest.mark.seeds(64)
 def test_running_totals(case, schedule, monkeypatch):
     monkeypatch.setattr(scans, "_CHUNK", case.choice([2, 256]))
     x = case.operand([case.size(), case.size() * 2], case.choice(["float32", "int64"]))

@@ -5,7 +5,7 @@ import clinfer
 from clinfer.ir import build
 
 
-@pytest.mark.seeds(8)
+@pytest.mark.seeds(64)
 def test_scatters(case, schedule):
     function, dtype = case.choice([None, None, "add", "mul", "max"]), case.choice(["float32", "int64"])
     rows, length, axis = case.size(9), case.fixed(), case.randrange(2)

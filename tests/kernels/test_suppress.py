@@ -6,7 +6,7 @@ from clinfer.ir import primitives as p
 from clinfer.ir.value import Value, apply, constant
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 def test_suppression(case, schedule):
     lines, boxes = case.size(5), case.size()
     low = case.input([lines, boxes, 2])

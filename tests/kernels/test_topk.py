@@ -29,7 +29,7 @@ def _awkward(case, shape, dtype):
     return np.where(case.generator.random(shape) < 0.05, case.generator.choice(np.array(special, dtype), shape), x)
 
 
-@pytest.mark.seeds(16)
+@pytest.mark.seeds(128)
 def test_any_axis_type_and_k(case, schedule):
     dtype, shape = case.choice(_TYPES), [case.size(4) for _ in range(case.randint(1, 3))]
     axis = case.randrange(len(shape))
@@ -39,7 +39,7 @@ def test_any_axis_type_and_k(case, schedule):
     case.check(*top_k(x, k, axis, largest=case.random() < 0.5))
 
 
-@pytest.mark.seeds(8)
+@pytest.mark.seeds(64)
 def test_rounds_of_selection_and_the_radix_sort(case, schedule, monkeypatch):
     for name, small in {"_SHORTEST_CHUNK": 64, "_SHRINK": 2, "_MOST_SORTED_LOCALLY": 16, "_RUN": 2}.items():
         monkeypatch.setattr(gpu, name, small)

@@ -16,7 +16,7 @@ def conv(case, shape, filters, before=(1, 1), after=(1, 1), dtype=np.float32):
     return build.conv(case.input(shape, dtype), weights, bias, p.Window((3, 3), (1, 1), (1, 1), before, after), 1)
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 @pytest.mark.parametrize("tile", [2, 4])
 def test_any_sizes_and_pads(case, schedule, tile, monkeypatch):
     monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)
@@ -28,7 +28,7 @@ def test_any_sizes_and_pads(case, schedule, tile, monkeypatch):
     assert "winograd" in [launch.name for launch in case.check(y).launches]
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 @pytest.mark.parametrize("tile", [2, 4])
 def test_volumes_go_plane_by_plane(case, schedule, tile, monkeypatch):
     monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)

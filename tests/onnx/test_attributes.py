@@ -14,7 +14,7 @@ def _axes(case, rank, least=1):
     return [axis - rank * case.randrange(2) for axis in case.sample(range(rank), case.randint(least, rank))]
 
 
-@pytest.mark.seeds(16)
+@pytest.mark.seeds(128)
 def test_slices(case):
     rank = case.randint(1, 3)
     feeds, axes = _feeds(case, rank, 0), _axes(case, rank)
@@ -25,7 +25,7 @@ def test_slices(case):
     check_against_onnxruntime(of_node("y = Slice(x, starts, ends, axes, steps)", feeds[0], **constants), *feeds)
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_pads(case, mode):
     rank, dtype = case.randint(1, 3), case.choice(["float32", "int32"])
@@ -35,7 +35,7 @@ def test_pads(case, mode):
     check_against_onnxruntime(of_node(f'y = Pad<mode="{mode}">(x, pads, fill, axes)', feeds[0], **constants), *feeds)
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 @pytest.mark.parametrize("kind", ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"])
 def test_reductions(case, kind):
     rank = case.randint(1, 4)

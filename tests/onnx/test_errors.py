@@ -90,7 +90,7 @@ def test_a_file_cut_anywhere(model):
             clinfer.InferenceSession(whole[:length])
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 def test_a_damaged_file_raises_nothing_but_our_error(model, case):
     refused = 0
     for _ in range(60):

@@ -88,7 +88,7 @@ def test_roi_align_refuses_a_region(case, box, image, message):
         _run("y = RoiAlign(x, boxes, images)", **feeds)
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 def test_max_roi_pool(case):
     feeds = [_regions(case, each, 7) for each in _images(case, 3, 2)]
     feeds = [{"x": each["x"], "rois": np.c_[each["images"], each["boxes"]].astype(np.float32)} for each in feeds]
@@ -135,7 +135,7 @@ def test_depth_and_space(case, mode):
     np.testing.assert_array_equal(_run(there_and_back.format(mode), 28, **feeds[0]), feeds[0]["x"])
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_col2im(case, rank):
     window, feeds = random_window(case, [5] * rank), []

@@ -82,7 +82,7 @@ def _images(case, channels, rank):
     return [{"x": case.array([2, channels, *(case.randint(5, 9) for _ in range(rank))])} for _ in range(2)]
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
 def test_convolutions(case, operator, rank):
@@ -102,7 +102,7 @@ def test_automatic_pads(case, operator, padding):
     check_against_onnxruntime(of_node(nodes, feeds[0], w=case.array([2, 2, 3, 4])), *feeds)
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
 def test_pooling(case, operator, rank):

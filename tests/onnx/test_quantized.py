@@ -76,7 +76,7 @@ def test_ties_round_to_even_and_extremes_saturate(attributes, opset):
     _check(f"y = QuantizeLinear{attributes}(x, s)", [{"x": x}], opset, s=np.float32(1))
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 @pytest.mark.parametrize(("rank", "groups", "channels"), [(1, 1, 3), (2, 1, 36), (2, 2, 6), (2, 4, 1), (3, 1, 2)])
 def test_conv_integer(case, schedule, rank, groups, channels):
     window, filters = random_window(case, [5] * rank), groups * case.choice([1, 5])

@@ -31,7 +31,7 @@ def test_filters(case, mode, coordinates):
     check_against_onnxruntime(of_node(nodes, feeds[0], scales=_scales(case)), *feeds)
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 @pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
 def test_nearest(case, rounding):
     coordinates = case.choice(["half_pixel", "pytorch_half_pixel", "asymmetric"])

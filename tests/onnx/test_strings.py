@@ -91,7 +91,7 @@ def test_errors(nodes, given, message):
         clinfer.InferenceSession(of_node(nodes, {"x": text(["a"])}, 21)).run(None, {"x": given})
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 @pytest.mark.parametrize("pool", ["int64s", "strings"])
 def test_counting_n_grams(case, pool):
     draw, items = case.generator, np.arange(3) if pool == "int64s" else text(["b", "", "a"])

@@ -27,7 +27,7 @@ def geometry(window):
     return {"strides": window.strides, "pads": window.before + window.after, "dilations": window.dilations}
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(16)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_im2col(case, schedule, rank):
     x = case.array([2, 3, *(case.randint(1, 6) for _ in range(rank))], case.choice(["float32", "float16", "int8"]))
@@ -35,7 +35,7 @@ def test_im2col(case, schedule, rank):
     assert np.array_equal(ops.im2col(x, window.kernel, **geometry(window)), columns_by_definition(x, window))
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 def test_groups_on_a_strided_view_with_each_axis_different(case, schedule):
     x, w, bias = case.array([2, 6, 12, 5, 14])[:, :, ::2, ::-1, 1::2], case.array([10, 3, 2, 3, 2]), case.array([10])
     window = Window((2, 3, 2), *(tuple(case.sample(range(least, least + 3), 3)) for least in (1, 1, 0, 2)))

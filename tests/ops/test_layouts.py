@@ -26,7 +26,7 @@ def reorder_by_definition(x, tag):
     return y
 
 
-@pytest.mark.seeds(10)
+@pytest.mark.seeds(80)
 def test_any_tag_and_back(case, schedule):
     axes = "abcdef"[: case.randint(1, 6)]
     blocks = [(case.choice([1, 2, 3, 4]), case.choice(axes)) for _ in range(case.randint(0, 3))]
@@ -95,7 +95,7 @@ def test_quantising_agrees_with_numpy(case, schedule, scales_rank):
     assert np.array_equal(compensation, wanted.sum(2))
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 def test_a_damaged_tag_is_refused_or_keeps_every_element(case):
     x, accepted = constant(np.arange(1, 25).reshape(2, 3, 2, 2)), 0
     for _ in range(2000):

@@ -29,7 +29,7 @@ def test_small_integers_are_exact(case, schedule, depth, sizes):
     assert np.array_equal(ops.matmul(a, b, strassen=depth), a @ b)
 
 
-@pytest.mark.seeds(20)
+@pytest.mark.seeds(160)
 def test_the_rewrite_means_a_product(case):
     batch, (rows, depth, columns) = [case.size(3)] * case.randrange(2), (case.size() for _ in range(3))
     a, b = (
@@ -66,7 +66,7 @@ def test_a_session_applies_a_bias_and_an_activation_once(case, schedule, eager, 
     assert split.stats().launches >= 7 > plain.stats().launches
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(48)
 def test_the_pass_keeps_the_meaning(case, eager):
     x = case.input([2, 9, case.size(9, least=4, empty=0), 4], "float64")
     y = build.conv(x, case.operand([17, 9, 1, 1], "float64"), None, p.Window((1, 1), (1, 2), (1, 1), (0, 1), (1, 0)))

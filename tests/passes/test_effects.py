@@ -43,7 +43,7 @@ def test_equal_work_is_done_once(case):
     assert computed(case.check_pass(PASSES["share"], apply("exp", x + 1) * apply("exp", x + 1))) == {p.Map: 3}
 
 
-@pytest.mark.seeds(8)
+@pytest.mark.seeds(64)
 def test_batch_norm_folds_into_a_convolution(case):
     x, filters = case.input([case.size(3), 3, case.size(9, empty=0), 5]), case.fixed()
     window = random_window(case, x.shape[2:])
@@ -62,14 +62,14 @@ def test_an_infinite_factor_stays_out_of_the_weights(case):
     assert computed(case.check_pass(PASSES["fold_affine"], y)) == {p.MatMul: 1, p.Map: 1}
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(32)
 def test_scales_move_behind_a_product(case):
     q, k = (case.input([2, case.size(), 8]) for _ in range(2))
     y = build.matmul(q * 0.5, (k / 3).permute([0, 2, 1]))
     assert computed(case.check_pass(PASSES["hoist_scales"], y)) == {p.MatMul: 1, p.Map: 1}
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(48)
 def test_projections_of_one_input_merge(case):
     x, widths = case.input([2, case.size(), 5]), [case.fixed() for _ in range(3)]
     projections = [build.matmul(x, case.weights([5, n]), case.choice([None, case.weights([n])])) for n in widths]

@@ -43,7 +43,7 @@ PASSES = {
 }
 
 
-@pytest.mark.seeds(25)
+@pytest.mark.seeds(200)
 @pytest.mark.parametrize("name", PASSES)
 def test_random_graphs(case, name, monkeypatch):
     monkeypatch.setattr(split_reductions, "_SHORTEST_SPLIT", 8)
@@ -52,7 +52,7 @@ def test_random_graphs(case, name, monkeypatch):
     case.check_pass(PASSES[name], *graphs.random_graph(case, steps))
 
 
-@pytest.mark.seeds(24)
+@pytest.mark.seeds(192)
 def test_attention_is_recognised_however_it_is_masked(case):
     batch = [case.size(3, empty=0) for _ in range(case.randint(0, 3))]
     queries, keys, size = case.size(empty=0), case.size(least=2, empty=0), case.fixed()

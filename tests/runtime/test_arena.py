@@ -9,7 +9,7 @@ from clinfer.runtime import arena, devices
 from tests import graphs
 
 
-@pytest.mark.seeds(20)
+@pytest.mark.seeds(160)
 def test_values_alive_together_never_share_a_slot(case):
     graph = Graph(tuple(graphs.random_graph(case, length=14)))
     outputs, launches = compiler.lower(graph, devices.target_for(devices.choose(None)))

@@ -6,7 +6,7 @@ from clinfer.runtime import transfers
 from clinfer.runtime.devices import choose
 
 
-@pytest.mark.seeds(3)
+@pytest.mark.seeds(24)
 def test_pinned_transfers_keep_every_byte(case, monkeypatch):
     """Many writes are under way at once, some larger than the pinned memory, and their sources change at once."""
     monkeypatch.setattr(transfers, "_PIECE", 1024)

@@ -25,10 +25,13 @@ test-pocl: .venv/installed
 # Its local memory is an NVIDIA GPU's, plus what the emulation of matrix instructions needs.
 OCLGRIND := CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 57344
 test-oclgrind: .venv/installed
-	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels -k gpu_schedule
+	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels \
+		-k 'gpu_schedule and not (test_matrix.py and (each_tile or attention or prompt))'
 	$(OCLGRIND) $(PYTEST) tests/onnx/test_bad_data.py -k gpu_schedule
 
+# Also has the emulated matrix instructions' slowest tests, which test-oclgrind leaves out.
 test-uninitialised: .venv/installed
+	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels/test_matrix.py -k gpu_schedule
 	$(OCLGRIND) --uninitialized $(PYTEST) tests/kernels -k gpu_schedule
 
 # As the least of GPUs, so without the tests that force large tiles or matrix instructions. PoCL brings a clang.

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 if TYPE_CHECKING:
     from clinfer.ir.sizes import Scope
@@ -193,6 +193,10 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
+@overload
+def ceil_div(numerator: int, denominator: int) -> int: ...
+@overload
+def ceil_div(numerator: Size, denominator: Size) -> Size: ...
 def ceil_div(numerator: Size, denominator: Size) -> Size:
     return (numerator + denominator - 1) // denominator
 

@@ -33,7 +33,7 @@ def as_symbol(number: int) -> int:
 def cache_shape(decoder: Decoder) -> tuple[int, int, int]:
     """Of one layer. The room after the context is for the last token's queries."""
     kept = 2 * decoder.shared_heads
-    return decoder.context + int(ceil_div(decoder.heads, kept)), kept, decoder.head_size
+    return decoder.context + ceil_div(decoder.heads, kept), kept, decoder.head_size
 
 
 def stored_parts(weights: Weights) -> list[Value]:

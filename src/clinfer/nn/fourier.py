@@ -6,7 +6,7 @@ import numpy as np
 
 from clinfer.ir import build
 from clinfer.ir.dtypes import Array
-from clinfer.ir.expr import product
+from clinfer.ir.expr import ceil_div, product
 from clinfer.ir.value import Value, constant
 from clinfer.ir.views import narrow, pad_axis
 
@@ -48,7 +48,7 @@ def _cooley_tukey(x: Value, first: int, second: int, sign: int, bins: int) -> Va
     rows, _, parts = x.shape
     columns = transform(x.reshape([rows, first, second, parts]).permute([0, 2, 1, 3]), sign, first)
     turned = _times(columns, _roots(sign * np.outer(np.arange(second), np.arange(first)), first * second))
-    needed = -(-bins // first)
+    needed = ceil_div(bins, first)
     y = transform(turned.permute([0, 2, 1, 3]), sign, needed)
     return y.permute([0, 2, 1, 3]).reshape([rows, needed * first, 2])
 

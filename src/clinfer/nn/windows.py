@@ -100,7 +100,7 @@ def conv_transpose(x: Value, weights: Value, bias: Value | None, window: Window,
         raise InputError(f"an input of shape {show(x.shape)} does not fit weights of shape {show(weights.shape)}")
     require_shape(weights, (*weights.shape[:2], *window.kernel), "the filter")
     rank, channels, filters = x.rank - 2, int(weights.shape[0]) // groups, weights.shape[1]
-    taps = tuple(-(-span // step) for span, step in zip(window.spans, window.strides, strict=True))
+    taps = tuple(ceil_div(span, step) for span, step in zip(window.spans, window.strides, strict=True))
 
     for axis, (dilation, span, step, count) in enumerate(
         zip(window.dilations, window.spans, window.strides, taps, strict=True), 2

@@ -6,6 +6,7 @@ import pyopencl as cl
 
 from clinfer.errors import DeviceError
 from clinfer.ir import primitives as p
+from clinfer.ir.expr import ceil_div
 from clinfer.ir.value import Value
 from clinfer.runtime.launch import Launch, stored_bytes
 from clinfer.runtime.target import Limits
@@ -61,7 +62,7 @@ class Arena:
             if filled[-1] + size > self._limits.largest_buffer:
                 filled.append(0)
             places.append((len(filled) - 1, filled[-1]))
-            filled[-1] += -(-size // _ALIGNMENT) * _ALIGNMENT
+            filled[-1] += ceil_div(size, _ALIGNMENT) * _ALIGNMENT
         for number, needed in enumerate(filled):
             if number == len(self.buffers) or self.buffers[number].size < needed:
                 size = min(needed + needed // 8 + _ALIGNMENT, self._limits.largest_buffer)

@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from clinfer.ir.dtypes import Array
+from clinfer.ir.expr import ceil_div
 
 _PIECE = 2**21
 _MOST_PINNED = 16 * _PIECE
@@ -90,7 +91,7 @@ class PinnedTransfers(Transfers):
             self._pinned, _ = map_buffer(
                 queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, (capacity,), np.uint8
             )
-        start, self._used = self._used, self._used + -(-size // 256) * 256
+        start, self._used = self._used, self._used + ceil_div(size, 256) * 256
         return self._pinned[start : start + size]
 
     def _settle(self) -> None:

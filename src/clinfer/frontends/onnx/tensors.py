@@ -9,6 +9,7 @@ from clinfer.errors import ModelError
 from clinfer.frontends.onnx.external import ExternalData
 from clinfer.frontends.onnx.files import schema
 from clinfer.ir.dtypes import FLOAT16, NARROW, Array, DType, Narrow, for_numpy
+from clinfer.ir.expr import ceil_div
 
 STRING, STRING_CODE = np.dtype(object), 8  # an array of Python strings
 _LARGEST_SPARSE = 2**30  # elements, since it is made dense
@@ -74,7 +75,7 @@ def to_array(tensor: Any, external: ExternalData) -> Array:
         if dtype == STRING:
             return np.array([each.decode(errors="replace") for each in tensor.string_data], STRING).reshape(shape)
         if tensor.data_location == tensor.EXTERNAL:
-            flat = external.read(tensor, stored, -(-count * min(bits, 8) // 8))
+            flat = external.read(tensor, stored, ceil_div(count * min(bits, 8), 8))
         elif tensor.HasField("raw_data"):
             flat = np.frombuffer(tensor.raw_data, stored.newbyteorder("<"))
         else:

@@ -32,5 +32,5 @@ def tiles(attention: Attention) -> Launch:
             schedule=f"tiles of {queries} queries", bias_along="query",
         )  # fmt: skip
 
-    most = min(4 if lanes == 16 else 2, -(-estimate(attention.queries) // lanes))
+    most = min(4 if lanes == 16 else 2, ceil_div(estimate(attention.queries), lanes))
     return attention.tunable("cpu_tiles", map(_Tile, range(most, 0, -1)), emit)

@@ -70,7 +70,7 @@ def tiles(attention: Attention) -> Launch:
             schedule=f"tiles of {4 * side} queries",
         )  # fmt: skip
 
-    are_few = estimate(attention.heads) * -(-estimate(attention.queries) // 64) < target.limits.compute_units
+    are_few = estimate(attention.heads) * ceil_div(estimate(attention.queries), 64) < target.limits.compute_units
     are_small = vectors <= 16 and estimate(attention.queries) <= 256
     sides = (8, 16, 4, 2, 1) if are_small or (are_few and vectors <= 32) else (16, 8, 4, 2, 1)
     return attention.tunable("gpu_tiles", [_Square(side) for side in sides if fits(side)][:2], emit)
@@ -79,7 +79,7 @@ def tiles(attention: Attention) -> Launch:
 def matrix(attention: Attention) -> Launch | None:
     """With matrix instructions, if the heads are narrow enough."""
     target = attention.target
-    key_chunks, value_chunks = (-(-size // _CHUNK) for size in (attention.key_size, attention.value_size))
+    key_chunks, value_chunks = (ceil_div(size, _CHUNK) for size in (attention.key_size, attention.value_size))
     key_pitch, value_pitch = (max(2, power_of_two_from(chunks)) for chunks in (key_chunks, value_chunks))
 
     def fits(warps: _Warps) -> bool:

@@ -7,7 +7,7 @@ from clinfer.codegen.scalars import literal
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
-from clinfer.ir.expr import Size
+from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import current
 from clinfer.kernels.choosing import Parameters, tunable
 from clinfer.kernels.group import Group
@@ -23,7 +23,9 @@ class Attention:
         batch, heads, self.queries, _ = self.result.shape
         self.heads, self.keys = batch * heads, self.result.inputs[1].shape[2]
         self.key_size, self.value_size = (int(x.shape[3]) for x in self.result.inputs[1:3])
-        self.key_vectors, self.value_vectors = (-(-size // target.lanes) for size in (self.key_size, self.value_size))
+        self.key_vectors, self.value_vectors = (
+            ceil_div(size, target.lanes) for size in (self.key_size, self.value_size)
+        )
         self.operands = [
             Operand(name, value, dict(zip(("batch", "head", "position", "feature"), value.shape, strict=True)))
             for name, value in zip(("query", "key", "value"), self.result.inputs, strict=False)

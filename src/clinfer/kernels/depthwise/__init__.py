@@ -30,7 +30,7 @@ def emit(group: Group, target: Target) -> Launch:
     *lines, width, channels = conv.shape
     usual = 8 if target.is_cpu else 4 if estimate(conv.size) >= target.limits.compute_units * 8192 else 2
     lengths = (usual, usual // 2, 2 * usual)
-    strips = [_Strip(-(-width // -(-width // most)) if isinstance(width, int) else most) for most in lengths]
+    strips = [_Strip(ceil_div(width, ceil_div(width, most)) if isinstance(width, int) else most) for most in lengths]
     sizes = tuple(map(current, (product(lines), width, channels, product(conv.op.window.kernel))))
     return tunable(f"depthwise/{target.schedule}", sizes, strips, lambda x: _emit(group, target, x.columns), target)
 

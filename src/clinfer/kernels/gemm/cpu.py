@@ -42,7 +42,7 @@ def panel_width(columns: Size, dtype: DType, target: Target) -> int:
         return lanes * widest
     loads = {4: 1.0, 3: 1.0, 2: 1.15, 1: 1.8}
     return lanes * min(
-        range(widest, 0, -1), key=lambda vectors: -(-columns // (lanes * vectors)) * vectors * loads[vectors]
+        range(widest, 0, -1), key=lambda vectors: ceil_div(columns, lanes * vectors) * vectors * loads[vectors]
     )
 
 
@@ -54,7 +54,7 @@ def _tile_rows(rows: Size, vectors: int, target: Target) -> int:
     most = most_tile_rows(vectors, target)
     if not isinstance(rows, int):
         return most
-    fitted = -(-rows // -(-rows // most)) if rows < 4 * most else most
+    fitted = ceil_div(rows, ceil_div(rows, most)) if rows < 4 * most else most
     return fitted - (rows > fitted > 4 and -rows % (fitted - 1) + 0.03 * rows < -rows % fitted)
 
 

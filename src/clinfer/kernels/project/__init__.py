@@ -108,8 +108,8 @@ class _Projection:
         parts: list[_Part] = []
         first_vector = first_tile = 0
         for weights in zip(*self.weights, strict=True):
-            vectors = -(-int(weights[0].shape[0]) // self.target.lanes)
-            end_tile = first_tile - (-vectors // tile_vectors)
+            vectors = ceil_div(int(weights[0].shape[0]), self.target.lanes)
+            end_tile = first_tile + ceil_div(vectors, tile_vectors)
             matrices = [self._add_weight_hooks(each, len(parts) + place) for place, each in enumerate(weights)]
             parts.append(_Part(matrices, first_vector, vectors, first_tile, end_tile))
             first_vector, first_tile = first_vector + vectors, end_tile
@@ -162,7 +162,7 @@ class _Projection:
 def _rows_to_read(weights: Value, lanes: int) -> int:
     """Whole vectors, if a panel's padding allows. Hundreds of loads of part of one take minutes to compile."""
     rows = int(weights.shape[0])
-    whole = rows + -rows % lanes
+    whole = ceil_div(rows, lanes) * lanes
     ends = (views.access(x, (whole - 1, *(size - 1 for size in x.shape[1:]))) for x in weights.inputs if x.size)
     return whole if all(not end.conditions and end.offset < end.base.size for end in ends) else rows
 

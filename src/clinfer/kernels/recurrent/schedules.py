@@ -59,7 +59,7 @@ def for_gpu(layer: Layer, target: Target) -> Schedule:
     tile_vectors = min(power_of_two_from(layer.vectors), room) if is_small else 1
     slices = min(room // tile_vectors, power_of_two_from(layer.depth))
     tile_rows = 1 if is_small else min(4, power_of_two_from(estimate(layer.rows)))
-    across, down = -(-layer.vectors // tile_vectors), ceil_div(layer.rows, tile_rows)
+    across, down = ceil_div(layer.vectors, tile_vectors), ceil_div(layer.rows, tile_rows)
     per_group, groups = (
         (1, across * down) if not is_small else (across * down, 1) if layer.is_quantised else (across, down)
     )

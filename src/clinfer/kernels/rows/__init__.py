@@ -83,7 +83,7 @@ class _Rows:
         steps, items = self.steps, self.target.group_size
         if self.target.is_cpu:
             usual = max(1, 256 // max(steps[0], 1)) if isinstance(steps[0], int) else 1 if self.is_across else 8
-            return [_Sharing(1, rows) for rows in (usual, 4 * usual, -(-usual // 4))]
+            return [_Sharing(1, rows) for rows in (usual, 4 * usual, ceil_div(usual, 4))]
         usual = self._team(estimate(self.count), max(map(estimate, steps)))
         teams = (usual, usual // 2, 2 * usual, usual // 4, 4 * usual)
         return [_Sharing(team, items // team) for team in teams if 1 <= team <= items]
@@ -159,7 +159,7 @@ def _describe(rows: _Rows, reduction: Value, steps: Size, team: int) -> _Pass:
 
 
 def _few_turns(steps: Size, team: int) -> int:
-    return -(-steps // team) if team > 1 and isinstance(steps, int) and steps <= _LONGEST_UNROLLED * team else 0
+    return ceil_div(steps, team) if team > 1 and isinstance(steps, int) and steps <= _LONGEST_UNROLLED * team else 0
 
 
 def _storage_order(value: Value) -> list[int]:

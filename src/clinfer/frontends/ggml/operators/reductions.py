@@ -3,6 +3,7 @@
 from clinfer.frontends.ggml.registry import operator
 from clinfer.frontends.ggml.tensors import RANK, Tensor
 from clinfer.ir import build
+from clinfer.ir.expr import ceil_div
 from clinfer.ir.value import Value, apply
 from clinfer.ir.views import narrow, split_axis
 from clinfer.nn import reductions, scans, sorting
@@ -52,7 +53,7 @@ def group_norm(x: Value, *, groups: int, epsilon: float) -> Value:
         return reductions.standardize(grouped, [2, 3, 4], epsilon)[0].reshape(part.shape)
 
     planes = int(x.shape[1])
-    size = -(-planes // groups)
+    size = ceil_div(planes, groups)
     rest = planes % size
     whole = standardized(narrow(x, 1, 0, planes - rest), size)
     return build.concat([whole, standardized(narrow(x, 1, planes - rest, rest), rest)], 1) if rest else whole

@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-all test-ggml test-pocl test-oclgrind test-uninitialised test-small lint bench
+.PHONY: run test test-all test-ggml test-pocl test-oclgrind test-matrix-races test-uninitialised test-small lint bench
 
 run: .venv/installed
 	$(BIN)/python examples/sentence_search.py
@@ -29,9 +29,11 @@ test-oclgrind: .venv/installed
 		-k 'gpu_schedule and not (test_matrix.py and (each_tile or attention or prompt))'
 	$(OCLGRIND) $(PYTEST) tests/onnx/test_bad_data.py -k gpu_schedule
 
-# Also has the emulated matrix instructions' slowest tests, which test-oclgrind leaves out.
-test-uninitialised: .venv/installed
+# Includes the slowest tests of the emulated matrix instructions, which test-oclgrind leaves out.
+test-matrix-races: .venv/installed
 	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels/test_matrix.py -k gpu_schedule
+
+test-uninitialised: .venv/installed
 	$(OCLGRIND) --uninitialized $(PYTEST) tests/kernels -k gpu_schedule
 
 # As the least of GPUs, so without the tests that force large tiles or matrix instructions. PoCL brings a clang.

@@ -168,7 +168,7 @@ typedef int ints __attribute__((ext_vector_type({{ 2 * lanes }})));
 
 // A CPU's instruction that multiplies 16-bit pairs and adds them. Some compilers know it by its pattern.
 HOOK {{ V }} dot_pairs(shorts a, shorts b) {
-#if defined(__AVX2__) && {{ lanes }} <= 8
+#ifdef {{ "__AVX512BW__" if lanes == 16 else "__AVX2__" }}
     return __builtin_ia32_pmaddwd{{ 32 * lanes }}(a, b);
 #else
     const ints products = __builtin_convertvector(a, ints) * __builtin_convertvector(b, ints);

@@ -61,6 +61,12 @@ def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed
     assert case.check(build.matmul(a, b)).launches[-1].schedule == str(tile)
 
 
+@pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
+def test_a_deep_product_has_panels_of_two_vectors(case, schedule):
+    plan = case.check(build.matmul(case.input([9, 4099]), case.weights([4099, 128])))
+    assert int(plan.launches[-1].schedule.split()[0].partition("x")[2]) <= 32
+
+
 def test_a_nan_stays_in_its_own_row_and_column(case, schedule):
     a, b = np.ones((5, 7), np.float32), np.ones((7, 9), np.float32)
     a[2, 6], b[6, 8] = np.nan, np.inf

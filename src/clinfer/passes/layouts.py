@@ -152,7 +152,7 @@ class _Layouts:
         if b.is_constant and self.target.precision == "fp16" and computed_as(b.dtype) == FLOAT32:
             b = converted(b, FLOAT16)
         if self.target.is_cpu:
-            width = cpu.panel_width(columns, b.dtype, self.target)
+            width = cpu.panel_width(columns, b.dtype, self.target, depth)
             # Packing pays once a panel is used by several tiles, unless it is the only one.
             is_read_once = columns == width or (isinstance(a.shape[1], int) and a.shape[1] <= 8)
             if b.is_constant or not (is_read_once and is_multiple(columns, width) and self._step(b, 2) == 1):

@@ -23,6 +23,7 @@ from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _CACHED_PANEL_BYTES = 256 * 1024  # what can stay in a core's second-level cache beside the other operands
+_SECOND_LEVEL_BYTES = 1024 * 1024  # of a core with AVX-512
 _BAND_TILES = 16
 _MOST_TILE_ROWS = 8  # each row takes an address register
 
@@ -35,9 +36,14 @@ def _registers(target: Target) -> int:
     return 32 if target.lanes == 16 else 16
 
 
-def panel_width(columns: Size, dtype: DType, target: Target) -> int:
-    """How many columns a register tile spans. A wider one loads less, unless much of the last would be padding."""
+def panel_width(columns: Size, dtype: DType, target: Target, depth: Size = 1) -> int:
+    """How many columns a register tile spans.
+
+    A wider one loads less, unless much of the last would be padding, or its panel would overflow the cache.
+    """
     lanes, widest = _lanes(dtype, target), _registers(target) // 8
+    if isinstance(depth, int) and 4 * target.lanes * widest * depth >= _SECOND_LEVEL_BYTES:
+        widest = 2
     if not isinstance(columns, int):
         return lanes * widest
     loads = {4: 1.0, 3: 1.0, 2: 1.15, 1: 1.8}
@@ -68,8 +74,8 @@ class _Tiling:
 def emit(group: Group, target: Target) -> Launch:
     product = group.anchor
     assert product is not None and isinstance(product.op, p.MatMul)
-    _, rows, columns = product.shape
-    depth, width = product.inputs[0].shape[2], panel_width(columns, product.dtype, target)
+    (_, rows, columns), depth = product.shape, product.inputs[0].shape[2]
+    width = panel_width(columns, product.dtype, target, depth)
     tile_rows, panels = _tile_rows(rows, width // _lanes(product.dtype, target), target), ceil_div(columns, width)
 
     def block(cached: int) -> int:
@@ -91,7 +97,8 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
     product, signature = group.anchor, group.signature(target)
     assert product is not None and isinstance(product.op, p.MatMul)
     (a, b), (batch, rows, columns) = product.inputs, product.shape
-    depth, lanes, width = a.shape[2], _lanes(product.dtype, target), panel_width(columns, product.dtype, target)
+    depth, lanes = a.shape[2], _lanes(product.dtype, target)
+    width = panel_width(columns, product.dtype, target, depth)
     panels, row_tiles = ceil_div(columns, width), ceil_div(rows, tiling.rows)
 
     run, step, find_run = _run_hook(a, signature)

@@ -33,8 +33,11 @@ test-oclgrind: .venv/installed
 test-matrix-races: .venv/installed
 	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels/test_matrix.py -k gpu_schedule
 
+# A process for each test, since Oclgrind 21.10 can take a written buffer for uninitialised if it replaces a freed one.
 test-uninitialised: .venv/installed
-	$(OCLGRIND) --uninitialized $(PYTEST) tests/kernels -k gpu_schedule
+	mkdir -p .cache
+	$(BIN)/pytest -q --collect-only tests/kernels -k gpu_schedule > .cache/gpu-tests
+	grep :: .cache/gpu-tests | $(OCLGRIND) --uninitialized xargs -d '\n' -n 1 -P "$$(nproc)" $(BIN)/pytest -q
 
 # As the least of GPUs, so without the tests that force large tiles or matrix instructions. PoCL brings a clang.
 CLANG ?= $(firstword $(wildcard /usr/bin/clang-[0-9]*) clang)

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import gguf
 import huggingface_hub
@@ -87,6 +89,12 @@ def test_quantising_gives_the_bytes_of_gguf(name):
     matrix[0], matrix[1], matrix[2] = 0, np.tile([127, *np.arange(31) - 15.5], 4), np.tile([8, -8, 0.5, 7.5], 32)
     found = quantize(Stored(TYPES["F32"], matrix.view(np.uint8)), name)
     assert np.array_equal(found.data, gguf.quantize(matrix, gguf.GGMLQuantizationType[name]))
+
+
+def test_bfloat16_is_quantised_as_its_float32_is():
+    matrix = np.random.default_rng(0).standard_normal((3, 64)).astype(ml_dtypes.bfloat16)
+    found = quantize(Stored(TYPES["BF16"], matrix.view(np.uint8)), "Q8_0")
+    assert np.array_equal(found.data, gguf.quantize(matrix.astype(np.float32), gguf.GGMLQuantizationType.Q8_0))
 
 
 def test_what_is_quantised(folder, tmp_path):
@@ -240,3 +248,9 @@ def test_smollm_tokens_equal_those_of_its_own_tokenizer():
     own = tokenizers.Tokenizer.from_pretrained(name).compile()
     text = "<|im_start|>user\nIt's  2024, naïve 🦙!\n\n\tif x<1: 日本語<|im_end|>\n"
     assert Tokenizer(load(f"hf:{name}")).encode(text) == own.encode(text).ids
+
+
+def test_bfloat16_loads_without_the_slow_import_of_ml_dtypes(tmp_path):
+    folder = write_folder(tmp_path / "folder", write_model(tmp_path / "m.gguf"), dtype=ml_dtypes.bfloat16)
+    code = "import sys, clinfer; clinfer.LanguageModel(sys.argv[1], quantize='Q8_0'); print('ml_dtypes' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, folder], text=True) == "False\n"

@@ -3,17 +3,22 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from clinfer.errors import InputError
 from clinfer.frontends.gguf.checkpoint import Checkpoint
 from clinfer.frontends.gguf.formats import TYPES, Stored
-from clinfer.ir.dtypes import Array
+from clinfer.ir.dtypes import Array, DType
 
-FLOATS = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype(ml_dtypes.bfloat16)}
+# BF16 is held as its bits, since importing ml_dtypes takes longer than loading a small model.
+FLOATS: dict[str, DType] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
 _BLOCK = 32
 _BLOCKS_AT_ONCE = 2**11  # so that the temporaries stay in the processor's cache
+
+
+def as_float32(floats: Array) -> Array:
+    """From any of `FLOATS`."""
+    return (floats.astype(np.uint32) << 16).view(np.float32) if floats.dtype.kind == "u" else floats.astype(np.float32)
 
 
 def _q8_0(blocks: Array) -> tuple[Array, Array]:
@@ -53,6 +58,6 @@ def quantize(matrix: Stored, name: str) -> Stored:
     with np.errstate(all="ignore"):
         for start in range(0, len(blocks), _BLOCKS_AT_ONCE):
             part = slice(start, start + _BLOCKS_AT_ONCE)
-            scales, codes = QUANTIZERS[name](blocks[part].astype(np.float32))
+            scales, codes = QUANTIZERS[name](as_float32(blocks[part]))
             packed[part, :2], packed[part, 2:] = scales.astype("<f2").view(np.uint8), codes.view(np.uint8)
     return Stored(TYPES[name], packed.reshape(matrix.shape[0], -1))

@@ -12,7 +12,7 @@ from clinfer.errors import ModelError
 from clinfer.frontends.gguf.folder.config import Config
 from clinfer.frontends.gguf.folder.documents import interpreting, read_json
 from clinfer.frontends.gguf.formats import TYPES, Stored
-from clinfer.frontends.gguf.quantizing import FLOATS
+from clinfer.frontends.gguf.quantizing import FLOATS, as_float32
 from clinfer.frontends.sources import mapped
 from clinfer.ir.dtypes import Array
 
@@ -62,7 +62,7 @@ def read(folder: Path, config: Config) -> dict[str, Stored]:
             if array.ndim > 1:
                 stored = Stored(TYPES[kind], array.view(np.uint8))
             else:  # Gemma keeps each gain less one
-                stored = _as_f32(array.astype(np.float32) + 1 if is_gemma and module.endswith("norm") else array)
+                stored = _as_f32(as_float32(array) + (is_gemma and module.endswith("norm")))
             tensors[f"{layer}{module}.{parts['part']}"] = stored
     if "token_embd.weight" not in tensors:
         raise ModelError(f"'{folder}' lacks the tensor 'model.embed_tokens.weight'")

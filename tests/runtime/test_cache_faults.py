@@ -34,6 +34,7 @@ def test_two_processes_fill_it_at_once():
         assert_answers(process)
     assert not list(disk.cache_folder().glob("*.draft"))
     assert_answers(start("from clinfer.runtime.programs import Builder; del Builder._compile" + ANSWER))
+    assert_answers(start("import jinja2; del jinja2.Environment.compile" + ANSWER))
 
 
 def test_a_kill_in_the_middle_of_a_write():

@@ -187,10 +187,7 @@ def total(sizes: Iterable[Size]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 @overload
@@ -230,13 +227,17 @@ def substitute(size: Size, indices: Mapping[str, Size]) -> Size:
         return size
 
     def value(atom: Atom) -> Size:
-        if isinstance(atom, Variable):
-            return indices.get(atom.name, atom.expr)
+        if isinstance(atom, Variable) and atom.name in indices:
+            return indices[atom.name]
         if isinstance(atom, Quotient) and any(each.name in indices for each in atom.variables):
             return substitute(atom.numerator, indices) // atom.denominator
         return atom.expr
 
-    return total(product(map(value, monomial)) * c for monomial, c in size.terms.items())
+    return _collect(
+        (inner, c * factor)
+        for monomial, c in size.terms.items()
+        for inner, factor in terms(product(map(value, monomial))).items()
+    )
 
 
 def coefficients(size: Size) -> dict[Monomial, Size]:
@@ -311,7 +312,8 @@ def _collect(parts: Iterable[tuple[Monomial, int]]) -> Size:
     summed: dict[Monomial, int] = {}
     for monomial, c in parts:
         summed[monomial] = summed.get(monomial, 0) + c
-    summed = {monomial: c for monomial, c in summed.items() if c}
+    if not all(summed.values()):
+        summed = {monomial: c for monomial, c in summed.items() if c}
     return Expr(summed) if any(summed) else summed.get((), 0)
 
 

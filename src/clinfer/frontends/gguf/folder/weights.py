@@ -62,7 +62,8 @@ def read(folder: Path, config: Config) -> dict[str, Stored]:
             if array.ndim > 1:
                 stored = Stored(TYPES[kind], array.view(np.uint8))
             else:  # Gemma keeps each gain less one
-                stored = _as_f32(as_float32(array) + (is_gemma and module.endswith("norm")))
+                vector = as_float32(array)
+                stored = _as_f32(vector + 1 if is_gemma and module.endswith("norm") else vector)
             tensors[f"{layer}{module}.{parts['part']}"] = stored
     if "token_embd.weight" not in tensors:
         raise ModelError(f"'{folder}' lacks the tensor 'model.embed_tokens.weight'")

@@ -61,9 +61,11 @@ bench: .venv-bench/installed
 	$(@D)/bin/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
-# These oracles have no wheels, so they need a C++ compiler and some minutes.
+# These oracles have no wheels, so they need a C++ compiler and some minutes. llama.cpp is built for the CPU at hand,
+# which a wheel from pip's cache may not be; ggml is built for any CPU with AVX2.
+.venv/with-ggml: export CMAKE_ARGS := -DGGML_NATIVE=OFF
 .venv/with-ggml: ORACLE := ggml-python==0.0.45
 .venv/with-llama: ORACLE := llama-cpp-python==0.3.38
 .venv/with-ggml .venv/with-llama: | .venv/installed
-	$(BIN)/pip install --quiet $(ORACLE)
+	$(BIN)/pip install --quiet --no-cache-dir $(ORACLE)
 	touch $@

@@ -61,6 +61,18 @@ def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed
     assert case.check(build.matmul(a, b)).launches[-1].schedule == str(tile)
 
 
+@pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+@pytest.mark.parametrize("depth", [3, 16, 35])
+@pytest.mark.parametrize(
+    "tile", [x for x in tiles.TILES if tiles.reads_ahead(tiles.Problem(2, 1, 1, 1), x, 1)], ids=str
+)
+def test_each_tile_that_reads_ahead(case, schedule, tile, depth, monkeypatch):
+    monkeypatch.setattr(tiles, "ranked", lambda *_: [tile])
+    monkeypatch.setattr(tiles, "reads_ahead", lambda *_: True)
+    product = build.matmul(case.input([tile.rows + 1, depth]), case.input([depth, 6]))
+    assert "factors[2]" in case.check(product).launches[-1].source
+
+
 @pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
 def test_a_deep_product_has_panels_of_two_vectors(case, schedule):
     plan = case.check(build.matmul(case.input([9, 4099]), case.weights([4099, 128])))

@@ -56,6 +56,25 @@ HOOK void stage_{{ name }}(local VECTOR *stage, const VECTOR *fetched) {
 {% endmacro %}
 {{ operand("a", a_along_k, "TILE_ROWS", "ROWS", "ITEMS_DOWN") }}
 {{- operand("b", b_along_k, "TILE_COLUMNS", "COLUMNS", "ITEMS_ACROSS") }}
+// What a work-item multiplies at one k.
+typedef struct { VECTOR a[ITEM_ROWS / 4], b[ITEM_COLUMNS / 4]; } Factors;
+
+HOOK void read_factors(Factors *factors, local const VECTOR *stage, uint k, uint down, uint across) {
+    UNROLL for (int i = 0; i < ITEM_ROWS / 4; i++)
+        factors->a[i] = stage[k * (TILE_ROWS / 4) + i * ITEMS_DOWN + (down ^ SWIZZLE_A(k))];
+    UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++)
+        factors->b[j] = stage[STAGE_VECTORS(TILE_ROWS) + k * (TILE_COLUMNS / 4) + j * ITEMS_ACROSS + (across ^ SWIZZLE_B(k))];
+}
+
+HOOK void multiply(VECTOR sum[][ITEM_COLUMNS / 4], const Factors *factors) {
+    UNROLL for (int i = 0; i < ITEM_ROWS / 4; i++) {
+{% for lane in range(4) %}
+        UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++)
+            sum[4 * i + {{ lane }}][j] = MULTIPLY_ADD(sum[4 * i + {{ lane }}][j], factors->a[i].s{{ lane }}, factors->b[j]);
+{% endfor %}
+    }
+}
+
 KERNEL gemm(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local VECTOR shared[SHARED_VECTORS];
@@ -73,37 +92,39 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
         UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) sum[i][j] = 0;
 
     VECTOR next_a[FETCHES(TILE_ROWS)], next_b[FETCHES(TILE_COLUMNS)];
-    if (DEPTH > 0) {
-        fetch_a(OPERANDS, next_a, batch, first_row, 0);
-        fetch_b(OPERANDS, next_b, batch, first_column, 0);
+#define FETCH(k) fetch_a(OPERANDS, next_a, batch, first_row, k), fetch_b(OPERANDS, next_b, batch, first_column, k)
+#define STAGE_OF(k) (shared + (DIVIDE(k, TILE_DEPTH) & 1) * STAGE_VECTORS(TILE_ROWS + TILE_COLUMNS))
+#define FILL(stage) stage_a(stage, next_a), stage_b(stage + STAGE_VECTORS(TILE_ROWS), next_b), barrier(CLK_LOCAL_MEM_FENCE)
+{% if reads_ahead %}
+    // Each k is read while the one before it is multiplied, across the barrier too. After the last step comes the first
+    // again, which is not used: with a branch around the fetch, the loop is a seventh slower.
+    local VECTOR *stage = shared;
+    Factors factors[2];
+    FETCH(0);
+    FILL(stage);
+    read_factors(&factors[0], stage, 0, down, across);
+    ROLLED for (index next_k = TILE_DEPTH; next_k < DEPTH + TILE_DEPTH; next_k += TILE_DEPTH) {
+        const index fetched_k = next_k < DEPTH ? next_k : 0;
+        FETCH(fetched_k);
+        UNROLL for (int k = 0; k < TILE_DEPTH; k++) {
+            if (k == TILE_DEPTH - 1) stage = STAGE_OF(next_k), FILL(stage);
+            read_factors(&factors[(k + 1) % 2], stage, (k + 1) % TILE_DEPTH, down, across);
+            multiply(sum, &factors[k % 2]);
+        }
     }
+{% else %}
+    if (DEPTH > 0) FETCH(0);
     ROLLED for (index first_k = 0; first_k < DEPTH; first_k += TILE_DEPTH) {
-        local VECTOR *staged_a = shared + (DIVIDE(first_k, TILE_DEPTH) & 1) * STAGE_VECTORS(TILE_ROWS + TILE_COLUMNS);
-        local VECTOR *staged_b = staged_a + STAGE_VECTORS(TILE_ROWS);
-        stage_a(staged_a, next_a);
-        stage_b(staged_b, next_b);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (first_k + TILE_DEPTH < DEPTH) {
-            fetch_a(OPERANDS, next_a, batch, first_row, first_k + TILE_DEPTH);
-            fetch_b(OPERANDS, next_b, batch, first_column, first_k + TILE_DEPTH);
-        }
-
-        UNROLL for (int step = 0; step < SLICE_DEPTH; step++) {
-            const uint k = (SLICES > 1 ? slice * SLICE_DEPTH : 0) + step;
-            VECTOR b[ITEM_COLUMNS / 4];
-            UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++)
-                b[j] = staged_b[k * (TILE_COLUMNS / 4) + j * ITEMS_ACROSS + (across ^ SWIZZLE_B(k))];
-            UNROLL for (int i = 0; i < ITEM_ROWS / 4; i++) {
-                const VECTOR a = staged_a[k * (TILE_ROWS / 4) + i * ITEMS_DOWN + (down ^ SWIZZLE_A(k))];
-                UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) {
-                    sum[4 * i + 0][j] = MULTIPLY_ADD(sum[4 * i + 0][j], a.s0, b[j]);
-                    sum[4 * i + 1][j] = MULTIPLY_ADD(sum[4 * i + 1][j], a.s1, b[j]);
-                    sum[4 * i + 2][j] = MULTIPLY_ADD(sum[4 * i + 2][j], a.s2, b[j]);
-                    sum[4 * i + 3][j] = MULTIPLY_ADD(sum[4 * i + 3][j], a.s3, b[j]);
-                }
-            }
+        local VECTOR *stage = STAGE_OF(first_k);
+        FILL(stage);
+        if (first_k + TILE_DEPTH < DEPTH) FETCH(first_k + TILE_DEPTH);
+        UNROLL for (int k = 0; k < SLICE_DEPTH; k++) {
+            Factors factors;
+            read_factors(&factors, stage, (SLICES > 1 ? slice * SLICE_DEPTH : 0) + k, down, across);
+            multiply(sum, &factors);
         }
     }
+{% endif %}
 
 #define TILE_ROW(i) (((i) / 4 * ITEMS_DOWN + down) * 4 + (i) % 4)
 #define IS_INSIDE(row, vector) (first_row + (index)(row) < ROWS && first_column + 4 * (index)(vector) < COLUMNS)

@@ -50,6 +50,7 @@ def _emit(group: Group, target: Target, tile: tiles.Tile) -> Launch:
         "a_along_k": a_along_k,
         "b_along_k": b_along_k,
         "is_split": tile.slices > 1,
+        "reads_ahead": tiles.reads_ahead(tiles.Problem.of(product), tile, target.limits.compute_units) and depth > 0,
     }
     return group.launch(
         signature, "gemm/gpu.cl", [load_a, load_b, store_hook(group, signature, _LANES)], settings,

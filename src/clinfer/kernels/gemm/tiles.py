@@ -49,6 +49,7 @@ class Tile:
 TILES = (
     Tile(128, 128, 8, 16, 8),
     Tile(128, 64, 16, 8, 8),
+    Tile(96, 128, 16, 12, 8),
     Tile(128, 96, 16, 8, 12),
     Tile(64, 128, 16, 8, 8),
     Tile(64, 64, 16, 8, 4),
@@ -78,15 +79,25 @@ def ranked(problem: Problem, itemsize: int, target: Target) -> list[Tile]:
     return sorted(fitting, key=lambda tile: _cost(problem, tile, target.limits.compute_units))
 
 
+def reads_ahead(problem: Problem, tile: Tile, compute_units: int) -> bool:
+    """That loop is faster for large tiles, but leaves it to a compute unit's other groups to hide memory's latency."""
+    return tile.slices == 1 and tile.item_rows * tile.item_columns >= 64 and _groups(problem, tile) > compute_units
+
+
+def _groups(problem: Problem, tile: Tile) -> int:
+    return problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
+
+
 def _cost(problem: Problem, tile: Tile, compute_units: int) -> float:
     """Blends the time to issue a compute unit's instructions with the time that its waves of groups wait for memory.
 
     The constants are a least-squares fit to 31 tiles on 53 products from ResNet, BERT and OCR networks, on an H100.
     """
-    groups = problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
-    per_unit, steps = math.ceil(groups / compute_units), math.ceil(problem.depth / tile.depth)
+    per_unit, steps = math.ceil(_groups(problem, tile) / compute_units), math.ceil(problem.depth / tile.depth)
     area, sums = tile.rows * tile.columns, tile.item_rows * tile.item_columns
     work = steps * tile.depth * (area / 128 + 0.31 * (tile.rows + tile.columns)) + 0.12 * area * tile.slices
     resident = min(32, 65536 // (tile.items * (1.5 * sums + 48)))
-    work *= 1.05 if tile.columns % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
+    work *= 1.05 if sums % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
+    if reads_ahead(problem, tile, compute_units):
+        work *= 0.86 if tile.item_rows == 12 else 0.96
     return math.hypot(per_unit * work, math.ceil(per_unit / resident) * (1900 * steps + 14 * sums))

@@ -1,5 +1,6 @@
 """3x3 convolutions by Winograd's method, on a CPU. A GPU's tiles could not hold a patch's transforms."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,8 +22,9 @@ from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _FEWEST_CHANNELS, _MOST_CHANNELS = 16, 1024
-_KEPT_BYTES = 256 * 1024  # of transformed patches, which should stay in the second-level cache
-_READING = 20  # a weight from memory takes about as long as this many products with it
+_KEPT_BYTES = 256 * 1024  # of transformed patches, which should stay in the second-level cache beside the weights
+_KEPT_ALONE_BYTES = 640 * 1024  # if the weights are too large for it anyway
+_READING = 11  # on one core, a weight from memory takes about as long as this many products with it
 _OVERHEAD = 1.2  # of the transforms
 
 
@@ -48,12 +50,13 @@ def best_tile(conv: Value, target: Target) -> int | None:
     if 36 * 4 * channels * (filters + 64) > target.limits.largest_buffer:  # transformed and padded
         return None
     images = conv.shape[0] * product(conv.shape[2:-2])
+    reading = _READING * math.sqrt(target.limits.compute_units)  # bandwidth grows more slowly than the cores do
     costs = {
-        tile: (tile + 2) ** 2 * (_OVERHEAD * estimate(_patches(images, conv.shape[-2:], tile)) + _READING)
+        tile: (tile + 2) ** 2 * max(_OVERHEAD * estimate(_patches(images, conv.shape[-2:], tile)), reading)
         for tile in (2, 4)
     }
     best = min(costs, key=costs.__getitem__)
-    return best if costs[best] < 0.8 * 9 * (estimate(conv.size // conv.shape[1]) + _READING) else None
+    return best if costs[best] < 0.8 * 9 * max(estimate(conv.size // conv.shape[1]), reading) else None
 
 
 def transformed(weights: Value, tile: int, target: Target) -> Value:
@@ -85,24 +88,33 @@ def emit(group: Group, target: Target) -> Launch:
         panel_width(conv.shape[3], FLOAT32, target),
         estimate(_patches(conv.shape[0], conv.shape[1:3], conv.op.tile)),
     )
-    rows, panels = most_tile_rows(width // target.lanes, target), padded // width
-    most = min(3, max(1, _KEPT_BYTES // (4 * points * channels * rows)))
+    rows, panels = _tile_rows(patches, width // target.lanes, target), padded // width
+    patch_bytes, row_tiles = 4 * points * channels, ceil_div(patches, rows)
+    if patch_bytes * padded > 4 * _KEPT_ALONE_BYTES:  # each block reads all the weights from memory, so blocks are few
+        most = ceil_div(row_tiles, ceil_div(row_tiles, min(5, max(1, _KEPT_ALONE_BYTES // (patch_bytes * rows)))))
+    else:
+        most = min(3, max(1, _KEPT_BYTES // (patch_bytes * rows)))
     # The more panels an item takes, the less often its patches are transformed, but there must be enough items.
     shares = [count for count in range(panels, 0, -1) if panels % count == 0]
     wanted = 2 * target.limits.compute_units * most * rows
     usual = next((each for each in shares if patches * (panels // each) >= wanted), 1)
     candidates = [_Block(tiles, share) for share in (usual, *shares) for tiles in range(most, 0, -1)]
     sizes = patches, channels, padded
-    return tunable(f"winograd/cpu {conv.op.tile}", sizes, candidates, partial(_emit, group, target), target)
+    return tunable(f"winograd/cpu {conv.op.tile}", sizes, candidates, partial(_emit, group, target, rows), target)
 
 
-def _emit(group: Group, target: Target, block: _Block) -> Launch:
+def _tile_rows(patches: int, vectors: int, target: Target) -> int:
+    """A lower tile is a little slower, but may leave less of the last one empty."""
+    most = most_tile_rows(vectors, target)
+    return min(range(max(1, most - 2), most + 1), key=lambda rows: ceil_div(patches, rows) * (rows + 0.4))
+
+
+def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
     conv, signature, lanes = group.anchor, group.signature(target), target.lanes
     assert conv is not None and isinstance(conv.op, p.Winograd)
     (x, weights), tile, (images, height, breadth, filters) = conv.inputs, conv.op.tile, conv.shape
     points, channels, padded = map(int, weights.shape)
     width, down, across = panel_width(filters, FLOAT32, target), ceil_div(height, tile), ceil_div(breadth, tile)
-    rows = most_tile_rows(width // lanes, target)
 
     before = (0, *conv.op.window.before, 0)
     shape = images, down * tile + 2, across * tile + 2, channels

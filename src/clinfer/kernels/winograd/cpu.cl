@@ -6,6 +6,7 @@
 #define CHANNEL_VECTORS ((CHANNELS + LANES - 1) / LANES)
 #define DOWN CEIL_DIVIDE(HEIGHT, TILE)
 #define ACROSS CEIL_DIVIDE(WIDTH, TILE)
+#define PREFETCHES ((TILE_VECTORS * TILE_ROWS + BLOCK - 1) / BLOCK)
 #define EACH_OF_TILE UNROLL for (int i = 0; i < TILE_ROWS; i++) UNROLL for (int j = 0; j < TILE_VECTORS; j++)
 #define FIND_PATCH(patch) \
     const index band = DIVIDE(patch, ACROSS), image = DIVIDE(band, DOWN); \
@@ -49,8 +50,12 @@ KERNEL winograd(KERNEL_ARGUMENTS) {
                 const float *own = (const float *)&inputs[point][n * CHANNEL_VECTORS];
                 VECTOR sum[TILE_ROWS][TILE_VECTORS];
                 EACH_OF_TILE sum[i][j] = 0;
-                ROLLED for (long c = 0; c < CHANNELS; c++)
+                // Each tile asks for its share of the next point's weights, so that memory is never idle.
+                global const VECTOR *coming = weights + CHANNELS * (TILE_VECTORS + n / TILE_ROWS * PREFETCHES);
+                ROLLED for (long c = 0; c < CHANNELS; c++) {
+                    UNROLL for (int j = 0; j < PREFETCHES; j++) PREFETCH(coming + c * PREFETCHES + j);
                     EACH_OF_TILE sum[i][j] += own[i * CHANNEL_VECTORS * LANES + c] * weights[c * TILE_VECTORS + j];
+                }
                 EACH_OF_TILE products[point][(n + i) * TILE_VECTORS + j] = sum[i][j];
             }
 

@@ -77,6 +77,29 @@ def test_projections_of_one_input_merge(case):
     assert computed(graph) == {p.MatMul: 1}
 
 
+@pytest.mark.seeds(48)
+@pytest.mark.parametrize("are_alike", [True, False])
+def test_projections_merge_with_their_arithmetic_if_it_is_alike(case, are_alike):
+    x, scale = case.input([2, case.size(empty=0), 5]), case.input([])
+    gains = case.input([*x.shape[:-1], 1])
+
+    def project(width, factor):
+        y = build.matmul(x, case.weights([5, width])) * (scale * case.weights([width])) * gains
+        return (activations.relu(case.weights([width]) - y) * factor).permute([2, 0, 1])
+
+    factors = [constant(np.float32(2))] * 3 if are_alike else [2, 3, case.input([])]
+    graph = Graph(tuple(project(case.randint(2, 20), factor) for factor in factors))
+    graph = case.check_pass(lambda graph: PASSES["merge_matmuls"](PASSES["share"](graph)), *graph.outputs)
+    assert computed(graph)[p.MatMul] == (1 if are_alike else 3)
+
+
+def test_the_range_of_a_permuted_tensor_is_one_launch_on_a_cpu(case):
+    x = case.input([2, 12, 12, 32]).permute([0, 2, 1, 3]).reshape([2, 12, 384])
+    spread = build.reduce("max", x, range(3)) - build.reduce("min", x, range(3))
+    case.check_pass(PASSES["split_reductions"], spread)
+    assert launches("cpu", spread) == ["rows"]
+
+
 def test_long_sums_with_few_results_get_two_stages(case):
     x = case.input([2, case.scope.symbol(20011)])
     graph = case.check_pass(PASSES["split_reductions"], build.reduce("max", x, [1]), build.matmul(x, x.permute([1, 0])))

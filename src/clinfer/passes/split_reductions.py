@@ -11,7 +11,7 @@ from clinfer.ir.functions import identity
 from clinfer.ir.graph import Graph
 from clinfer.ir.sizes import current, estimate
 from clinfer.ir.value import Value
-from clinfer.ir.views import is_view, move_axis, pad_axis, split_axis
+from clinfer.ir.views import is_invertible, is_view, move_axis, pad_axis, split_axis
 from clinfer.runtime.target import Target
 
 _SHORTEST_SPLIT = 8192  # below this, the extra launch costs more than the idle compute units
@@ -23,6 +23,9 @@ def run(graph: Graph, target: Target) -> Graph:
         if value.is_constant or not isinstance(value.op, p.MatMul | p.Reduce):
             return value
         x = value.inputs[0]
+        if isinstance(value.op, p.Reduce) and value.size == 1 and is_invertible(x) and x.inputs[0].rank:
+            whole = build.reduce(value.op.function, x.inputs[0], range(x.inputs[0].rank))  # in whatever order it lies
+            return rule(whole, whole).reshape(value.shape)
         length = (
             current(x.shape[-1]) if isinstance(value.op, p.MatMul) else current(x.size) // max(current(value.size), 1)
         )

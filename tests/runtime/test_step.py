@@ -1,4 +1,3 @@
-import ctypes
 from types import SimpleNamespace
 
 import pyopencl as cl
@@ -6,7 +5,7 @@ import pytest
 
 import clinfer
 from clinfer.runtime.devices import choose
-from clinfer.runtime.step import Step
+from clinfer.runtime.step import Step, enqueue, handle_of
 from clinfer.runtime.workspace import Workspace
 
 
@@ -15,4 +14,4 @@ def test_a_launch_that_the_driver_refuses_is_an_error():
     launch = SimpleNamespace(name="one", repeats=None, group_size=1)
     step = Step(launch, cl.Kernel(workspace.build([source])[source], "one"))
     with pytest.raises(clinfer.Error, match="could not launch the kernel one: INVALID_KERNEL_ARGS"):
-        step.turn(1, 0).enqueue(ctypes.c_void_p(workspace.queue.int_ptr))
+        enqueue(handle_of(workspace.queue), [step.turn(1, 0)])

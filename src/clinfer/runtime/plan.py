@@ -1,6 +1,5 @@
 """A plan is a flat list of launches whose arguments are bound once for each set of sizes, and then replayed."""
 
-import ctypes
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -20,7 +19,7 @@ from clinfer.ir.views import base_of
 from clinfer.runtime.arena import assign_slots, require_fit, require_room
 from clinfer.runtime.launch import COUNTERS, Launch, stored_as
 from clinfer.runtime.programs import Program
-from clinfer.runtime.step import Step, Turn, fitting_kernel
+from clinfer.runtime.step import Step, Turn, enqueue, fitting_kernel, handle_of
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _SCHEDULE_REACH = 4  # a plan with schedules chosen for its sizes serves runs up to this many times larger or smaller
@@ -88,7 +87,8 @@ class Plan:
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
         self._ready: list[Turn] = []
-        self._last_checking = 0  # its place among those, from 1
+        self._bursts: list[list[Turn]] = []  # the same turns, in runs that need nothing done between them
+        self._last_checking = 0  # its place among the turns, from 1
         self._grid_entries = list({entry: None for step in self._steps for entry in (step.groups, step.repeats)})
         self._grids: list[int] | None = None  # their values
         self._placed: tuple[int, list[int]] | None = None  # the arena's generation, and the bytes of each slot
@@ -152,7 +152,7 @@ class Plan:
                 for count in range(sizes[step.repeats])
             ]
             self._last_checking = max((n for n, (x, *_) in enumerate(self._ready, 1) if x.launch.checks), default=0)
-            self._grids = grids
+            self._grids, self._bursts = grids, []
         return sizes
 
     def _place(self, needed: list[int]) -> None:
@@ -192,9 +192,10 @@ class Plan:
         tensors: list[Any] = [*inputs, *outputs]
 
         # What has changed is set just before each launch, so that the device is at work meanwhile.
-        handle, events, faults = ctypes.c_void_p(queue.int_ptr), [], None
-        for count, turn in enumerate(self._ready, 1):
-            step, _, repeat, _ = turn
+        handle, events, faults, count = handle_of(queue), [], None, 0
+        for burst in self._in_bursts() if sizes is None and timings is None else zip(self._ready):
+            step, _, repeat, _ = burst[0]
+            count += len(burst)
             for argument, port in step.ports:
                 step.kernel.set_arg(argument, tensors[port].buffer)
             if sizes:
@@ -202,9 +203,9 @@ class Plan:
             if repeat:
                 step.kernel._set_arg_buf(step.sizes[0][0], repeat)
             if timings is None:
-                turn.enqueue(handle)
+                enqueue(handle, burst)
             else:
-                events.append(turn.enqueue_for_event(queue))
+                events.append(burst[0].enqueue_for_event(queue))
             if count == self._last_checking:  # which is seldom the last, so the rest need not be waited for
                 faults = workspace.start_download(self._faults)
             if count % _FLUSH_EVERY == 0:
@@ -219,6 +220,16 @@ class Plan:
         if faults:
             self._raise_fault(symbols, *faults)
         return outputs
+
+    def _in_bursts(self) -> list[list[Turn]]:
+        if not self._bursts:
+            bursts: list[list[Turn]] = []
+            for count, turn in enumerate(self._ready):
+                if turn.step.ports or turn.repeat or count == self._last_checking or count % _FLUSH_EVERY == 0:
+                    bursts.append([])
+                bursts[-1].append(turn)
+            self._bursts = bursts
+        return self._bursts
 
     def _timing(self, launch: Launch, symbols: tuple[int, ...], event: Any) -> Timing:
         operations, bytes_moved = self._scope.evaluator([launch.operations, launch.bytes_moved])(*symbols)

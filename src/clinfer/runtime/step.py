@@ -53,7 +53,7 @@ class Step:
         launch = self.launch
         repeat = None if launch.repeats is None else struct.pack(launch.index_type.char, count)
         grid, group = (struct.pack("N", items) for items in (groups * launch.group_size, launch.group_size))
-        return Turn(self, groups, repeat, (ctypes.c_void_p(self.kernel.int_ptr), 1, None, grid, group, 0, None, None))
+        return Turn(self, groups, repeat, (handle_of(self.kernel), 1, None, grid, group, 0, None, None))
 
 
 class Turn(NamedTuple):
@@ -64,14 +64,22 @@ class Turn(NamedTuple):
     repeat: bytes | None  # the argument that tells it which
     call: tuple[Any, ...]  # what clEnqueueNDRangeKernel takes after the queue
 
-    def enqueue(self, queue: ctypes.c_void_p) -> None:
-        if status := _enqueue(queue, *self.call):
-            name = next((name for name, code in vars(cl.status_code).items() if code == status), status)
-            raise DeviceError(f"the device could not launch the kernel {self.step.launch.name}: {name}")
-
     def enqueue_for_event(self, queue: cl.CommandQueue) -> Any:
         items = self.step.launch.group_size
         return cl.enqueue_nd_range_kernel(queue, self.step.kernel, (self.groups * items,), (items,))
+
+
+def enqueue(queue: Any, turns: Sequence[Turn]) -> None:
+    """`queue` is from `handle_of`."""
+    for turn in turns:
+        if status := _enqueue(queue, *turn.call):
+            name = next((name for name, code in vars(cl.status_code).items() if code == status), status)
+            raise DeviceError(f"the device could not launch the kernel {turn.step.launch.name}: {name}")
+
+
+def handle_of(owner: Any) -> Any:
+    """In the form that ctypes passes on without converting it."""
+    return ctypes.c_void_p.from_param(owner.int_ptr)
 
 
 def fitting_kernel(launch: Launch, program: Program, workspace: Workspace) -> Any:

@@ -1,5 +1,6 @@
 """Moving bytes between the host and a device."""
 
+import mmap
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -57,17 +58,24 @@ class PinnedTransfers(Transfers):
                 queue.flush()
 
     def read(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
-        def collect(arriving: tuple[Any, Array, Array]) -> None:
-            event, own, pinned = arriving
-            event.wait()
-            np.copyto(own, pinned)
-
         for pieces in self._rounds(queue, data):
             arriving = [
                 (cl.enqueue_copy(queue, pinned, buffer, src_offset=start, is_blocking=False), own, pinned)
                 for start, own, pinned in pieces
             ]
-            list(_each(collect, arriving))
+            if len(pieces) > 2:
+                queue.flush()
+                list(_each(_touch, [own for _, own, _ in pieces]))
+            # One thread waits, since the driver is slow to wake many.
+            copies = []
+            for event, own, pinned in arriving[:-1]:
+                event.wait()
+                copies.append(_threads().submit(np.copyto, own, pinned))
+            event, own, pinned = arriving[-1]
+            event.wait()
+            np.copyto(own, pinned)
+            for copy in copies:
+                copy.result()
             self._settle()
 
     def start_reading(self, queue: cl.CommandQueue, buffer: Any, size: int) -> tuple[Any, Array]:
@@ -98,6 +106,11 @@ class PinnedTransfers(Transfers):
         if self._moving:
             self._moving[-1].wait()
         self._moving, self._used = [], 0
+
+
+def _touch(memory: Array) -> None:
+    """The system finds pages for new memory when it is first written, which can be while the device still works."""
+    memory[:: mmap.PAGESIZE] = 0
 
 
 def _each(copy: Callable[[Any], None], pieces: list[Any]) -> Iterator[None]:

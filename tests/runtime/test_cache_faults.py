@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from clinfer.runtime import disk
+from clinfer.runtime.devices import choose
+from clinfer.runtime.programs import Builder
 
 ANSWER = """
 import numpy as np, clinfer
@@ -35,6 +37,21 @@ def test_two_processes_fill_it_at_once():
     assert not list(disk.cache_folder().glob("*.draft"))
     assert_answers(start("from clinfer.runtime.programs import Builder; del Builder._compile" + ANSWER))
     assert_answers(start("import jinja2; del jinja2.Environment.compile" + ANSWER))
+
+
+@pytest.mark.parametrize("helpers", ["work", "die", "cannot write"])
+def test_other_processes_compile_many_programs_for_a_cpu(helpers, tmp_path, monkeypatch):
+    device = choose(None)
+    if helpers == "die":
+        monkeypatch.setenv("PYTHONHOME", str(tmp_path))
+    if helpers == "cannot write":
+        disk.cache_folder().touch()
+    compiled_here, compile_source = [], Builder._compile
+    monkeypatch.setattr(Builder, "_compile", lambda *given: compiled_here.append(1) or compile_source(*given))
+    sources = [f"kernel void k{n}(global int *x) {{\n*x = {n}; }}" for n in range(12)]
+    programs = Builder(device.queue.context).build_all(sources)
+    assert [programs[source].all_kernels()[0].function_name for source in sources] == [f"k{n}" for n in range(12)]
+    assert len(compiled_here) == (0 if helpers == "work" and device.kind == "cpu" else 12)
 
 
 def test_a_kill_in_the_middle_of_a_write():
@@ -95,8 +112,8 @@ outputs, nodes = zip(*((f"float[N] y{n}", f"c{n} = Constant<value_int={n + 2}>()
 session = clinfer.InferenceSession(onnx.parser.parse_model(
     f'<ir_version: 9, opset_import: ["" : 19]> m (float[2] x) => ({", ".join(outputs)}) <int64[1] one = {{1}}> '
     f'{{ {" ".join(nodes)} }}'))
-compile_source = programs.Builder._compile
-programs.Builder._compile = lambda *given: print("compiling", flush=True) or compile_source(*given)
+track = programs.track
+programs.track = lambda *given: print("compiling", flush=True) or track(*given)
 try:
     session.run(None, {"x": [1, 2]})
 except KeyboardInterrupt:

@@ -45,6 +45,6 @@ def test_a_cache_that_cannot_be_written_only_costs_time(compiled):
 
 
 def test_another_process_can_fill_the_cache(compiled):
-    job = json.dumps([programs.identity_of(devices.choose(None)._device), [SOURCE]])
+    job = json.dumps([programs.identity_of(devices.choose(None)._device), SOURCE])
     subprocess.run([sys.executable, "-m", "clinfer.runtime.compile_worker"], input=job, text=True, check=True)
     assert not compiled()

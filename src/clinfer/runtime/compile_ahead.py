@@ -1,28 +1,43 @@
-"""Other processes that fill the program cache, for drivers that compile only one program at a time in each."""
+"""Other processes that fill the program cache.
+
+A CPU's compiler keeps a few hundred megabytes in the process that used it, and PoCL's takes one program at a time.
+"""
 
 import json
 import os
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from queue import SimpleQueue
 
-_LEAST_PROGRAMS_EACH = 6  # a process takes as long to start as a few programs take to compile
-_MOST_PROCESSES = 7  # each holds a compiler of a few hundred megabytes
+_LEAST_PROGRAMS = 12  # a process takes as long to start as a few programs take to compile
+_MOST_PROCESSES = 8
 
 
 @contextmanager
-def helping(identity: str, sources: Sequence[str]) -> Iterator[None]:
-    """Meanwhile, they work from the last source to the first. Whatever they have not finished is left to the caller."""
-    count = min((os.cpu_count() or 1) - 1, len(sources) // _LEAST_PROGRAMS_EACH - 1, _MOST_PROCESSES)
+def compilers(identity: str, programs: int) -> Iterator[Callable[[str], None]]:
+    """Gives a function, for any thread, that returns once a source's program is cached or has been given up."""
+    is_python = Path(sys.executable or "").name.lower().startswith("python")  # not a frozen or embedding program
+    count = min(os.cpu_count() or 1, programs // 3, _MOST_PROCESSES) if is_python and programs >= _LEAST_PROGRAMS else 0
+    command = [sys.executable, "-P", "-m", "clinfer.runtime.compile_worker"]
+    idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
+
+    def cache_program(source: str) -> None:
+        helper = idle.get()
+        assert helper.stdin and helper.stdout
+        with suppress(OSError, ValueError):  # it has ended, or its pipes are closed
+            helper.stdin.write(f"{json.dumps([identity, source])}\n".encode())
+            helper.stdout.readline()
+        idle.put(helper)
+
     with ExitStack() as stack:
-        for number in range(0 if getattr(sys, "frozen", False) else count):
-            with suppress(OSError), tempfile.TemporaryFile() as job:
-                job.write(json.dumps([identity, sources[::-1][number::count]]).encode())
-                job.seek(0)
-                command = [sys.executable, "-P", "-m", "clinfer.runtime.compile_worker"]
-                helper = subprocess.Popen(command, stdin=job, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        with suppress(OSError):
+            for _ in range(count):
+                pipe = subprocess.PIPE
+                helper = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
                 stack.enter_context(helper)
                 stack.callback(helper.kill)
-        yield
+                idle.put(helper)
+        yield (lambda _: None) if idle.empty() else cache_program

@@ -1,14 +1,21 @@
-"""The process that `compile_ahead` starts. It reads a device's identity and some sources, and caches their programs."""
+"""The process that `compile_ahead` starts. It reads lines of a device's identity and a source, and answers each."""
 
 import json
 import sys
+from functools import cache
 
 from clinfer.runtime.devices import candidates
 from clinfer.runtime.programs import Builder, identity_of
 
+
+@cache
+def _builder(identity: str) -> Builder:
+    return Builder(next(each for each in candidates() if identity_of(each._device) == identity).queue.context)
+
+
 if __name__ == "__main__":
-    identity, sources = json.load(sys.stdin)
-    device = next(each for each in candidates() if identity_of(each._device) == identity)
-    builder = Builder(device.queue.context)
-    for source in sources:
-        builder.build_all([source])
+    for identity, source in map(json.loads, sys.stdin):
+        _builder(identity).build_all([source])
+        if not _builder(identity).is_cached(source):
+            break  # the disk is full, so the other process would only compile it again
+        print(flush=True)

@@ -34,16 +34,24 @@ class Builder:
     def build_all(self, sources: Iterable[str]) -> dict[str, Program]:
         programs = {source: self._load(source) for source in sources}
         missing = [source for source, program in programs.items() if program is None]
-        # The specification lets builds run in parallel, but PoCL takes them in turn and Oclgrind crashes.
-        is_serial = self._device.platform.name in ("Portable Computing Language", "Oclgrind")
+        is_serial = self._device.platform.name == "Oclgrind"  # which crashes on parallel builds
+        is_helped = self._device.type & cl.device_type.CPU and not is_serial
         pool = ThreadPoolExecutor(1 if is_serial else os.cpu_count())
         try:
-            with compile_ahead.helping(self._identity, missing if is_serial else []):
-                built = pool.map(lambda source: self._load(source) or self._compile(source), missing)
+            with compile_ahead.compilers(self._identity, len(missing) if is_helped else 0) as cache_program:
+
+                def build(source: str) -> Program:
+                    cache_program(source)
+                    return self._load(source) or self._compile(source)
+
+                built = pool.map(build, missing)
                 programs.update(zip(missing, track(built, "Compiling kernels", len(missing)), strict=True))
         finally:
             pool.shutdown(cancel_futures=True)
         return programs
+
+    def is_cached(self, source: str) -> bool:
+        return disk.load(self._key(source)) is not None
 
     def _key(self, source: str) -> bytes:
         return f"{self._identity}\0{source}\0".encode() + _options(source)

@@ -41,6 +41,6 @@ def test_volumes_go_plane_by_plane(case, schedule, tile, monkeypatch):
     assert "winograd" in [launch.name for launch in case.check(y).launches]
 
 
-@pytest.mark.parametrize(("side", "channels", "tile"), [(56, 16, 4), (14, 16, 2), (7, 16, None), (56, 3, None)])
+@pytest.mark.parametrize(("side", "channels", "tile"), [(14, 16, 4), (7, 16, 2), (4, 16, None), (56, 3, None)])
 def test_it_is_used_where_it_saves_work(case, schedule, side, channels, tile):
     assert winograd.best_tile(conv(case, [1, channels, side, side], 16), target_for(choose(None))) == tile

@@ -6,6 +6,11 @@ MULTIPLIER void multiply_{{ rows }}_rows(OPERAND_LIST, index batch, index first_
     VECTOR sum[{{ rows }}][TILE_VECTORS];
     UNROLL for (int i = 0; i < {{ rows }}; i++)
         UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = 0;
+{% if prefetches %}
+    // Each tile asks for its share of the next block, so that memory is at work while this one is multiplied.
+    const index share = DIVIDE(first_row, TILE_ROWS) * PREFETCHES % TILE_VECTORS;
+    global const VECTOR *coming = find_panel(OPERANDS, batch, panel) + (BLOCK_PANELS * TILE_VECTORS + share) * RUNS * RUN_LENGTH;
+{% endif %}
 
     ROLLED for (index run = 0; run < RUNS; run++) {
         // Rows past the end repeat the last one, and are not stored.
@@ -13,6 +18,9 @@ MULTIPLIER void multiply_{{ rows }}_rows(OPERAND_LIST, index batch, index first_
         UNROLL for (int i = 0; i < {{ rows }}; i++) a[i] = find_run(OPERANDS, batch, LEAST(first_row + i, ROWS - 1), run);
 
         ROLLED for (index k = 0; k < RUN_LENGTH; k++) {
+{% if prefetches %}
+            UNROLL for (int j = 0; j < PREFETCHES; j++) PREFETCH(coming++);
+{% endif %}
             VECTOR b[TILE_VECTORS];
             UNROLL for (int j = 0; j < TILE_VECTORS; j++) b[j] = load_b(OPERANDS, batch, panel, run * RUN_LENGTH + k, j);
             UNROLL for (int i = 0; i < {{ rows }}; i++)

@@ -19,10 +19,12 @@ from clinfer.ir.value import Value, constant
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm.ports import store_hook
 from clinfer.kernels.group import Group
-from clinfer.runtime.launch import Launch
+from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.target import Target
 
 _CACHED_PANEL_BYTES = 256 * 1024  # what can stay in a core's second-level cache beside the other operands
+_CACHED_BYTE_PANEL_BYTES = 64 * 1024  # bytes are multiplied so fast that waiting for the first block counts
+_MOST_PREFETCHING_TILES = 32  # with more, the weights' way from memory is little of the time
 _SECOND_LEVEL_BYTES = 1024 * 1024  # of a core with AVX-512
 _BAND_TILES = 16
 _MOST_TILE_ROWS = 8  # each row takes an address register
@@ -82,11 +84,12 @@ def emit(group: Group, target: Target) -> Launch:
         most = max(1, cached // (depth * width * 4)) if isinstance(depth, int) else 1
         return max(count for count in range(1, most + 1) if panels % count == 0) if isinstance(panels, int) else 1
 
+    usual = _CACHED_BYTE_PANEL_BYTES if product.op.of_bytes else _CACHED_PANEL_BYTES
     candidates = [
         _Tiling(each, block(cached), band)
         for band in (_BAND_TILES, _BAND_TILES // 2, 8 * _BAND_TILES)
         for each in (tile_rows, max(1, tile_rows - 1))
-        for cached in (_CACHED_PANEL_BYTES, _CACHED_PANEL_BYTES // 8, 2 * _CACHED_PANEL_BYTES)
+        for cached in (usual, _CACHED_PANEL_BYTES // 8, 2 * _CACHED_PANEL_BYTES)
     ]
     sizes = tuple(map(current, (*product.shape, depth)))
     kind = f"gemm/cpu {'bytes' if product.op.of_bytes else computed_as(product.dtype)}"
@@ -106,6 +109,9 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
     hook = Hook(signature, "load_b", axes, vector="column", lanes=lanes)
     matrix, panel, k, column = hook.index
     hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
+    prefetches = _prefetches(row_tiles, width // lanes)
+    find_panel = _panel_hook(b, width, lanes, signature) if prefetches else None
+    hooks += [find_panel] if find_panel else []
 
     settings = {
         "SCALAR": signature.type(product.dtype),
@@ -120,6 +126,8 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "RUNS": 1 if run == depth else depth // run,
         "RUN_LENGTH": run,
         "RUN_STEP": step,
+        "PREFETCHES": prefetches,
+        "prefetches": find_panel is not None,
         # Rows that vary cannot be fitted, so a last tile that is mostly empty gets a loop of its own.
         "heights": [tiling.rows // 3] * (tiling.rows >= 3 and not isinstance(rows, int)) + [tiling.rows],
     }
@@ -128,6 +136,26 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         groups=batch * row_tiles * (panels // tiling.panels), group_size=1,
         schedule=f"{tiling.rows}x{width} tiles", operations=(8 if product.op.of_bytes else 2) * product.size * depth,
     )  # fmt: skip
+
+
+def _prefetches(row_tiles: Size, vectors: int) -> int:
+    """How many vectors of the next block a tile asks for at each k."""
+    if not isinstance(row_tiles, int):
+        return 1
+    return ceil_div(vectors, row_tiles) if 1 < row_tiles <= _MOST_PREFETCHING_TILES else 0
+
+
+def _panel_hook(b: Value, width: int, lanes: int, signature: Signature) -> str | None:
+    """Finds the start of a panel, if `b` is weights that lie one panel after another."""
+    batch, depth, columns = b.shape
+    hook = Hook(signature, "find_panel", {"batch": batch, "panel": ceil_div(columns, width)})
+    found = views.access(b, (hook.index[0], variable("k", depth), hook.index[1] * width))
+    is_packed = found.base.is_constant and stride(found.offset, "k") == width
+    if not is_packed or stored_as(found.base) != computed_as(b.dtype):
+        return None
+    pointer = f"global const {signature.type(b.dtype, lanes)} *"
+    address = f"{signature.buffer(found.base)} + ({signature.index(substitute(found.offset, {'k': 0}))})"
+    return hook.function(pointer, f"return ({pointer})({address});")
 
 
 def _run_hook(a: Value, signature: Signature) -> tuple[Size, Size, str]:

@@ -23,7 +23,7 @@ def test_softmax_and_norms_are_one_kernel(case, schedule, layer):
         y = reductions.standardize(x, [axis], 1e-2)[0] * case.input(x.shape[-1:])
     else:
         y = getattr(reductions, layer)(x * 3, axis)
-    assert len(case.check(y).launches) == 1
+    assert [launch.name for launch in case.check(y).launches] == ["rows"]
 
 
 @pytest.mark.parametrize("shape", [(3, 1001), (1001, 3), (1, 20000), (300, 20)])
@@ -38,6 +38,14 @@ def test_nan_and_infinity_in_extremes(case, schedule, function):
     rows[0, 36], rows[1], rows[2, 5] = np.nan, -np.inf, np.inf
     x = case.fed(rows)
     case.check(build.reduce(function, x, [1]), reductions.arg_extreme(function, x, 1))
+
+
+@pytest.mark.parametrize("length", [160, 176, 192, 211])
+@pytest.mark.parametrize("extreme", [9, np.nan])
+def test_an_extreme_is_found_in_each_vector_of_a_long_row(case, schedule, length, extreme):
+    rows = case.array([length // 15, length])
+    rows[np.arange(len(rows)), length - 1 - 15 * np.arange(len(rows))] = extreme
+    case.check(build.reduce("max", case.fed(rows), [1]), build.reduce("min", case.fed(-rows), [1]))
 
 
 def test_products_and_logic(case, schedule):

@@ -15,6 +15,7 @@ from clinfer.ir.functions import identity
 from clinfer.ir.indexing import Index, compose, unflatten
 from clinfer.ir.sizes import current, estimate
 from clinfer.ir.value import Value
+from clinfer.ir.views import base_of
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.vectors import lanes_for, power_of_two_from
@@ -34,6 +35,7 @@ class _Pass:
     combine: str  # C for folding `a` and `b`
     steps: str
     is_short: bool
+    by_fours: bool  # for a CPU's least or greatest of stored elements, which is bound by each comparison's latency
     turns: int  # of each member of a team, if they are few enough to unroll; otherwise 0
 
 
@@ -147,6 +149,7 @@ class _Rows:
 def _describe(rows: _Rows, reduction: Value, steps: Size, team: int) -> _Pass:
     assert isinstance(reduction.op, p.Reduce)
     function, dtype, signature = reduction.op.function, reduction.dtype, rows.signature
+    is_stored = base_of(reduction.inputs[0]) not in rows.group.computed
     return _Pass(
         type=signature.type(dtype, rows.lanes),
         row_type=signature.type(dtype, rows.row_lanes),
@@ -154,6 +157,7 @@ def _describe(rows: _Rows, reduction: Value, steps: Size, team: int) -> _Pass:
         combine=scalars.call(function, [scalars.Term("(a)", dtype), scalars.Term("(b)", dtype)]),
         steps=signature.index(steps),
         is_short=isinstance(steps, int) and steps <= _LONGEST_UNROLLED,
+        by_fours=rows.target.is_cpu and function in ("max", "min") and is_stored,
         turns=_few_turns(steps, team),
     )
 

@@ -21,6 +21,15 @@ UNROLL for (index step = 0; step < {{ pass.steps }}; step++) {
     const {{ pass.type }} term = term{{ n }}(OPERANDS, outer, inner, step{{ earlier(n) }});
     partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, term);
 }
+{% elif pass.by_fours %}
+// Only one comparison in four waits for the one before. The last step may count more than once.
+ROLLED for (index first = 0; first < {{ pass.steps }}; first += 4) {
+    {{ pass.type }} terms[4];
+    UNROLL for (int i = 0; i < 4; i++) terms[i] = term{{ n }}(OPERANDS, outer, inner, LEAST(first + i, {{ pass.steps }} - 1){{ earlier(n) }});
+    UNROLL for (int i = 0; i < 2; i++) terms[i] = COMBINE{{ n }}(terms[i], terms[i + 2]);
+    terms[0] = COMBINE{{ n }}(terms[0], terms[1]);
+    partial{{ n }} = COMBINE{{ n }}(partial{{ n }}, terms[0]);
+}
 {% elif pass.turns %}
 UNROLL for (int turn = 0; turn < {{ pass.turns }}; turn++) {
     const index step = {{ start }} + turn * {{ stride }};

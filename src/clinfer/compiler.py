@@ -10,6 +10,7 @@ from clinfer.ir.graph import Graph, attribute, describe
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
+from clinfer.kernels import chain
 from clinfer.kernels.group import Group
 from clinfer.nn import qdq
 from clinfer.passes import (
@@ -43,7 +44,7 @@ def make_plan(
 ) -> Plan:
     def make() -> Plan:
         outputs, launches = lower(graph, workspace.target, rates)
-        return Plan(launches, inputs, outputs, scope, workspace)
+        return Plan(chain.join(launches, workspace.target), inputs, outputs, scope, workspace)
 
     return fitted(make, workspace)
 

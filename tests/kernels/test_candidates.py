@@ -1,5 +1,7 @@
 """What the tuner may choose must be right, and what is chosen without it must suit the device."""
 
+from dataclasses import replace
+
 import pytest
 
 from clinfer import compiler
@@ -46,6 +48,13 @@ def test_every_candidate(case, schedule, name, monkeypatch):
 def test_no_candidate_asks_too_much_of_a_small_gpu(case, name):
     _, launches = compiler.lower(Graph((GRAPHS[name](case),)), INTEGRATED)
     assert all(each().group_size <= 256 for each in launches[-1].choice.candidates.values())
+
+
+@pytest.mark.parametrize("runs_on_cpu", [True, False])
+def test_only_a_real_cpu_gets_the_compilers_own_prefetch(case, runs_on_cpu):
+    target = replace(INTEGRATED, schedule="cpu", runs_on_cpu=runs_on_cpu)
+    _, launches = compiler.lower(Graph((GRAPHS["project"](case),)), target)
+    assert ("__builtin_prefetch" in launches[-1].source) == runs_on_cpu
 
 
 @pytest.mark.parametrize("sizes", [(3136, 64, 576), (49, 512, 4608), (128, 768, 768), (1, 1000, 2048), (4096,) * 3])

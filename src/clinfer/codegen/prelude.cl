@@ -22,7 +22,11 @@
 #define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float{{ signature.target.lanes }}))) FULL_WIDTH void
 #ifdef __clang__
 #define FULL_WIDTH __attribute__((min_vector_width({{ 32 * signature.target.lanes }})))
+{% if signature.target.runs_on_cpu %}
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+{% else %}{# NVIDIA's compiler finds the builtin's pointer in the wrong address space #}
+#define PREFETCH(address) prefetch(address, 1)
+{% endif %}
 #else
 #define FULL_WIDTH
 #define PREFETCH(address) prefetch(address, 1)

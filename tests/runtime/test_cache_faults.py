@@ -23,8 +23,17 @@ def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CLINFER_CACHE", str(tmp_path))
 
 
-def start(code):
-    return subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+def start(code, **settings):
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        [sys.executable, "-c", code], stdout=pipe, stderr=pipe, text=True, env=os.environ | settings
+    )
+
+
+def start_with_fault(fault, folder):
+    """Which the processes that compile for it have too."""
+    (folder / "sitecustomize.py").write_text(fault)
+    return start(ANSWER, PYTHONPATH=os.pathsep.join([str(folder), *sys.path]))
 
 
 def assert_answers(process):
@@ -54,20 +63,20 @@ def test_other_processes_compile_many_programs_for_a_cpu(helpers, tmp_path, monk
     assert len(compiled_here) == (0 if helpers == "work" and device.kind == "cpu" else 12)
 
 
-def test_a_kill_in_the_middle_of_a_write():
+def test_a_kill_in_the_middle_of_a_write(tmp_path):
     dying = """
 import os, pathlib
 write = pathlib.Path.write_bytes
 pathlib.Path.write_bytes = lambda path, data: (write(path, data[: len(data) // 2]), os._exit(9))
 """
-    process = start(dying + ANSWER)
+    process = start_with_fault(dying, tmp_path)
     assert (process.communicate()[0], process.returncode) == ("", 9)
-    assert [path.suffix for path in disk.cache_folder().iterdir()] == [".draft"]
+    assert {path.suffix for path in disk.cache_folder().iterdir()} == {".draft"}
     assert_answers(start(ANSWER))
 
 
 @pytest.mark.parametrize("code", ["ENOSPC", "EROFS"])
-def test_a_full_or_read_only_disk(code):
+def test_a_full_or_read_only_disk(code, tmp_path):
     failing = f"""
 import errno, pathlib
 write = pathlib.Path.write_bytes
@@ -76,7 +85,7 @@ def fail(path, data):
     raise OSError(errno.{code}, "no")
 pathlib.Path.write_bytes = fail
 """
-    assert_answers(start(failing + ANSWER))
+    assert_answers(start_with_fault(failing, tmp_path))
     assert not list(disk.cache_folder().iterdir())
 
 

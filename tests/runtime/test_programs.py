@@ -18,10 +18,10 @@ def compiled(tmp_path, monkeypatch):
     monkeypatch.setenv("CLINFER_CACHE", str(tmp_path))
     monkeypatch.setattr(builder, "_compile", lambda source: calls.append(source) or compile_source(source))
 
-    def build(driver=""):
+    def build(driver="", least_helpers=0):
         calls.clear()
         builder._identity += driver
-        assert cl.Kernel(builder.build_all([SOURCE])[SOURCE], "one").num_args == 1
+        assert cl.Kernel(builder.build_all([SOURCE], least_helpers)[SOURCE], "one").num_args == 1
         return bool(calls)
 
     return build
@@ -48,3 +48,7 @@ def test_another_process_can_fill_the_cache(compiled):
     job = json.dumps([programs.identity_of(devices.choose(None)._device), SOURCE])
     subprocess.run([sys.executable, "-m", "clinfer.runtime.compile_worker"], input=job, text=True, check=True)
     assert not compiled()
+
+
+def test_a_cpu_compiles_in_a_helper_if_asked(compiled):
+    assert compiled(least_helpers=1) == (devices.choose(None).kind != "cpu")

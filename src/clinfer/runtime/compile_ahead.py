@@ -16,11 +16,14 @@ _LEAST_PROGRAMS = 12  # a process takes as long to start as a few programs take 
 _MOST_PROCESSES = 8
 
 
+def processes_for(programs: int) -> int:
+    return min(os.cpu_count() or 1, programs // 3, _MOST_PROCESSES) if programs >= _LEAST_PROGRAMS else 0
+
+
 @contextmanager
-def compilers(identity: str, programs: int) -> Iterator[Callable[[str], None]]:
+def compilers(identity: str, count: int) -> Iterator[Callable[[str], None]]:
     """Gives a function, for any thread, that returns once a source's program is cached or has been given up."""
     is_python = Path(sys.executable or "").name.lower().startswith("python")  # not a frozen or embedding program
-    count = min(os.cpu_count() or 1, programs // 3, _MOST_PROCESSES) if is_python and programs >= _LEAST_PROGRAMS else 0
     command = [sys.executable, "-P", "-m", "clinfer.runtime.compile_worker"]
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
@@ -34,7 +37,7 @@ def compilers(identity: str, programs: int) -> Iterator[Callable[[str], None]]:
 
     with ExitStack() as stack:
         with suppress(OSError):
-            for _ in range(count):
+            for _ in range(count if is_python else 0):
                 pipe = subprocess.PIPE
                 helper = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
                 stack.enter_context(helper)

@@ -117,7 +117,8 @@ def rejection(device: Device) -> str | None:
 @cache
 def _run_trial(device: Device) -> str | None:
     try:
-        data = _run_alone(device, _TRIAL, "trial", np.array([0, 1, 4, 9], np.float32))
+        # Even this small a program would leave a CPU's compiler in memory.
+        data = _run_alone(device, _TRIAL, "trial", np.array([0, 1, 4, 9], np.float32), least_helpers=1)
     except (cl.Error, DeviceError) as failure:
         return " ".join(str(failure).split())[:300]
     return None if np.allclose(data, [1, 2, 3, 4]) else "a trial kernel gave a wrong result"
@@ -134,10 +135,10 @@ def _probe(device: Device, source: str) -> bool:
     return device._probed[source]
 
 
-def _run_alone(device: Device, source: str, name: str, data: Array) -> Array:
+def _run_alone(device: Device, source: str, name: str, data: Array, least_helpers: int = 0) -> Array:
     """What a kernel makes of its only argument, with a work-group for each element."""
     queue = device.queue
-    kernel = cl.Kernel(Builder(queue.context).build_all([source])[source], name)
+    kernel = cl.Kernel(Builder(queue.context).build_all([source], least_helpers)[source], name)
     buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
     kernel.set_arg(0, buffer)
     items = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, queue.device)[0] or 1

@@ -31,14 +31,15 @@ class Builder:
         self._context, self._device = context, context.devices[0]
         self._identity = identity_of(self._device)
 
-    def build_all(self, sources: Iterable[str]) -> dict[str, Program]:
+    def build_all(self, sources: Iterable[str], least_helpers: int = 0) -> dict[str, Program]:
         programs = {source: self._load(source) for source in sources}
         missing = [source for source, program in programs.items() if program is None]
         is_serial = self._device.platform.name == "Oclgrind"  # which crashes on parallel builds
-        is_helped = self._device.type & cl.device_type.CPU and not is_serial
+        is_helped = missing and self._device.type & cl.device_type.CPU and not is_serial
+        helpers = max(least_helpers, compile_ahead.processes_for(len(missing))) if is_helped else 0
         pool = ThreadPoolExecutor(1 if is_serial else os.cpu_count())
         try:
-            with compile_ahead.compilers(self._identity, len(missing) if is_helped else 0) as cache_program:
+            with compile_ahead.compilers(self._identity, helpers) as cache_program:
 
                 def build(source: str) -> Program:
                     cache_program(source)

@@ -7,6 +7,7 @@ from clinfer.kernels import winograd
 from clinfer.nn.activations import relu
 from clinfer.passes import layouts
 from clinfer.runtime.devices import choose, target_for
+from clinfer.runtime.target import Limits, Target
 
 pytestmark = pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
 
@@ -41,6 +42,10 @@ def test_volumes_go_plane_by_plane(case, schedule, tile, monkeypatch):
     assert "winograd" in [launch.name for launch in case.check(y).launches]
 
 
-@pytest.mark.parametrize(("side", "channels", "tile"), [(14, 16, 4), (7, 16, 2), (4, 16, None), (56, 3, None)])
-def test_it_is_used_where_it_saves_work(case, schedule, side, channels, tile):
-    assert winograd.best_tile(conv(case, [1, channels, side, side], 16), target_for(choose(None))) == tile
+@pytest.mark.parametrize(
+    ("cores", "side", "channels", "tile"),
+    [(2, 14, 16, 4), (2, 7, 16, 2), (2, 4, 16, None), (2, 56, 3, None), (16, 14, 16, 2), (16, 7, 16, None)],
+)
+def test_it_is_used_where_it_saves_work(case, schedule, cores, side, channels, tile):
+    target = Target(schedule, Limits(cores, 256, 2**15, 2**32, 2**30, 16, has_float64=True))
+    assert winograd.best_tile(conv(case, [1, channels, side, side], 16), target) == tile

@@ -63,7 +63,10 @@ def test_other_processes_compile_many_programs_for_a_cpu(helpers, tmp_path, monk
     assert len(compiled_here) == (0 if helpers == "work" and device.kind == "cpu" else 12)
 
 
-def test_a_kill_in_the_middle_of_a_write(tmp_path):
+def test_a_kill_in_the_middle_of_a_write(tmp_path, monkeypatch):
+    with monkeypatch.context() as elsewhere:  # so that choosing leaves this test's cache empty
+        elsewhere.setenv("CLINFER_CACHE", str(tmp_path / "other"))
+        writers = 2 if choose(None).kind == "cpu" else 1  # a CPU's helper dies first
     dying = """
 import os, pathlib
 write = pathlib.Path.write_bytes
@@ -71,7 +74,7 @@ pathlib.Path.write_bytes = lambda path, data: (write(path, data[: len(data) // 2
 """
     process = start_with_fault(dying, tmp_path)
     assert (process.communicate()[0], process.returncode) == ("", 9)
-    assert {path.suffix for path in disk.cache_folder().iterdir()} == {".draft"}
+    assert [path.suffix for path in disk.cache_folder().iterdir()] == [".draft"] * writers
     assert_answers(start(ANSWER))
 
 

@@ -19,6 +19,7 @@ parser.add_argument("files", nargs="+", type=Path, help="of rows, from a GPU and
 parser.add_argument("--output", type=Path, default=Path("docs/speed.svg"))
 arguments = parser.parse_args()
 rows = [json.loads(line) for path in arguments.files for line in path.read_bytes().splitlines()]
+rows = [row for row in rows if not row["job"].endswith("portable")]
 
 plt.rcParams.update({"svg.fonttype": "none", "font.size": 9, "svg.hashsalt": "clinfer"})
 figure, panels = plt.subplots(2, 2, figsize=(9, 3.8), layout="constrained")

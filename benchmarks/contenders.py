@@ -59,6 +59,14 @@ def clinfer_model(
     return on_device("clinfer", run, inputs, device) if stays else Contender("clinfer", lambda: run(*inputs))
 
 
+def clinfer_both_ways(model: Any, inputs: Sequence[np.ndarray], device: Device, **options: Any) -> dict[str, Contender]:
+    """With the vendor's instructions and without, by the ends of their jobs' names."""
+    with portable():
+        plain = clinfer_model(model, inputs, device, **options)
+        plain.run()
+    return {"": clinfer_model(model, inputs, device, **options), ", portable": plain}
+
+
 def onnxruntime_model(model: Any, inputs: Sequence[np.ndarray], is_exact: bool = False) -> Contender:
     """Unless it `is_exact`, its products of bytes saturate on CPUs without VNNI."""
     options = onnxruntime.SessionOptions()

@@ -8,8 +8,8 @@ import numpy as np
 import onnxruntime
 
 from benchmarks import networks
-from benchmarks.contenders import clinfer_model
-from benchmarks.harness import Contender, Row, race
+from benchmarks.contenders import clinfer_both_ways
+from benchmarks.harness import Contender, Row, race_variants
 from benchmarks.zoo import normal, sentences
 from clinfer.runtime.devices import Device
 
@@ -21,15 +21,15 @@ def webgpu(device: Device) -> Iterator[Row]:
     for job, model, inputs in _resnets() + [
         (f"BERT-base, {batch}x128", networks.bert_base()[1], sentences(batch, 128)) for batch in (1, 32)
     ]:
-        ours = clinfer_model(model, inputs, device, in_numpy=True)
-        yield from race(f"{job}, NumPy", ours, _webgpu_model(model, inputs, plugin.get_ep_name()))
+        ours = clinfer_both_ways(model, inputs, device, in_numpy=True)
+        yield from race_variants(f"{job}, NumPy", ours, _webgpu_model(model, inputs, plugin.get_ep_name()))
 
 
 def tinygrad(device: Device) -> Iterator[Row]:
     """tinygrad takes the first OpenCL platform, which must be the device's."""
     for job, model, inputs in _resnets():
-        ours = clinfer_model(model, inputs, device, in_numpy=True)
-        yield from race(f"{job}, NumPy", ours, _tinygrad_model(model, inputs, device))
+        ours = clinfer_both_ways(model, inputs, device, in_numpy=True)
+        yield from race_variants(f"{job}, NumPy", ours, _tinygrad_model(model, inputs, device))
 
 
 def _resnets() -> list[tuple[str, bytes, list[np.ndarray]]]:

@@ -9,7 +9,7 @@ import onnx.parser
 import torch
 
 from benchmarks import networks
-from benchmarks.contenders import clinfer_model, cuda_graph, has_cuda_peer, portable
+from benchmarks.contenders import clinfer_both_ways, cuda_graph, has_cuda_peer
 from benchmarks.harness import Row, check, race_variants
 from benchmarks.zoo import normal, sentences
 from clinfer.cli.check import REDUCED_TOLERANCE
@@ -35,10 +35,7 @@ def _product_of_halves(side: int) -> bytes:
 
 def _race(job: str, module: torch.nn.Module, model: bytes, inputs: Sequence[np.ndarray], device: Device) -> list[Row]:
     """Each row's error is against PyTorch in fp32."""
-    variants = {", fp16": clinfer_model(model, inputs, device, precision="fp16")}
-    with portable():
-        variants[", fp16, portable"] = clinfer_model(model, inputs, device, precision="fp16")
-        variants[", fp16, portable"].run()
+    job, variants = f"{job}, fp16", clinfer_both_ways(model, inputs, device, precision="fp16")
     exact = replace(cuda_graph(module, _as(np.float32, inputs)), tolerance=REDUCED_TOLERANCE)
     errors = [check(job, each, exact) for each in variants.values()]
     halved = copy.deepcopy(module).half().to(memory_format=torch.channels_last)  # its fastest convolutions

@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import networks
 from benchmarks.contenders import (
+    clinfer_both_ways,
     clinfer_model,
     cuda_graph,
     has_cuda_peer,
@@ -14,7 +15,7 @@ from benchmarks.contenders import (
     openvino_model,
     torch_eager,
 )
-from benchmarks.harness import Row, check, race
+from benchmarks.harness import Row, check, race, race_variants
 from benchmarks.zoo import MODELS, normal, sentences
 from clinfer.runtime.devices import Device
 
@@ -28,11 +29,14 @@ def race_model(
     eager_too: bool = False,
 ) -> list[Row]:
     """Against PyTorch where it has the GPU, else onnxruntime and OpenVINO. onnxruntime checks the outputs always."""
-    ours, peer = clinfer_model(model, inputs, device), onnxruntime_model(model, inputs)
-    check(job, ours, peer)
+    peer = onnxruntime_model(model, inputs)
     if not has_cuda_peer(device):
-        return race(job, ours, peer, openvino_model(model, inputs))
-    return race(job, ours, cuda_graph(module, inputs), *([torch_eager(module, inputs, device)] if eager_too else []))
+        return race(job, clinfer_model(model, inputs, device), peer, openvino_model(model, inputs))
+    ways = clinfer_both_ways(model, inputs, device)
+    check(job, ways[""], peer)
+    if eager_too:
+        return race(job, ways[""], cuda_graph(module, inputs), torch_eager(module, inputs, device))
+    return race_variants(job, ways, cuda_graph(module, inputs))
 
 
 def resnet50(device: Device) -> Iterator[Row]:

@@ -18,6 +18,9 @@ uint pack_halves(float2 x) {
     return bits;
 }
 
+uint bfloat_of(float x) { return isnan(x) ? 0x7fff : as_uint(x) + 0x7fff + (as_uint(x) >> 16 & 1) >> 16; }
+uint pack_bfloats(float low, float high) { return bfloat_of(low) | bfloat_of(high) << 16; }
+
 local const uint *offer(local uint4 *exchange, uint4 first, uint4 second) {
     barrier(CLK_LOCAL_MEM_FENCE);
     exchange[2 * ITEM] = first, exchange[2 * ITEM + 1] = second;
@@ -40,6 +43,7 @@ float dot_fp16(uint a, uint b) {
     const float2 products = vload_half2(0, (const half *)&a) * vload_half2(0, (const half *)&b);
     return products.x + products.y;
 }
+float dot_bf16(uint a, uint b) { return as_float(a << 16) * as_float(b << 16) + as_float(a & ~0xffff) * as_float(b & ~0xffff); }
 float dot_tf32(uint a, uint b) { return as_float(a & ~0x1fff) * as_float(b & ~0x1fff); }
 int dot_bytes(uint a, uint b) {
     const int4 products = convert_int4(as_uchar4(a)) * convert_int4(as_char4(b));
@@ -56,12 +60,14 @@ int dot_bytes(uint a, uint b) {
         return vload4(0, sums); \
     }
 PRODUCT(fp16, float)
+PRODUCT(bf16, float)
 PRODUCT(tf32, float)
 PRODUCT(bytes, int)
 
 #define load_matrices(chunk) matrices(offer(exchange, *(chunk), 0), false)
 #define load_transposed(chunk) matrices(offer(exchange, *(chunk), 0), true)
 #define multiply_fp16(sum, a, b) (sum + product_fp16(offer(exchange, a, (uint4)(b, 0, 0))))
+#define multiply_bf16(sum, a, b) (sum + product_bf16(offer(exchange, a, (uint4)(b, 0, 0))))
 #define multiply_tf32(sum, a, b) (sum + product_tf32(offer(exchange, a, (uint4)(b, 0, 0))))
 #define multiply_bytes(sum, a, b) (sum + product_bytes(offer(exchange, a, (uint4)(b, 0, 0))))
 #define swap_in_warp(x, bits) as_float(offer(exchange, as_uint(x), 0)[8 * (ITEM % 32 ^ bits)])

@@ -59,6 +59,6 @@ def test_only_a_real_cpu_gets_the_compilers_own_prefetch(case, runs_on_cpu):
 
 @pytest.mark.parametrize("sizes", [(3136, 64, 576), (49, 512, 4608), (128, 768, 768), (1, 1000, 2048), (4096,) * 3])
 def test_default_tiles_fill_a_small_gpu_and_do_not_spill(sizes):
-    tile = tiles.ranked(tiles.Problem(1, *sizes), 4, INTEGRATED)[0]
+    tile = tiles.ranked(tiles.Problem(1, *sizes), 4, False, INTEGRATED)[0]
     assert -(-sizes[0] // tile.rows) * -(-sizes[1] // tile.columns) >= 0.9 * 24
     assert tile.item_rows * tile.item_columns <= 64

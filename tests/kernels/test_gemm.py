@@ -52,6 +52,7 @@ def test_empty_and_thin_products(case, schedule, rows, depth, columns):
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize("tile", tiles.TILES, ids=str)
 def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed, monkeypatch):
+    monkeypatch.setenv("CLINFER_PORTABLE", "1")
     monkeypatch.setattr(tiles, "ranked", lambda *_: [tile])
     rows, depth, columns = tile.rows + 1, 2 * tile.depth + 3, tile.columns + 2
     if is_transposed:
@@ -64,9 +65,10 @@ def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed
 @pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
 @pytest.mark.parametrize("depth", [3, 16, 35])
 @pytest.mark.parametrize(
-    "tile", [x for x in tiles.TILES if tiles.reads_ahead(tiles.Problem(2, 1, 1, 1), x, 1)], ids=str
+    "tile", [x for x in tiles.TILES if tiles.reads_ahead(tiles.Problem(2, 1, 1, 1), False, x, 1)], ids=str
 )
 def test_each_tile_that_reads_ahead(case, schedule, tile, depth, monkeypatch):
+    monkeypatch.setenv("CLINFER_PORTABLE", "1")
     monkeypatch.setattr(tiles, "ranked", lambda *_: [tile])
     monkeypatch.setattr(tiles, "reads_ahead", lambda *_: True)
     product = build.matmul(case.input([tile.rows + 1, depth]), case.input([depth, 6]))

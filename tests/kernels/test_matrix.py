@@ -1,6 +1,6 @@
 """The kernels for matrix instructions. A device that lacks those emulates them.
 
-The operands are small integers, which every precision holds exactly, so the usual tolerance applies.
+Most operands are small integers, which every precision holds exactly, so the usual tolerance applies.
 """
 
 from pathlib import Path
@@ -10,17 +10,21 @@ import pyopencl as cl
 import pytest
 
 from benchmarks.weights import random_stored
+from clinfer import compiler
 from clinfer.codegen import multiply, source
 from clinfer.frontends.gguf.reader import read
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
-from clinfer.ir.value import constant
+from clinfer.ir.graph import Graph
+from clinfer.ir.sizes import Scope
+from clinfer.ir.value import constant, placeholder
 from clinfer.kernels.gemm import matrix_tiles
 from clinfer.llm import engine
 from clinfer.nn import quantized
 from clinfer.nn.activations import relu
 from clinfer.nn.linear import project
 from clinfer.runtime.devices import choose, target_for
+from clinfer.runtime.workspace import Workspace
 from tests.llm.files import write_model
 
 pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
@@ -28,6 +32,7 @@ pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], 
 
 @pytest.fixture(autouse=True)
 def _matrix_instructions(schedule, monkeypatch):
+    monkeypatch.setattr(multiply, "gains_by_thirds", lambda target: True)
     if multiply.has_matrix_instructions(target_for(choose(None))):
         return
     render, real = source.render, source.render_alone("codegen/ptx.cl")
@@ -58,20 +63,26 @@ def relative_error(found, wanted):
 
 
 @pytest.mark.seeds(48)
-@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+@pytest.mark.parametrize("precision", ["fp16", "tf32", "fp32"])
 def test_products(case, precision):
     case.precision, dtype = precision, case.choice([np.float16, np.float32])
-    rows, depth, columns, batch = (*(case.size(empty=0) for _ in range(3)), case.choice([[], [case.size(3, empty=0)]]))
+    rows, depth, columns = (case.size(least=least, empty=0) for least in (5 if precision == "fp32" else 1, 1, 1))
+    batch = case.choice([[], [case.size(3, empty=0)]])
     a, b = case.input([*batch, rows, depth], dtype), case.operand([*batch, depth, columns], dtype)
     assert uses_instructions(case.check(relu(build.matmul(a, b, case.operand([columns], dtype)))))
 
 
 @pytest.mark.parametrize(
-    "tile",
-    [pytest.param(x, marks=[pytest.mark.slow] * (x.rows * x.columns > 2048)) for x in matrix_tiles.TILES],
+    ("precision", "tile"),
+    [
+        pytest.param(precision, x, marks=[pytest.mark.slow] * (x.rows * x.columns > most))
+        for precision, tiles, most in (("fp16", matrix_tiles.TILES, 2048), ("fp32", matrix_tiles.TILES_FOR_THIRDS, 512))
+        for x in tiles
+    ],
     ids=str,
 )
-def test_each_tile_on_whole_and_ragged_edges(case, tile, monkeypatch):
+def test_each_tile_on_whole_and_ragged_edges(case, precision, tile, monkeypatch):
+    case.precision = precision
     monkeypatch.setattr(matrix_tiles, "ranked", lambda *_: [tile])
     rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8
     dtype = case.choice([np.float16, np.float16, np.float32])
@@ -95,14 +106,17 @@ def test_products_of_bytes(case):
 
 
 @pytest.mark.parametrize("name", ["Q4_0", "Q4_K", "Q6_K", "F16"])
-def test_packed_weights_are_rounded_to_halves(case, name):
+@pytest.mark.parametrize(("precision", "held"), [("fp16", np.float16), ("fp32", np.float32)])
+def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held):
+    case.precision = precision
     x, stored = case.array([9, 256]), random_stored(case.generator, name, 21, 256)
     (found,) = case.run(project(case.fed(x), stored.value()))
-    assert relative_error(found, x @ stored.decoded().astype(np.float16).T) < 1e-5
+    assert relative_error(found, x @ stored.decoded().astype(held).T) < 1e-5
 
 
 def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "has_matrix_instructions", multiply.has_matrix_instructions)
+    monkeypatch.setattr(multiply, "gains_by_thirds", lambda target: False)  # they are slow to emulate
     checkpoint = read(write_model(tmp_path / "model.gguf", formats=["Q8_0"], layers=1))
     engines = [engine.Engine(checkpoint, choose(None), 32, *x) for x in ([], ["fp32"])]
     for cache in (cache for each in engines for cache in each._caches):  # whose unwritten places must not matter
@@ -114,6 +128,54 @@ def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
 def test_tf32_rounds_to_the_nearest(case):
     case.precision, nearly_one = "tf32", np.full((8, 8), 1 - 2**-13, np.float32)
     assert (case.run(build.matmul(case.fed(nearly_one), constant(nearly_one)))[0] == 8).all()
+
+
+def wide_ranging(case, *shape):
+    """With all 24 bits in use."""
+    return np.ldexp(case.generator.standard_normal(shape, np.float32), case.generator.integers(-40, 40, shape))
+
+
+def in_thirds(case, a, b):
+    case.precision = "fp32"
+    product = build.matmul(case.fed(a), case.fed(b))
+    assert uses_instructions(case.check(product))
+    return case.run(product)[0]
+
+
+def test_thirds_lose_no_bit_of_either_operand(case):
+    x, identity = wide_ranging(case, 16, 16), np.eye(16, dtype=np.float32)
+    assert (in_thirds(case, x, identity) == x).all()
+    assert (in_thirds(case, identity, x) == x).all()
+
+
+def test_a_product_of_thirds_is_within_two_units_in_the_last_place(case):
+    a, b = wide_ranging(case, 16, 1), wide_ranging(case, 1, 16)
+    np.testing.assert_allclose(in_thirds(case, a, b), a.astype(float) * b, rtol=2**-22)
+
+
+def test_long_sums_of_thirds_do_not_drift(case):
+    """As they would if the instructions, which do not round, kept the running sum."""
+    a, b = (case.generator.random(shape, np.float32) for shape in ((8, 1024), (1024, 8)))
+    assert relative_error(in_thirds(case, a, b), a.astype(float) @ b) < 2**-22
+
+
+@pytest.mark.parametrize("side", [7, 32], ids=["ragged", "whole"])
+def test_numbers_that_have_no_thirds(case, side):
+    a, b = np.full((side, 7), 2**-4, np.float32), np.full((7, side), 2**-4, np.float32)
+    a[0, 1], a[2, 6], a[3, 0], a[4, 4], b[6, 5] = np.finfo(np.float32).min, np.nan, np.inf, -np.inf, np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(in_thirds(case, a, b), a @ b, rtol=1e-6)
+
+
+def test_few_rows_take_no_thirds_yet_share_weights_which_stay_halves(case):
+    weights, workspace = case.weights([40, 24], np.float16), Workspace(choose(None))
+    for rows in 1, 9:
+        x = placeholder("x", [rows, 40], np.dtype(np.float16))
+        plan = compiler.make_plan(Graph((build.matmul(x, weights),)), [x], Scope(), workspace)
+        assert uses_instructions(plan) == (rows > 1)
+    assert [each.size for each in workspace.weights.buffers.values()] == [48 * 24 * 2]
+    case.precision = "fp32"
+    case.check(build.matmul(case.input([1, 40], np.float16), weights))
 
 
 def test_a_nan_stays_in_its_own_row_and_column(case):

@@ -9,6 +9,7 @@ from clinfer import self_test
 from clinfer.cli.terminal import describe_device, finite, print_json, say
 from clinfer.codegen import multiply
 from clinfer.errors import DeviceError
+from clinfer.ir.dtypes import FLOAT32
 from clinfer.runtime.devices import Device, target_for
 
 
@@ -35,6 +36,8 @@ def report(device: Device, as_json: bool) -> None:
 
 def _facts(device: Device) -> dict[str, str]:
     target = target_for(device)
+    matrices = "yes" if multiply.has_matrix_instructions(target) else "no"
+    matrices += " (for fp32 too)" * (multiply.matrix_type(FLOAT32, False, target) is not None)
     settings = ("CLINFER_LIMITS", "CLINFER_PORTABLE", "CLINFER_SCHEDULE")
     return {
         "software": ", ".join(f"{name} {version(name)}" for name in ("clinfer", "pyopencl", "numpy")),
@@ -42,7 +45,6 @@ def _facts(device: Device) -> dict[str, str]:
         "device": describe_device(device),
         "driver": f"{device.driver}, {device.version}",
         "limits": ", ".join(f"{name}={int(limit)}" for name, limit in asdict(device.limits).items()),
-        "fast paths": f"matrix instructions: {'yes' if multiply.has_matrix_instructions(target) else 'no'}, "
-        f"products of bytes: by {multiply.way_to_dot(target)}",
+        "fast paths": f"matrix instructions: {matrices}, products of bytes: by {multiply.way_to_dot(target)}",
         "settings": " ".join(f"{name}={os.environ[name]}" for name in settings if name in os.environ) or "none",
     }

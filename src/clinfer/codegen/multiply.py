@@ -7,7 +7,7 @@ from clinfer.codegen.signature import Signature
 from clinfer.ir.dtypes import FLOAT32, DType, computed_as
 from clinfer.runtime.target import Target
 
-MatrixType: TypeAlias = Literal["fp16", "tf32", "bytes"]
+MatrixType: TypeAlias = Literal["fp32", "fp16", "tf32", "bytes"]
 
 _TAKES_PTX = "defined(__NV_CL_C_VERSION) || defined(__NVPTX__)"
 
@@ -48,8 +48,15 @@ def reaches_vnni(target: Target) -> bool:
 
 def matrix_type(dtype: DType, of_bytes: bool, target: Target) -> MatrixType | None:
     """What the device's matrix instructions would multiply for such a product, if it has them and they may."""
-    wanted = "bytes" if of_bytes else target.precision if computed_as(dtype) == FLOAT32 else "fp32"
-    return wanted if wanted != "fp32" and has_matrix_instructions(target) else None
+    if not (of_bytes or computed_as(dtype) == FLOAT32) or not has_matrix_instructions(target):
+        return None
+    wanted: MatrixType = "bytes" if of_bytes else target.precision
+    return wanted if wanted != "fp32" or gains_by_thirds(target) else None
+
+
+def gains_by_thirds(target: Target) -> bool:
+    """Whether six matrix instructions outrun the multiply-adds that they replace. On most cards they do not."""
+    return target.probe(source.render_alone("codegen/matrix_rate_probe.cl", ptx=_TAKES_PTX))
 
 
 def has_matrix_instructions(target: Target) -> bool:

@@ -25,7 +25,7 @@ HOOK uint4 {{ name }}(local const uint4 *chunk) {
 {% endfor %}
 // Each adds 16 rows times 8 columns, over two chunks of K. `a` is the upper and the lower rows' first chunks, and then
 // their second ones. Work-item i has the sums of columns i % 4 * 2 and the next, in row i / 4 and then 8 below it.
-{% for name, type, form in (("fp16", "float", "k16.row.col.f32.f16.f16.f32"), ("tf32", "float", "k8.row.col.f32.tf32.tf32.f32"), ("bytes", "int", "k32.row.col.s32.u8.s8.s32")) %}
+{% for name, type, form in (("fp16", "float", "k16.row.col.f32.f16.f16.f32"), ("bf16", "float", "k16.row.col.f32.bf16.bf16.f32"), ("tf32", "float", "k8.row.col.f32.tf32.tf32.f32"), ("bytes", "int", "k32.row.col.s32.u8.s8.s32")) %}
 {% set held = '"+f"' if type == "float" else '"+r"' %}
 HOOK {{ type }}4 multiply_{{ name }}({{ type }}4 sum, uint4 a, uint2 b) {
     {{ type }} x = sum.x, y = sum.y, z = sum.z, w = sum.w;
@@ -44,6 +44,12 @@ HOOK uint round_to_tf32(uint bits) {
 HOOK uint pack_halves(float2 x) {
     uint bits;
     __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.y), "f"(x.x));
+    return bits;
+}
+
+HOOK uint pack_bfloats(float low, float high) {
+    uint bits;
+    __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
     return bits;
 }
 

@@ -1,7 +1,5 @@
 """The GPU schedule: work-group tiles staged in local memory."""
 
-from functools import partial
-
 from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
@@ -23,12 +21,16 @@ def emit(group: Group, target: Target) -> Launch:
     product = group.anchor
     assert product is not None
     problem, dtype = tiles.Problem.of(product), computed_as(product.dtype)
-    candidates, reads = tiles.ranked(problem, dtype.itemsize, target), type(views.base_of(product.inputs[1]).op)
-    kind = f"gemm/gpu {dtype}{', decoded' * (reads is p.Dequantize)}"
-    return tunable(kind, problem, candidates, partial(_emit, group, target), target)
+    is_decoded = isinstance(views.base_of(product.inputs[1]).op, p.Dequantize)
+
+    def emit_tile(tile: tiles.Tile) -> Launch:
+        return _emit(group, target, tile, tiles.reads_ahead(problem, is_decoded, tile, target.limits.compute_units))
+
+    candidates = tiles.ranked(problem, dtype.itemsize, is_decoded, target)
+    return tunable(f"gemm/gpu {dtype}{', decoded' * is_decoded}", problem, candidates, emit_tile, target)
 
 
-def _emit(group: Group, target: Target, tile: tiles.Tile) -> Launch:
+def _emit(group: Group, target: Target, tile: tiles.Tile, reads_ahead: bool) -> Launch:
     product, signature = group.anchor, group.signature(target)
     assert product is not None and isinstance(product.op, p.MatMul)
     (batch, rows, columns), depth = product.shape, product.inputs[0].shape[2]
@@ -50,7 +52,7 @@ def _emit(group: Group, target: Target, tile: tiles.Tile) -> Launch:
         "a_along_k": a_along_k,
         "b_along_k": b_along_k,
         "is_split": tile.slices > 1,
-        "reads_ahead": tiles.reads_ahead(tiles.Problem.of(product), tile, target.limits.compute_units) and depth > 0,
+        "reads_ahead": reads_ahead and depth > 0,
     }
     return group.launch(
         signature, "gemm/gpu.cl", [load_a, load_b, store_hook(group, signature, _LANES)], settings,

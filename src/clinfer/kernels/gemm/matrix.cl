@@ -1,5 +1,6 @@
 // One work-group computes a TILE_ROWS x TILE_COLUMNS tile of the result with matrix instructions, and one warp
 // WARP_ROWS x WARP_COLUMNS of it. K is counted in chunks of 16 bytes, so halves, floats and bytes take the same path.
+// Floats that must keep all their bits are multiplied in thirds.
 //
 // Each step through K has a stage in local memory, and all stages but the one being multiplied are on their way. An
 // operand is copied there as it is or, if it must be converted or decoded, passes through registers.
@@ -66,15 +67,23 @@ HOOK void finish_{{ name }}(local uint4 *stage, const uint4 *held) {
 {% endmacro %}
 {{ operand("a", a_way, "TILE_ROWS", "ROWS") }}
 {{- operand("b", b_way, "TILE_COLUMNS", "COLUMNS") }}
-HOOK uint4 rounded(uint4 x) { return {{ "(uint4)(round_to_tf32(x.x), round_to_tf32(x.y), round_to_tf32(x.z), round_to_tf32(x.w))" if is_tf32 else "x" }}; }
+{% if kind == "fp32" %}
+{% include "kernels/gemm/thirds.cl" %}
+{% else %}
+HOOK uint4 rounded(uint4 x) { return {{ "(uint4)(round_to_tf32(x.x), round_to_tf32(x.y), round_to_tf32(x.z), round_to_tf32(x.w))" if kind == "tf32" else "x" }}; }
+{% endif %}
 
 #define FETCH(stage, step) \
     fetch_a(OPERANDS, stage, held_a, batch, first_row, step), fetch_b(OPERANDS, (stage) + TILE_ROWS * TILE_CHUNKS, held_b, batch, first_column, step); \
     END_BATCH_OF_COPIES()
 #define FINISH(stage) finish_a(stage, held_a), finish_b((stage) + TILE_ROWS * TILE_CHUNKS, held_b)
-#define MULTIPLY_PAIR() \
-    UNROLL for (int i = 0; i < DOWN; i++) \
-        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = MULTIPLY(sum[i][j], a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo)
+// Two chunks of the warp's i-th 16 rows, and of its j-th 16 columns.
+#define READ_A(i, chunk) load_matrices(staged_a + 16 * (i) * TILE_CHUNKS + PLACE(down * WARP_ROWS + own % 16, (chunk) + own / 16, TILE_CHUNKS))
+{% if b_way == "copied along x" %}
+#define READ_B(j, chunk) load_transposed(staged_b + (chunk) * TILE_COLUMNS + PLACE(own % 16, 2 * (across * ACROSS + (j)) + own / 16, TILE_COLUMNS / 8))
+{% else %}
+#define READ_B(j, chunk) load_matrices(staged_b + 16 * (j) * TILE_CHUNKS + PLACE(across * WARP_COLUMNS + own / 16 * 8 + own % 8, (chunk) + own / 8 % 2, TILE_CHUNKS))
+{% endif %}
 
 KERNEL gemm(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
@@ -92,36 +101,47 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
         FINISH(shared + step * STAGE);
     }
 
-    // A pair of chunks is multiplied while the next is loaded, across the barrier too. So the first product is of zeros.
     VECTOR sum[DOWN][2 * ACROSS];
-    uint4 a[DOWN], b[ACROSS];
     UNROLL for (int i = 0; i < DOWN; i++)
-        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = 0, a[i] = b[j / 2] = 0;
+        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = 0;
+{% if kind != "fp32" %}
+    // A pair of chunks is multiplied while the next is loaded, across the barrier too. So the first product is of zeros.
+    uint4 a[DOWN] = {0}, b[ACROSS] = {0};
+#define MULTIPLY_PAIR() \
+    UNROLL for (int i = 0; i < DOWN; i++) \
+        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = multiply_{{ kind }}(sum[i][j], a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo)
+{% endif %}
     uint reading = 0, writing = (STAGES - 1) * STAGE;
     ROLLED for (index step = 0; step * TILE_CHUNKS < DEPTH_CHUNKS; step++) {
         AWAIT_ALL_BATCHES_BUT(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
         local const uint4 *staged_a = shared + reading, *staged_b = staged_a + TILE_ROWS * TILE_CHUNKS;
-        UNROLL for (int pair = 0; pair < PAIRS; pair++) {
+        UNROLL for (int pair = 0; pair < PAIRS; pair += {{ 2 if kind == "fp32" else 1 }}) {
             const uint chunk = 2 * (slice * PAIRS + pair);
-            uint4 next_a[DOWN], next_b[ACROSS];
-            UNROLL for (int i = 0; i < DOWN; i++)
-                next_a[i] = load_matrices(staged_a + 16 * i * TILE_CHUNKS + PLACE(down * WARP_ROWS + own % 16, chunk + own / 16, TILE_CHUNKS));
-            UNROLL for (int j = 0; j < ACROSS; j++)
-{% if b_way == "copied along x" %}
-                next_b[j] = load_transposed(staged_b + chunk * TILE_COLUMNS + PLACE(own % 16, 2 * (across * ACROSS + j) + own / 16, TILE_COLUMNS / 8));
+{% if kind == "fp32" %}
+            Thirds b[ACROSS];
+            UNROLL for (int j = 0; j < ACROSS; j++) b[j] = split(READ_B(j, chunk), READ_B(j, chunk + 2));
+            if (pair == 0) { FETCH(shared + writing, step + STAGES - 1); }
+            UNROLL for (int i = 0; i < DOWN; i++) {
+                const Thirds a = split(READ_A(i, chunk), READ_A(i, chunk + 2));
+                MULTIPLY_THIRDS(sum[i], a, b);
+            }
 {% else %}
-                next_b[j] = load_matrices(staged_b + 16 * j * TILE_CHUNKS + PLACE(across * WARP_COLUMNS + own / 16 * 8 + own % 8, chunk + own / 8 % 2, TILE_CHUNKS));
-{% endif %}
+            uint4 next_a[DOWN], next_b[ACROSS];
+            UNROLL for (int i = 0; i < DOWN; i++) next_a[i] = READ_A(i, chunk);
+            UNROLL for (int j = 0; j < ACROSS; j++) next_b[j] = READ_B(j, chunk);
             if (pair == 0) { FETCH(shared + writing, step + STAGES - 1); }
             MULTIPLY_PAIR();
             UNROLL for (int i = 0; i < DOWN; i++) a[i] = rounded(next_a[i]);
             UNROLL for (int j = 0; j < ACROSS; j++) b[j] = rounded(next_b[j]);
+{% endif %}
         }
         FINISH(shared + writing);
         writing = reading, reading = reading == (STAGES - 1) * STAGE ? 0 : reading + STAGE;
     }
+{% if kind != "fp32" %}
     MULTIPLY_PAIR();
+{% endif %}
     AWAIT_ALL_BATCHES_BUT(0);
 
     // The sums pass through local memory, as many rows as fit at a time, so that the epilogue gets whole vectors.
@@ -138,20 +158,19 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
                 to[0] = sum[pass * PASS_DOWN + i][j].lo, to[4 * PITCH] = sum[pass * PASS_DOWN + i][j].hi;
             }
         barrier(CLK_LOCAL_MEM_FENCE);
-#define STORE_ALL(condition) \
+#define STORE_ALL(condition, value) \
         for (uint turn = 0; turn < TURNS(PASS_VECTORS); turn++) { \
-            const uint place = turn * GROUP_SIZE + item, line = place / (TILE_COLUMNS / 4), vector = place % (TILE_COLUMNS / 4); \
+            const uint place = turn * GROUP_SIZE + item, line = place / (TILE_COLUMNS / 4), own_vector = place % (TILE_COLUMNS / 4); \
             const index row = first_row + line / (PASS_DOWN * 16) * WARP_ROWS + pass * PASS_DOWN * 16 + line % (PASS_DOWN * 16); \
+            const index vector = DIVIDE(first_column, 4) + (index)own_vector; \
             if (PASS_VECTORS % GROUP_SIZE && place >= PASS_VECTORS) break; \
-            VECTOR total = ((local VECTOR *)(sums + line * PITCH))[vector]; \
-            UNROLL for (int part = 1; part < SLICES; part++) total += ((local VECTOR *)(sums + (part * PASS_ROWS + line) * PITCH))[vector]; \
-            if (condition) store(OPERANDS, batch, row, DIVIDE(first_column, 4) + (index)vector, total); \
+            VECTOR total = ((local VECTOR *)(sums + line * PITCH))[own_vector]; \
+            UNROLL for (int part = 1; part < SLICES; part++) total += ((local VECTOR *)(sums + (part * PASS_ROWS + line) * PITCH))[own_vector]; \
+            if (condition) store(OPERANDS, batch, row, vector, value); \
         }
         // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
-        if (ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || first_row + TILE_ROWS <= ROWS && first_column + TILE_COLUMNS <= COLUMNS) {
-            _Pragma("unroll 8") STORE_ALL(true)
-        } else {
-            ROLLED STORE_ALL(row < ROWS && first_column + 4 * (index)vector < COLUMNS)
-        }
+        bool is_done = ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || first_row + TILE_ROWS <= ROWS && first_column + TILE_COLUMNS <= COLUMNS;
+        if (is_done) _Pragma("unroll 8") STORE_ALL(true, {{ "(is_done &= !any(isnan(total)), total)" if kind == "fp32" else "total" }})
+        if (!is_done) ROLLED STORE_ALL(row < ROWS && 4 * vector < COLUMNS, {{ "mended(OPERANDS, batch, row, vector, total)" if kind == "fp32" else "total" }})
     }
 }

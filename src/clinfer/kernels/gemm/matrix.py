@@ -1,5 +1,7 @@
 """The GPU schedule for matrix instructions."""
 
+from dataclasses import replace
+
 from clinfer.codegen.multiply import MatrixType
 from clinfer.codegen.signature import Signature
 from clinfer.ir.blocking import stored_blocked
@@ -16,7 +18,7 @@ from clinfer.kernels.staging import CHUNK_BYTES, Operand
 from clinfer.runtime.launch import Launch, converted
 from clinfer.runtime.target import Target
 
-_ELEMENTS: dict[MatrixType, DType] = {"fp16": FLOAT16, "tf32": FLOAT32, "bytes": INT32}
+_ELEMENTS: dict[MatrixType, DType] = {"fp32": FLOAT32, "fp16": FLOAT16, "tf32": FLOAT32, "bytes": INT32}
 
 
 def chunk_length(kind: MatrixType) -> int:
@@ -25,14 +27,14 @@ def chunk_length(kind: MatrixType) -> int:
 
 def packed(weights: Value, kind: MatrixType) -> Value:
     """Constant [batch, K, N] so that a tile's step lies together in memory."""
-    return stored_blocked(converted(weights, _ELEMENTS[kind]), f"aBc{4 * chunk_length(kind)}b")
+    return stored_blocked(converted(weights, FLOAT16) if kind == "fp16" else weights, f"aBc{4 * chunk_length(kind)}b")
 
 
 def emit(group: Group, target: Target, kind: MatrixType) -> Launch:
     assert group.anchor is not None
     problem = Problem.of(group.anchor)
     ways = [way for way, _ in _stagings(group, group.signature(target), _ELEMENTS[kind])]
-    tiles = matrix_tiles.ranked(problem, chunk_length(kind), ways[1] == "loaded along x", target)
+    tiles = matrix_tiles.ranked(problem, chunk_length(kind), ways[1] == "loaded along x", kind == "fp32", target)
     name = f"gemm/matrix {kind}, {', '.join(ways)}"
     return tunable(name, problem, tiles, lambda tile: _emit(group, target, kind, tile), target)
 
@@ -46,7 +48,6 @@ def _emit(group: Group, target: Target, kind: MatrixType, tile: MatrixTile) -> L
         "SCALAR": signature.type(product.dtype),
         "PAIR": signature.type(product.dtype, 2),
         "VECTOR": signature.type(product.dtype, 4),
-        "MULTIPLY": f"multiply_{kind}",
         "PACK": "pack_chunk" if kind == "fp16" else "as_uint4",
         "ROWS": rows,
         "COLUMNS": columns,
@@ -65,13 +66,19 @@ def _emit(group: Group, target: Target, kind: MatrixType, tile: MatrixTile) -> L
         "b_way": b_way,
         "chunk": length,
         "chunk_type": signature.type(product.dtype, length),
-        "is_tf32": kind == "tf32",
+        "kind": kind,
     }
+    hooks = [store_hook(group, signature, 4), *(_plain_loaders(product, signature) if kind == "fp32" else ())]
     return group.launch(
-        signature, "gemm/matrix.cl", [store_hook(group, signature, 4)], settings | {"staging": [a_hook, b_hook]},
+        signature, "gemm/matrix.cl", hooks, settings | {"staging": [a_hook, b_hook]},
         groups=batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns), group_size=tile.items,
         schedule=f"{kind} matrix instructions, {tile}", operations=(8 if kind == "bytes" else 2) * product.size * depth,
     )  # fmt: skip
+
+
+def _plain_loaders(product: Value, signature: Signature) -> list[str]:
+    a, b = (replace(each, name=f"plain_{each.name}") for each in operands_of(product))
+    return [a.loader(signature, "x", 1, ends_in_zeros=False), b.loader(signature, "x", 4, ends_in_zeros=False)]
 
 
 def _stagings(group: Group, signature: Signature, dtype: DType) -> list[tuple[str, str]]:

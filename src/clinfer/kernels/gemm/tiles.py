@@ -66,7 +66,7 @@ TILES = (
 )
 
 
-def ranked(problem: Problem, itemsize: int, target: Target) -> list[Tile]:
+def ranked(problem: Problem, itemsize: int, is_decoded: bool, target: Target) -> list[Tile]:
     fitting = [
         tile
         for tile in TILES
@@ -76,19 +76,23 @@ def ranked(problem: Problem, itemsize: int, target: Target) -> list[Tile]:
     ]
     if not fitting:
         raise DeviceError("the device has too little local memory for a matrix product")
-    return sorted(fitting, key=lambda tile: _cost(problem, tile, target.limits.compute_units))
+    return sorted(fitting, key=lambda tile: _cost(problem, is_decoded, tile, target.limits.compute_units))
 
 
-def reads_ahead(problem: Problem, tile: Tile, compute_units: int) -> bool:
-    """That loop is faster for large tiles, but leaves it to a compute unit's other groups to hide memory's latency."""
-    return tile.slices == 1 and tile.item_rows * tile.item_columns >= 64 and _groups(problem, tile) > compute_units
+def reads_ahead(problem: Problem, is_decoded: bool, tile: Tile, compute_units: int) -> bool:
+    """That loop is faster for large tiles, but leaves it to a compute unit's other groups to hide memory's latency.
+
+    With weights that must be decoded, it is a tenth slower.
+    """
+    is_large = tile.slices == 1 and tile.item_rows * tile.item_columns >= 64
+    return is_large and not is_decoded and _groups(problem, tile) > compute_units
 
 
 def _groups(problem: Problem, tile: Tile) -> int:
     return problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
 
 
-def _cost(problem: Problem, tile: Tile, compute_units: int) -> float:
+def _cost(problem: Problem, is_decoded: bool, tile: Tile, compute_units: int) -> float:
     """Blends the time to issue a compute unit's instructions with the time that its waves of groups wait for memory.
 
     The constants are a least-squares fit to 31 tiles on 53 products from ResNet, BERT and OCR networks, on an H100.
@@ -98,6 +102,6 @@ def _cost(problem: Problem, tile: Tile, compute_units: int) -> float:
     work = steps * tile.depth * (area / 128 + 0.31 * (tile.rows + tile.columns)) + 0.12 * area * tile.slices
     resident = min(32, 65536 // (tile.items * (1.5 * sums + 48)))
     work *= 1.05 if sums % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
-    if reads_ahead(problem, tile, compute_units):
+    if reads_ahead(problem, is_decoded, tile, compute_units):
         work *= 0.86 if tile.item_rows == 12 else 0.96
     return math.hypot(per_unit * work, math.ceil(per_unit / resident) * (1900 * steps + 14 * sums))

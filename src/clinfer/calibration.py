@@ -28,7 +28,7 @@ def rates_of(device: Device) -> Rates:
             _, multiplying = _time(build.matmul(square, square), [square], [data], workspace)
             _, copying = _time(-vector, [vector], [data], workspace)
         workspace.close()
-        _measured[device] = Rates(2 * side**3 / multiplying, 2 * 4 * count / copying)
+        _measured[device] = Rates(2 * side**3 / multiplying, 2 * 4 * count / copying, device.limits.compute_units)
     return _measured[device]
 
 

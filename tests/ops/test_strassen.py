@@ -18,6 +18,7 @@ def eager(monkeypatch):
     """Rates by which every level pays, on any size from 8."""
     rates = strassen.Rates(operations=1, bytes_moved=1e9)
     monkeypatch.setattr(strassen, "SMALLEST_SPLIT", 8)
+    monkeypatch.setattr(strassen, "LEAST_SHARE", 1)
     monkeypatch.setattr(calibration, "_measured", dict.fromkeys(clinfer.devices(), rates))
     return rates
 
@@ -81,6 +82,12 @@ def test_the_pass_keeps_the_meaning(case, eager):
 def test_auto_goes_deeper_where_arithmetic_is_dear(case, rates, depths):
     squares = [case.input([2**power] * 2) for power in range(11, 16)]
     assert [strassen.best_depth(x, x, strassen.Rates(*rates)) for x in squares] == depths
+
+
+@pytest.mark.parametrize(("compute_units", "depth"), [(16, 1), (132, 0)])
+def test_auto_keeps_many_compute_units_busy(case, compute_units, depth):
+    x = case.input([6000, 6000])
+    assert strassen.best_depth(x, x, strassen.Rates(51e12, 2.35e12, compute_units)) == depth
 
 
 def test_auto_measures_the_device_and_leaves_small_products_alone(case):

@@ -19,6 +19,8 @@ SMALLEST_SPLIT = 2048  # the halves of anything smaller multiply too slowly to g
 _QUADRANT_PASSES = 11  # a level reads four quadrants and writes seven for each operand, and the reverse for the result
 # A level must promise to save this many times its cost. The first also makes launches smaller and less efficient.
 _MARGINS = (2, 1.25, 1.25)
+# Of results for each compute unit. Each of the seven launches ends with some units idle, which costs more below this.
+LEAST_SHARE = 6 * 128 * 128
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Rates:
 
     operations: float  # in a matrix product
     bytes_moved: float
+    compute_units: int = 1
 
 
 def run(graph: Graph, rates: Rates) -> Graph:
@@ -50,6 +53,8 @@ def run(graph: Graph, rates: Rates) -> Graph:
 def best_depth(a: Value, b: Value, rates: Rates) -> int:
     rows = estimate(product(a.shape[:-1]) if b.rank == 2 else a.shape[-2])
     sizes = [rows, *map(estimate, b.shape[-2:])]
+    if sizes[0] * sizes[2] // 4 < LEAST_SHARE * rates.compute_units:
+        return 0
     for depth, margin in enumerate(_MARGINS):
         m, k, n = (size >> depth for size in sizes)
         saved = 2 * m * k * n / 8 / rates.operations

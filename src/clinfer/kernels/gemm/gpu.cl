@@ -16,7 +16,10 @@
 // row about by k spreads those stores over all memory banks.
 #define K_VECTORS LEAST(TILE_DEPTH / 4, 8)
 #define SWIZZLE(k, readers) ((k) / 4 % K_VECTORS * (8 / K_VECTORS) % (readers))
-{% macro operand(name, along_k, width, extent, readers) %}
+// Neighbouring work-items take a run of one line's vectors. B's runs are short, as those of weights packed for thirds are.
+#define LINE_AT(place, width, run) ((place) / (run) % (width))
+#define VECTOR_AT(place, width, run) ((place) % (run) + (place) / ((run) * (width)) * (run))
+{% macro operand(name, along_k, width, extent, readers, run) %}
 
 #define SWIZZLE_{{ name | upper }}(k) {{ "SWIZZLE(k, %s)" % readers if along_k else 0 }}
 
@@ -25,8 +28,8 @@ HOOK void fetch_{{ name }}(OPERAND_LIST, VECTOR *fetched, index batch, index fir
     UNROLL for (int i = 0; i < FETCHES({{ width }}); i++) {
         const uint place = ((uint)get_local_id(0) + i * GROUP_SIZE) % STAGE_VECTORS({{ width }});
 {% if along_k %}
-        const index x = LEAST(first + (index)(place / (TILE_DEPTH / 4)), {{ extent }} - 1);
-        const index k = DIVIDE(first_k, 4) + (index)(place % (TILE_DEPTH / 4));
+        const index x = LEAST(first + (index)LINE_AT(place, {{ width }}, {{ run }}), {{ extent }} - 1);
+        const index k = DIVIDE(first_k, 4) + (index)VECTOR_AT(place, {{ width }}, {{ run }});
         fetched[i] = DEPTH % TILE_DEPTH == 0 || 4 * k < DEPTH ? load_{{ name }}(OPERANDS, batch, x, k) : (VECTOR)0;
 {% else %}
         const index x = LEAST(DIVIDE(first, 4) + (index)(place % ({{ width }} / 4)), DIVIDE({{ extent }} - 1, 4));
@@ -41,7 +44,7 @@ HOOK void stage_{{ name }}(local VECTOR *stage, const VECTOR *fetched) {
         const uint place = (uint)get_local_id(0) + i * GROUP_SIZE;
         if (STAGE_VECTORS({{ width }}) % GROUP_SIZE == 0 || place < STAGE_VECTORS({{ width }})) {
 {% if along_k %}
-            const uint x = place / (TILE_DEPTH / 4), k = place % (TILE_DEPTH / 4) * 4;
+            const uint x = LINE_AT(place, {{ width }}, {{ run }}), k = VECTOR_AT(place, {{ width }}, {{ run }}) * 4;
             local SCALAR *to = (local SCALAR *)stage + k * {{ width }} + (x ^ 4 * SWIZZLE_{{ name | upper }}(k));
             to[0] = fetched[i].s0;
             to[{{ width }}] = fetched[i].s1;
@@ -54,8 +57,8 @@ HOOK void stage_{{ name }}(local VECTOR *stage, const VECTOR *fetched) {
     }
 }
 {% endmacro %}
-{{ operand("a", a_along_k, "TILE_ROWS", "ROWS", "ITEMS_DOWN") }}
-{{- operand("b", b_along_k, "TILE_COLUMNS", "COLUMNS", "ITEMS_ACROSS") }}
+{{ operand("a", a_along_k, "TILE_ROWS", "ROWS", "ITEMS_DOWN", "TILE_DEPTH / 4") }}
+{{- operand("b", b_along_k, "TILE_COLUMNS", "COLUMNS", "ITEMS_ACROSS", "LEAST(TILE_DEPTH / 4, 4)") }}
 // What a work-item multiplies at one k.
 typedef struct { VECTOR a[ITEM_ROWS / 4], b[ITEM_COLUMNS / 4]; } Factors;
 

@@ -113,8 +113,10 @@ def _stack(matrices: Sequence[Value]) -> Value:
     return move_axis(interleaved, 2, 1).reshape([batch * len(matrices), rows, columns])
 
 
-def _padded(x: Value, multiple: int) -> Value:
-    shape = [x.shape[0], *(ceil_div(size, multiple) * multiple for size in x.shape[1:])]
+def _padded(x: Value, parts: int) -> Value:
+    """Large parts also get rows of whole vectors, without which they multiply a quarter slower."""
+    multiples = [parts * (16 if estimate(size) >= SMALLEST_SPLIT else 1) for size in x.shape[1:]]
+    shape = [x.shape[0], *(ceil_div(size, each) * each for size, each in zip(x.shape[1:], multiples, strict=True))]
     if all(map(equal, shape, x.shape)):
         return x.reshape(shape)
     return pad(x, [0, 0, 0], [wanted - size for wanted, size in zip(shape, x.shape, strict=True)])

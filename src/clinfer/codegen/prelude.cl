@@ -20,6 +20,7 @@
 {% if signature.target.is_cpu %}
 // The hint stops a runtime from vectorising again across work-items, and the width stops it from halving ours.
 #define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float{{ signature.target.lanes }}))) FULL_WIDTH void
+// A prefetch must stay within its buffer. Beyond it, each may walk the page tables, and a kernel takes 20 times as long.
 #ifdef __clang__
 #define FULL_WIDTH __attribute__((min_vector_width({{ 32 * signature.target.lanes }})))
 {% if signature.target.runs_on_cpu %}

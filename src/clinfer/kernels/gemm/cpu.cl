@@ -9,7 +9,8 @@ MULTIPLIER void multiply_{{ rows }}_rows(OPERAND_LIST, index batch, index first_
 {% if prefetches %}
     // Each tile asks for its share of the next block, so that memory is at work while this one is multiplied.
     const index share = DIVIDE(first_row, TILE_ROWS) * PREFETCHES % TILE_VECTORS;
-    global const VECTOR *coming = find_panel(OPERANDS, batch, panel) + (BLOCK_PANELS * TILE_VECTORS + share) * RUNS * RUN_LENGTH;
+    const index farthest = (CEIL_DIVIDE(VECTORS, TILE_VECTORS) - panel) * TILE_VECTORS - PREFETCHES;
+    global const VECTOR *coming = find_panel(OPERANDS, batch, panel) + LEAST(BLOCK_PANELS * TILE_VECTORS + share, farthest) * RUNS * RUN_LENGTH;
 {% endif %}
 
     ROLLED for (index run = 0; run < RUNS; run++) {

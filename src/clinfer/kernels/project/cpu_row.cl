@@ -36,7 +36,8 @@ KERNEL project(KERNEL_ARGUMENTS) {
 {% for matrix in part.matrices %}
         ROLLED for (index run = 0; run < DEPTH / RUN; run++) {
 {% for hook, row_bytes in matrix.fields %}
-            PREFETCH_NEXT_TILE({{ hook }}(OPERANDS, DIVIDE(first_vector * LANES, 16)), {{ row_bytes }} * TILE_VECTORS * LANES);
+            if (first_vector + 2 * TILE_VECTORS <= {{ part.vectors }})
+                PREFETCH_NEXT_TILE({{ hook }}(OPERANDS, DIVIDE(first_vector * LANES, 16)), {{ row_bytes }} * TILE_VECTORS * LANES);
 {% endfor %}
             add_run{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], first_vector, run, (const float *)x + run * RUN);
         }

@@ -51,7 +51,8 @@ KERNEL winograd(KERNEL_ARGUMENTS) {
                 VECTOR sum[TILE_ROWS][TILE_VECTORS];
                 EACH_OF_TILE sum[i][j] = 0;
                 // Each tile asks for its share of the next point's weights, so that memory is never idle.
-                global const VECTOR *coming = weights + CHANNELS * (TILE_VECTORS + n / TILE_ROWS * PREFETCHES);
+                const index farthest = ((CEIL_DIVIDE(VECTORS, TILE_VECTORS) - panel) * POINTS - point) * TILE_VECTORS - PREFETCHES;
+                global const VECTOR *coming = weights + CHANNELS * LEAST(TILE_VECTORS + n / TILE_ROWS * PREFETCHES, farthest);
                 ROLLED for (long c = 0; c < CHANNELS; c++) {
                     UNROLL for (int j = 0; j < PREFETCHES; j++) PREFETCH(coming + c * PREFETCHES + j);
                     EACH_OF_TILE sum[i][j] += own[i * CHANNEL_VECTORS * LANES + c] * weights[c * TILE_VECTORS + j];

@@ -1,0 +1,48 @@
+"""A CPU's prefetch that leaves its buffer gives the right result, only slowly. Here it reports itself instead."""
+
+import re
+
+import pytest
+
+from benchmarks.weights import random_stored
+from clinfer.codegen import source
+from clinfer.ir import build
+from clinfer.ir import primitives as p
+from clinfer.kernels import winograd
+from clinfer.nn.linear import project
+from clinfer.runtime.launch import stored_bytes
+
+pytestmark = pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
+
+
+@pytest.fixture
+def strays(case, schedule, monkeypatch, capfd):
+    render = source.render
+
+    def checking(signature, *arguments, **settings):
+        is_outside = " && ".join(f"sought - (size_t){name} >= {stored_bytes(x)}" for name, x in signature.reads.items())
+        check = f'#define PREFETCH(address) {{ const size_t sought = (size_t)(address); if ({is_outside}) printf("stray"); }}'
+        return re.sub(r"#define PREFETCH\(.*", check, render(signature, *arguments, **settings))
+
+    def count(output):
+        assert case.check(output).launches[-1].source.count("PREFETCH(") > 2
+        return capfd.readouterr().out.count("stray")
+
+    monkeypatch.setattr(source, "render", checking)
+    return count
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(9, 16), (30, 200)])
+def test_products(case, strays, rows, columns):
+    assert strays(build.matmul(case.input([rows, 20]), case.weights([20, columns]))) == 0
+
+
+def test_winograd(case, strays, monkeypatch):
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: 2)
+    window = p.Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+    x = case.input([1, 9, 9, 16]).permute([0, 3, 1, 2])
+    assert strays(build.conv(x, case.weights([70, 16, 3, 3]), None, window, 1)) == 0
+
+
+def test_packed_weights(case, strays):
+    assert strays(project(case.input([1, 64]), random_stored(case.generator, "Q8_0", 200, 64).value())) == 0

@@ -113,3 +113,9 @@ def _oclgrind_stays_silent(oclgrind_log):
     """When the tests run under Oclgrind, it logs a race or a stray access and carries on."""
     yield
     assert oclgrind_log.read()[:3000] == ""
+
+
+@pytest.fixture
+def unchained(monkeypatch):
+    """So that `stats().launches` counts kernels on a CPU too."""
+    monkeypatch.setattr("clinfer.kernels.chain.join", lambda launches, target: launches)

@@ -42,7 +42,7 @@ def test_known_views(g, name):
 
 
 @pytest.mark.parametrize("name", SLICES)
-def test_a_slice_costs_no_launch(g, name):
+def test_a_slice_costs_no_launch(g, unchained, name):
     graph = g.load(g.neg(g.cont(SLICES[name][0](g, g.fed(TWELVE)))))
     graph.run(g.feeds)
     assert graph.stats().launches == 1

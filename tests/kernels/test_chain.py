@@ -1,21 +1,41 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import clinfer
-from clinfer.ir import reference, views
-from clinfer.ir.graph import attribute
+from clinfer import compiler
+from clinfer.ir import build, reference, views
+from clinfer.ir.graph import Graph, attribute
+from clinfer.kernels import chain
 from clinfer.nn import indexing, reductions
+from clinfer.nn.activations import relu
+from clinfer.runtime.devices import choose
 from tests import graphs
-from tests.cases import assert_close
+from tests.cases import ExactWorkspace, assert_close
 
 
 @pytest.fixture(autouse=True)
 def _on_a_cpu(monkeypatch):
     monkeypatch.setenv("CLINFER_SCHEDULE", "cpu")
+    if choose(None).kind != "cpu":
+        monkeypatch.setenv("CLINFER_DEVICE", "cpu")
+
+
+def launches(plan):
+    return [step.launch for step in plan._steps]
 
 
 def names(plan):
-    return [launch.name for launch in plan.launches]
+    return [launch.name for launch in launches(plan)]
+
+
+def layers(case, x, count):
+    for _ in range(count):
+        hidden = relu(build.matmul(x, case.weights([24, 40])))
+        x = build.matmul(hidden, case.weights([40, 24]))
+        x = x / reductions.mean(x * x + 1, [1])
+    return x
 
 
 def softmaxes(x, count):
@@ -30,33 +50,57 @@ def test_chains_of_random_kernels(case):
     case.check(*graphs.random_graph(case, [*graphs.VIEWS, *graphs.ELEMENTWISE, graphs.reduce, graphs.normalise], 12))
 
 
-@pytest.mark.parametrize(("count", "launches"), [(1, ["rows"]), (3, ["chain"]), (9, ["chain", "rows"])])
-def test_small_neighbours_are_one_launch(case, count, launches):
-    assert names(case.check(softmaxes(case.input([5, 17]), count))) == launches
+@pytest.mark.parametrize(("count", "wanted"), [(1, ["rows"]), (3, ["chain"]), (25, ["chain", "rows"])])
+def test_neighbours_are_one_launch(case, count, wanted):
+    assert names(case.check(softmaxes(case.input([5, 17]), count))) == wanted
 
 
-def test_large_neighbours_keep_their_launches(case):
-    assert names(case.check(*(reductions.softmax(case.input([300, 400]), 1) for _ in range(2)))) == ["rows", "rows"]
+def test_equal_layers_share_a_program(case):
+    y = layers(case, reductions.softmax(case.input([5, 24]), 1), 4)
+    first, *others, last = launches(case.check(reductions.mean(y.copy(), [0])))
+    assert [each.schedule for each in others] == ["gemm, gemm, rows"] * 4
+    assert len({each.source for each in others}) == 1 and first.name == last.name == "rows"
 
 
-def test_a_chain_shares_out_its_links_at_large_sizes(case):
-    rows = case.scope.symbol(3)
-    y = softmaxes(case.input([rows, 40]), 3)
-    plan = case.check(y)
-    workspace = plan._workspace
-    for size, launches in [(5001, 3), (7, 1), (4000, 3)]:
+def test_links_reuse_each_others_memory(case):
+    plan = case.check(softmaxes(case.input([5, 17]), 9))
+    assert names(plan) == ["chain"] and len(plan._slot_sizes) <= 3
+
+
+@pytest.mark.parametrize("patience", [0, 10**6])
+@pytest.mark.parametrize("cores", [1, 2, 7])
+def test_any_number_of_cores_share_the_work_and_may_leave(case, cores, patience, monkeypatch):
+    """Seven are more than the runtime may have, so some start only when the others have ended."""
+    rows, workspace = case.scope.symbol(3), ExactWorkspace(choose(None))
+    workspace.target = replace(workspace.target, limits=replace(workspace.limits, compute_units=cores))
+    monkeypatch.setattr(chain, "_patience", lambda launches: patience)
+    y = layers(case, case.input([rows, 24]), 2)
+    plan = compiler.make_plan(Graph((y,)), case.inputs, case.scope, workspace)
+    for size, sharers in [(5001, cores), (7, 1), (4000, cores)]:
         case.scope.symbols[0].value = size
-        feeds = case.feeds()
-        for _ in range(2):  # the second is a replay
+        for _ in range(5):
+            feeds = case.feeds()
             (found,) = plan.run((size,), list(map(workspace.upload, feeds.values())))
             assert_close(workspace.download(found), *reference.evaluate([y], feeds))
-            assert plan.launch_count == launches
+            assert [turn.groups for turn in plan._ready] == [sharers] * 2
+
+
+def test_a_profile_times_each_link(case):
+    y = layers(case, case.input([5, 24]), 1)
+    plan, timings = case.check(y), []
+    workspace = plan._workspace
+    for profile in timings, None:
+        feeds = case.feeds()
+        with workspace.timed():
+            (found,) = plan.run((), list(map(workspace.upload, feeds.values())), profile)
+        assert_close(workspace.download(found), *reference.evaluate([y], feeds))
+    assert [each.launch.name for each in timings] == ["gemm", "gemm", "rows"]
 
 
 def test_a_chain_has_no_more_arguments_than_any_device_takes(case):
     plan = case.check(*(sum(case.input([3]) for _ in range(20)) for _ in range(5)))
     assert "chain" in names(plan)
-    assert max(16 * len(launch.writes + launch.reads) for launch in plan.launches) <= 1024
+    assert max(16 * len(launch.writes + launch.reads) for launch in launches(plan)) <= 1024
 
 
 @pytest.mark.parametrize("culprit", range(3))

@@ -21,8 +21,8 @@ def strays(case, schedule, monkeypatch, capfd):
 
     def checking(signature, *arguments, **settings):
         is_outside = " && ".join(f"sought - (size_t){name} >= {stored_bytes(x)}" for name, x in signature.reads.items())
-        check = f'#define PREFETCH(address) {{ const size_t sought = (size_t)(address); if ({is_outside}) printf("stray"); }}'
-        return re.sub(r"#define PREFETCH\(.*", check, render(signature, *arguments, **settings))
+        check = f'{{ const size_t sought = (size_t)(address); if ({is_outside}) printf("stray"); }}'
+        return re.sub(r"(?<=#define PREFETCH\(address\) ).*", check, render(signature, *arguments, **settings))
 
     def count(output):
         assert case.check(output).launches[-1].source.count("PREFETCH(") > 2

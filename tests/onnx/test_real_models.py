@@ -55,7 +55,8 @@ def test_minilm(case, schedule):
     tokens = [case.generator.integers(1000, 9000, shape) for shape in [(2, 12), (3, 41), (1, 128)]]
     model = MODELS["minilm"].path()
     session = check(model, *([each, np.minimum(each % 5, 1), 0 * each] for each in tokens))
-    assert session.stats().launches <= 70
+    feeds = dict(zip((each.name for each in session.get_inputs()), sentences(1, 128), strict=True))
+    assert session.stats().launches <= len(session._profile(feeds)) <= 70
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_rows_mix_as_the_manual_warns(schedule):
         ("s = Conv<strides=[1, 2]>(x, w, b) y = Relu(s)", (2, 20, 3, 5), (19, 20, 1, 1)),
     ],
 )
-def test_a_session_applies_a_bias_and_an_activation_once(case, schedule, eager, nodes, x, w):
+def test_a_session_applies_a_bias_and_an_activation_once(case, schedule, eager, unchained, nodes, x, w):
     feeds = {"x": small_integers(case, *x)}
     model = of_node(nodes, feeds, w=small_integers(case, *w), b=small_integers(case, 19))
     plain, split = (clinfer.InferenceSession(model, strassen=choice) for choice in (False, True))

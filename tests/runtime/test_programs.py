@@ -1,11 +1,12 @@
 import json
+import runpy
 import subprocess
 import sys
 
 import pyopencl as cl
 import pytest
 
-from clinfer.runtime import devices, disk, programs
+from clinfer.runtime import compile_ahead, devices, disk, programs
 
 SOURCE = "kernel void one(global int *x) { *x = 1; }"
 
@@ -48,6 +49,14 @@ def test_another_process_can_fill_the_cache(compiled):
     job = json.dumps([programs.identity_of(devices.choose(None)._device), SOURCE])
     subprocess.run([sys.executable, "-m", "clinfer.runtime.compile_worker"], input=job, text=True, check=True)
     assert not compiled()
+
+
+def test_a_helper_starts_no_helpers_of_its_own(compiled, monkeypatch):
+    job = json.dumps([programs.identity_of(devices.choose(None)._device), SOURCE])
+    monkeypatch.setattr(sys, "stdin", [job])
+    monkeypatch.delattr(compile_ahead, "compilers")
+    runpy.run_module("clinfer.runtime.compile_worker", run_name="__main__")
+    assert len(list(disk.cache_folder().iterdir())) == 1
 
 
 def test_a_cpu_compiles_in_a_helper_if_asked(compiled):

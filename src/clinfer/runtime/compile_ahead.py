@@ -7,17 +7,18 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-_LEAST_PROGRAMS = 12  # a process takes as long to start as a few programs take to compile
+_LEAST_KERNELS = 12  # a process takes as long to start as a few kernels take to compile
 _MOST_PROCESSES = 8
 
 
-def processes_for(programs: int) -> int:
-    return min(os.cpu_count() or 1, programs // 3, _MOST_PROCESSES) if programs >= _LEAST_PROGRAMS else 0
+def processes_for(sources: Sequence[str]) -> int:
+    kernels = sum(max(1, source.count("FIND_OPERANDS();")) for source in sources)  # a chain's source holds several
+    return min(os.cpu_count() or 1, len(sources), kernels // 3, _MOST_PROCESSES) if kernels >= _LEAST_KERNELS else 0
 
 
 @contextmanager

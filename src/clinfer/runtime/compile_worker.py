@@ -15,7 +15,6 @@ def _builder(identity: str) -> Builder:
 
 if __name__ == "__main__":
     for identity, source in map(json.loads, sys.stdin):
-        _builder(identity).build_all([source])
-        if not _builder(identity).is_cached(source):
+        if not _builder(identity).cache(source):
             break  # the disk is full, so the other process would only compile it again
         print(flush=True)

@@ -56,14 +56,15 @@ class Plan:
         scope: Scope,
         workspace: Workspace,
     ) -> None:
-        self.launches, self._scope, self._workspace = launches, scope, workspace
+        self.launches = [link for launch in launches for link in launch.links or [launch]]  # a chain's, one by one
+        self._scope, self._workspace = scope, workspace
         self._table: dict[Size, int] = {}  # every size that binding needs, evaluated together
         self._checks = [check for launch in launches for check in launch.checks]
         self._output_sizes = [self._entry(value.size * stored_as(value).itemsize) for value in outputs]
         self._outputs = [([self._entry(size) for size in value.shape], stored_as(value)) for value in outputs]
 
         outputs = [base_of(value) for value in outputs]
-        slots = assign_slots(launches, set(outputs))
+        slots = assign_slots(self.launches, set(outputs))
         self._slot_sizes: list[set[int]] = [set() for _ in set(slots.values())]
         for value, slot in slots.items():
             self._slot_sizes[slot].add(self._entry(value.size * stored_as(value).itemsize))
@@ -205,7 +206,7 @@ class Plan:
             if timings is None:
                 enqueue(handle, burst)
             else:
-                events.append(burst[0].enqueue_for_event(queue))
+                events += burst[0].enqueue_for_events(queue)
             if count == self._last_checking:  # which is seldom the last, so the rest need not be waited for
                 faults = workspace.start_download(self._faults)
             if count % _FLUSH_EVERY == 0:
@@ -214,9 +215,7 @@ class Plan:
         self._bound = symbols, workspace.arena.generation
         if timings is not None:
             queue.finish()  # first, since the rest would take a core from a CPU's kernels
-            timings += (
-                self._timing(step.launch, symbols, x) for (step, *_), x in zip(self._ready, events, strict=True)
-            )
+            timings += (self._timing(launch, symbols, event) for launch, event in events)
         if faults:
             self._raise_fault(symbols, *faults)
         return outputs

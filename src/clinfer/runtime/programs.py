@@ -34,9 +34,10 @@ class Builder:
     def build_all(self, sources: Iterable[str], least_helpers: int = 0) -> dict[str, Program]:
         programs = {source: self._load(source) for source in sources}
         missing = [source for source, program in programs.items() if program is None]
+        missing.sort(key=len, reverse=True)  # so that no long one is left for last
         is_serial = self._device.platform.name == "Oclgrind"  # which crashes on parallel builds
         is_helped = missing and self._device.type & cl.device_type.CPU and not is_serial
-        helpers = max(least_helpers, compile_ahead.processes_for(len(missing))) if is_helped else 0
+        helpers = max(least_helpers, compile_ahead.processes_for(missing)) if is_helped else 0
         pool = ThreadPoolExecutor(1 if is_serial else os.cpu_count())
         try:
             with compile_ahead.compilers(self._identity, helpers) as cache_program:
@@ -51,7 +52,10 @@ class Builder:
             pool.shutdown(cancel_futures=True)
         return programs
 
-    def is_cached(self, source: str) -> bool:
+    def cache(self, source: str) -> bool:
+        """Compiles in this process, as a helper must, and tells whether the program is then on disk."""
+        if self._load(source) is None:
+            self._compile(source)
         return disk.load(self._key(source)) is not None
 
     def _key(self, source: str) -> bytes:

@@ -64,9 +64,20 @@ class Turn(NamedTuple):
     repeat: bytes | None  # the argument that tells it which
     call: tuple[Any, ...]  # what clEnqueueNDRangeKernel takes after the queue
 
-    def enqueue_for_event(self, queue: cl.CommandQueue) -> Any:
-        items = self.step.launch.group_size
-        return cl.enqueue_nd_range_kernel(queue, self.step.kernel, (self.groups * items,), (items,))
+    def enqueue_for_events(self, queue: cl.CommandQueue) -> list[tuple[Launch, Any]]:
+        """A chain is launched for each of its links, so that they are timed apart."""
+        launch, kernel = self.step.launch, self.step.kernel
+        grid = (self.groups * launch.group_size,), (launch.group_size,)
+        if not launch.links:
+            return [(launch, cl.enqueue_nd_range_kernel(queue, kernel, *grid))]
+        events, alone = [], self.step.sizes[0][0]
+        try:
+            for number, link in enumerate(launch.links, 1):
+                kernel._set_arg_buf(alone, struct.pack("i", number))
+                events.append((link, cl.enqueue_nd_range_kernel(queue, kernel, *grid)))
+        finally:
+            kernel._set_arg_buf(alone, struct.pack("i", 0))
+        return events
 
 
 def enqueue(queue: Any, turns: Sequence[Turn]) -> None:

@@ -11,7 +11,7 @@
 // Each operand is a buffer and an offset into it. Hooks take them all, and use what they need.
 #define OPERANDS {{ (pointers | list + sizes | list) | join(", ") }}
 #define OPERAND_LIST {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ name }}{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
-#define KERNEL_ARGUMENTS {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *restrict {{ name }}, ulong {{ name }}_at{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
+#define KERNEL_ARGUMENTS {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ "restrict " if not signature.may_overlap }}{{ name }}, ulong {{ name }}_at{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
 #define FIND_OPERANDS(){% for name in pointers %} {{ name }} += {{ name }}_at{{ ";" if not loop.last }}{% endfor +%}
 
 #define HOOK static inline __attribute__((always_inline))

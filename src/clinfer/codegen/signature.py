@@ -27,6 +27,7 @@ class Signature:
         self.checks: dict[Value, int] = {}
         self.helpers: dict[tuple[str, str, int], None] = {}  # macro in helpers.cl, element type, lanes
         self.uses_float64 = False
+        self.may_overlap = False  # whether two operands may be the same memory
 
     def buffer(self, value: Value) -> str:
         """The name of a stored value, which becomes an argument if it is not one yet."""

@@ -70,6 +70,7 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
     writes = dict.fromkeys(value for each in launches for value in each.writes)
     signature = Signature(target, [])
     signature.writes = {f"y{number}": value for number, value in enumerate(writes)} | {"progress": COUNTERS}
+    signature.may_overlap = True  # a later link may be given the memory that an earlier one is done with
     signature.sizes = {"alone": 0, "patience": _patience(launches)}
     numbers = {text: number for number, text in enumerate(dict.fromkeys(each.source for each in launches))}
 

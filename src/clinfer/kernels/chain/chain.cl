@@ -30,8 +30,6 @@ static __attribute__((noinline)) bool reaches(volatile global int *done, int ite
     return true;
 }
 
-// A later link may be given the memory that an earlier one is done with.
-#define restrict
 KERNEL chain(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     bool is_staying = true;

@@ -47,7 +47,7 @@ def test_a_cache_that_is_an_input_and_an_output(g):
         assert second.tolist() == [[1, 2, 3], [-1, -2, -3]]
 
 
-def test_a_graph_without_inputs_still_runs_on_the_device(g):
+def test_a_graph_without_inputs_still_runs_on_the_device(g, unchained):
     y = g.soft_max(g.mul_mat(g.weights(4, 5), g.weights(3, 5)))
     graph = g.load(y)
     graph.run()

@@ -68,9 +68,9 @@ def test_links_reuse_each_others_memory(case):
 
 
 @pytest.mark.parametrize("patience", [0, 10**6])
-@pytest.mark.parametrize("cores", [1, 2, 7])
+@pytest.mark.parametrize("cores", [1, 2, 7, 19])
 def test_any_number_of_cores_share_the_work_and_may_leave(case, cores, patience, monkeypatch):
-    """Seven are more than the runtime may have, so some start only when the others have ended."""
+    """Beyond the runtime's cores, some start only when the others have ended. Nineteen outnumber the shares."""
     rows, workspace = case.scope.symbol(3), ExactWorkspace(choose(None))
     workspace.target = replace(workspace.target, limits=replace(workspace.limits, compute_units=cores))
     monkeypatch.setattr(chain, "_patience", lambda launches: patience)

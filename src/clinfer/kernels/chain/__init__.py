@@ -18,8 +18,9 @@ from clinfer.runtime.target import Target
 
 _FAMILIES = ("pointwise", "rows", "gemm", "attention", "depthwise", "winograd")
 _SMALL_WORK = 2**19  # bytes and operations that one core gets through in about the time that it takes to wake others
-_COUNTER_GAP = 16  # a cache line
 _MOST_LINKS = 24
+_COUNTER_GAP = 32  # whole cache lines, with room for a counter of each link
+_MOST_SHARES = 16  # a core that runs out of work looks through them all
 _ARGUMENT_BYTES = 1024  # the least that OpenCL allows a kernel
 
 _DEFINED = re.compile(r"^(?:HOOK|MULTIPLIER) [^(]*?(\w+)\(|^typedef \w+ (\w+)", re.MULTILINE)
@@ -93,7 +94,9 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
         arguments += map(passed, launch.sizes)
         links.append(_Link(f"link_{numbers[launch.source]}", arguments, passed(launch.groups)))
 
-    chain = source.render(signature, "kernels/chain/chain.cl", 1, [], COUNTER_GAP=_COUNTER_GAP, links=links)
+    chain = source.render(
+        signature, "kernels/chain/chain.cl", 1, [], COUNTER_GAP=_COUNTER_GAP, MOST_SHARES=_MOST_SHARES, links=links
+    )
     is_large = 1 - 1 // (1 + total(map(_work, launches)) // _SMALL_WORK)  # 0 or 1, at the sizes of a run
     return Launch(
         name="chain",

@@ -32,7 +32,7 @@ def strays(case, schedule, monkeypatch, capfd):
     return count
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(9, 16), (30, 200)])
+@pytest.mark.parametrize(("rows", "columns"), [(9, 16), (30, 200), (200, 130)])
 def test_products(case, strays, rows, columns):
     assert strays(build.matmul(case.input([rows, 20]), case.weights([20, columns]))) == 0
 

@@ -1,16 +1,21 @@
 // One work-item computes a few rows of the result, across a block of B's panels, one register tile at a time.
 // A panel is TILE_VECTORS vectors wide. A block is as many panels as stay in the cache while the next work-items,
 // which take the next rows, use them again. After a band of rows comes the next block, which finds those in the cache.
+// Bands are of about equal height, so that cores with equal shares of the items can keep to their own rows.
+#define PANELS CEIL_DIVIDE(VECTORS, TILE_VECTORS)
+#define CACHE_LINE 64
 {% for rows in heights %}
-MULTIPLIER void multiply_{{ rows }}_rows(OPERAND_LIST, index batch, index first_row, index panel, VECTOR tile[][TILE_VECTORS]) {
+MULTIPLIER void multiply_{{ rows }}_rows(
+    OPERAND_LIST, index batch, index first_row, index panel, index place, index tiles, VECTOR tile[][TILE_VECTORS]
+) {
     VECTOR sum[{{ rows }}][TILE_VECTORS];
     UNROLL for (int i = 0; i < {{ rows }}; i++)
         UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = 0;
 {% if prefetches %}
-    // Each tile asks for its share of the next block, so that memory is at work while this one is multiplied.
-    const index share = DIVIDE(first_row, TILE_ROWS) * PREFETCHES % TILE_VECTORS;
-    const index farthest = (CEIL_DIVIDE(VECTORS, TILE_VECTORS) - panel) * TILE_VECTORS - PREFETCHES;
-    global const VECTOR *coming = find_panel(OPERANDS, batch, panel) + LEAST(BLOCK_PANELS * TILE_VECTORS + share, farthest) * RUNS * RUN_LENGTH;
+    // The band's tiles each ask for an equal part of the next block, so that memory works at an even pace meanwhile.
+    const index pace = LEAST(DIVIDE(sizeof(VECTOR) * TILE_VECTORS, tiles * PREFETCHES), CACHE_LINE);
+    const index next = panel + BLOCK_PANELS < PANELS ? panel + BLOCK_PANELS : panel + BLOCK_PANELS - PANELS;
+    global const char *coming = find_panel(OPERANDS, batch, next) + place * pace * PREFETCHES * RUNS * RUN_LENGTH;
 {% endif %}
 
     ROLLED for (index run = 0; run < RUNS; run++) {
@@ -20,7 +25,7 @@ MULTIPLIER void multiply_{{ rows }}_rows(OPERAND_LIST, index batch, index first_
 
         ROLLED for (index k = 0; k < RUN_LENGTH; k++) {
 {% if prefetches %}
-            UNROLL for (int j = 0; j < PREFETCHES; j++) PREFETCH(coming++);
+            UNROLL for (int j = 0; j < PREFETCHES; j++, coming += pace) PREFETCH(coming);
 {% endif %}
             VECTOR b[TILE_VECTORS];
             UNROLL for (int j = 0; j < TILE_VECTORS; j++) b[j] = load_b(OPERANDS, batch, panel, run * RUN_LENGTH + k, j);
@@ -37,19 +42,20 @@ MULTIPLIER void multiply_{{ rows }}_rows(OPERAND_LIST, index batch, index first_
 {% endfor %}
 KERNEL gemm(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS), blocks = CEIL_DIVIDE(VECTORS, TILE_VECTORS) / BLOCK_PANELS;
+    const index row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS), blocks = PANELS / BLOCK_PANELS;
+    const index band = CEIL_DIVIDE(row_tiles, CEIL_DIVIDE(row_tiles, MOST_BAND_TILES));
     const index item = get_global_id(0), batch = DIVIDE(item, row_tiles * blocks), own = item - batch * row_tiles * blocks;
-    const index first_tile = DIVIDE(own, BAND_TILES * blocks) * BAND_TILES, tiles = LEAST(BAND_TILES, row_tiles - first_tile);
-    const index place = own - first_tile * blocks, block = DIVIDE(place, tiles);
-    const index first_row = (first_tile + place - block * tiles) * TILE_ROWS, first_panel = block * BLOCK_PANELS;
+    const index first_tile = DIVIDE(own, band * blocks) * band, tiles = LEAST(band, row_tiles - first_tile);
+    const index in_band = own - first_tile * blocks, block = DIVIDE(in_band, tiles), place = in_band - block * tiles;
+    const index first_row = (first_tile + place) * TILE_ROWS, first_panel = block * BLOCK_PANELS;
 
     ROLLED for (index panel = first_panel; panel < first_panel + BLOCK_PANELS; panel++) {
         VECTOR tile[TILE_ROWS][TILE_VECTORS];
 {% for rows in heights[:-1] %}
-        if (ROWS - first_row <= {{ rows }}) multiply_{{ rows }}_rows(OPERANDS, batch, first_row, panel, tile);
+        if (ROWS - first_row <= {{ rows }}) multiply_{{ rows }}_rows(OPERANDS, batch, first_row, panel, place, tiles, tile);
         else
 {% endfor %}
-        multiply_{{ heights[-1] }}_rows(OPERANDS, batch, first_row, panel, tile);
+        multiply_{{ heights[-1] }}_rows(OPERANDS, batch, first_row, panel, place, tiles, tile);
         ROLLED for (int i = 0; i < LEAST(TILE_ROWS, ROWS - first_row); i++)
             UNROLL for (int j = 0; j < TILE_VECTORS; j++)
                 if (VECTORS % TILE_VECTORS == 0 || panel * TILE_VECTORS + j < VECTORS)

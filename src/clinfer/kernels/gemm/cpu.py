@@ -22,10 +22,10 @@ from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.target import Target
 
-_CACHED_PANEL_BYTES = 256 * 1024  # what can stay in a core's second-level cache beside the other operands
+SECOND_LEVEL_BYTES = 1024 * 1024  # of a core with AVX-512
+_CACHED_PANEL_BYTES = 128 * 1024  # what can stay in that cache beside the next block and the other operands
 _CACHED_BYTE_PANEL_BYTES = 64 * 1024  # bytes are multiplied so fast that waiting for the first block counts
-_MOST_PREFETCHING_TILES = 32  # with more, the weights' way from memory is little of the time
-_SECOND_LEVEL_BYTES = 1024 * 1024  # of a core with AVX-512
+_MOST_PREFETCHING_TILES = 64  # with more, the weights' way from memory is little of the time
 _BAND_TILES = 16
 _MOST_TILE_ROWS = 8  # each row takes an address register
 
@@ -44,7 +44,7 @@ def panel_width(columns: Size, dtype: DType, target: Target, depth: Size = 1) ->
     A wider one loads less, unless much of the last would be padding, or its panel would overflow the cache.
     """
     lanes, widest = _lanes(dtype, target), _registers(target) // 8
-    if isinstance(depth, int) and 4 * target.lanes * widest * depth >= _SECOND_LEVEL_BYTES:
+    if isinstance(depth, int) and 4 * target.lanes * widest * depth >= SECOND_LEVEL_BYTES:
         widest = 2
     if not isinstance(columns, int):
         return lanes * widest
@@ -89,7 +89,7 @@ def emit(group: Group, target: Target) -> Launch:
         _Tiling(each, block(cached), band)
         for band in (_BAND_TILES, _BAND_TILES // 2, 8 * _BAND_TILES)
         for each in (tile_rows, max(1, tile_rows - 1))
-        for cached in (usual, _CACHED_PANEL_BYTES // 8, 2 * _CACHED_PANEL_BYTES)
+        for cached in (usual, _CACHED_PANEL_BYTES // 4, 2 * _CACHED_PANEL_BYTES, 4 * _CACHED_PANEL_BYTES)
     ]
     sizes = tuple(map(current, (*product.shape, depth)))
     kind = f"gemm/cpu {'bytes' if product.op.of_bytes else computed_as(product.dtype)}"
@@ -110,7 +110,7 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
     matrix, panel, k, column = hook.index
     hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
     prefetches = _prefetches(row_tiles, width // lanes)
-    find_panel = _panel_hook(b, width, lanes, signature) if prefetches else None
+    find_panel = _panel_hook(b, width, signature) if prefetches else None
     hooks += [find_panel] if find_panel else []
 
     settings = {
@@ -122,7 +122,7 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "TILE_ROWS": tiling.rows,
         "TILE_VECTORS": width // lanes,
         "BLOCK_PANELS": tiling.panels,
-        "BAND_TILES": tiling.band,
+        "MOST_BAND_TILES": tiling.band,
         "RUNS": 1 if run == depth else depth // run,
         "RUN_LENGTH": run,
         "RUN_STEP": step,
@@ -139,13 +139,13 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
 
 
 def _prefetches(row_tiles: Size, vectors: int) -> int:
-    """How many vectors of the next block a tile asks for at each k."""
+    """How many prefetches at each k let the tiles cover the next block."""
     if not isinstance(row_tiles, int):
         return 1
     return ceil_div(vectors, row_tiles) if 1 < row_tiles <= _MOST_PREFETCHING_TILES else 0
 
 
-def _panel_hook(b: Value, width: int, lanes: int, signature: Signature) -> str | None:
+def _panel_hook(b: Value, width: int, signature: Signature) -> str | None:
     """Finds the start of a panel, if `b` is weights that lie one panel after another."""
     batch, depth, columns = b.shape
     hook = Hook(signature, "find_panel", {"batch": batch, "panel": ceil_div(columns, width)})
@@ -153,9 +153,8 @@ def _panel_hook(b: Value, width: int, lanes: int, signature: Signature) -> str |
     is_packed = found.base.is_constant and stride(found.offset, "k") == width
     if not is_packed or stored_as(found.base) != computed_as(b.dtype):
         return None
-    pointer = f"global const {signature.type(b.dtype, lanes)} *"
     address = f"{signature.buffer(found.base)} + ({signature.index(substitute(found.offset, {'k': 0}))})"
-    return hook.function(pointer, f"return ({pointer})({address});")
+    return hook.function("global const char *", f"return (global const char *)({address});")
 
 
 def _run_hook(a: Value, signature: Signature) -> tuple[Size, Size, str]:

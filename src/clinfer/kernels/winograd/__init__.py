@@ -16,7 +16,7 @@ from clinfer.ir.sizes import estimate
 from clinfer.ir.value import Value, constant
 from clinfer.ir.winograd import transforms
 from clinfer.kernels.choosing import tunable
-from clinfer.kernels.gemm.cpu import most_tile_rows, panel_width
+from clinfer.kernels.gemm.cpu import SECOND_LEVEL_BYTES, most_tile_rows, panel_width
 from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
@@ -90,14 +90,14 @@ def emit(group: Group, target: Target) -> Launch:
     )
     rows, panels = _tile_rows(patches, width // target.lanes, target), padded // width
     patch_bytes, row_tiles = 4 * points * channels, ceil_div(patches, rows)
-    if patch_bytes * padded > 4 * _KEPT_ALONE_BYTES:  # each block reads all the weights from memory, so blocks are few
+    if patch_bytes * padded > SECOND_LEVEL_BYTES:  # each block reads all the weights from afar, so blocks are few
         most = ceil_div(row_tiles, ceil_div(row_tiles, min(5, max(1, _KEPT_ALONE_BYTES // (patch_bytes * rows)))))
     else:
         most = min(3, max(1, _KEPT_BYTES // (patch_bytes * rows)))
     # The more panels an item takes, the less often its patches are transformed, but there must be enough items.
     shares = [count for count in range(panels, 0, -1) if panels % count == 0]
-    wanted = 2 * target.limits.compute_units * most * rows
-    usual = next((each for each in shares if patches * (panels // each) >= wanted), 1)
+    blocks, cores = ceil_div(row_tiles, most), target.limits.compute_units
+    usual = min(shares, key=lambda each: ceil_div(blocks * (panels // each), cores) * (each + _OVERHEAD - 1))
     candidates = [_Block(tiles, share) for share in (usual, *shares) for tiles in range(most, 0, -1)]
     sizes = patches, channels, padded
     return tunable(f"winograd/cpu {conv.op.tile}", sizes, candidates, partial(_emit, group, target, rows), target)

@@ -115,6 +115,13 @@ def _oclgrind_stays_silent(oclgrind_log):
     assert oclgrind_log.read()[:3000] == ""
 
 
+@pytest.fixture(params=[(2, False), (2, True), (4, False), (4, True)], ids=["2", "2_halfway", "4", "4_halfway"])
+def each_winograd(request, monkeypatch):
+    tile, is_halfway = request.param
+    monkeypatch.setattr("clinfer.kernels.winograd.best_tile", lambda *_: tile)
+    monkeypatch.setattr("clinfer.kernels.winograd.filters._waits_for_memory", lambda *_: is_halfway)
+
+
 @pytest.fixture
 def unchained(monkeypatch):
     """So that `stats().launches` counts kernels on a CPU too."""

@@ -8,7 +8,6 @@ from benchmarks.weights import random_stored
 from clinfer.codegen import source
 from clinfer.ir import build
 from clinfer.ir import primitives as p
-from clinfer.kernels import winograd
 from clinfer.nn.linear import project
 from clinfer.runtime.launch import stored_bytes
 
@@ -37,8 +36,7 @@ def test_products(case, strays, rows, columns):
     assert strays(build.matmul(case.input([rows, 20]), case.weights([20, columns]))) == 0
 
 
-def test_winograd(case, strays, monkeypatch):
-    monkeypatch.setattr(winograd, "best_tile", lambda *_: 2)
+def test_winograd(case, strays, each_winograd):
     window = p.Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
     x = case.input([1, 9, 9, 16]).permute([0, 3, 1, 2])
     assert strays(build.conv(x, case.weights([70, 16, 3, 3]), None, window, 1)) == 0

@@ -18,9 +18,7 @@ def conv(case, shape, filters, before=(1, 1), after=(1, 1), dtype=np.float32):
 
 
 @pytest.mark.seeds(32)
-@pytest.mark.parametrize("tile", [2, 4])
-def test_any_sizes_and_pads(case, schedule, tile, monkeypatch):
-    monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)
+def test_any_sizes_and_pads(case, schedule, each_winograd):
     shape = [case.size(3, empty=0), case.fixed(), case.size(least=3, empty=0), case.size(least=3, empty=0)]
     pads = [(case.randint(0, 2), case.randint(0, 2)) for _ in range(2)]
     y = conv(case, shape, case.choice([5, 32, 70, 130]), *pads, case.choice([np.float32, np.float32, np.float16]))
@@ -30,9 +28,7 @@ def test_any_sizes_and_pads(case, schedule, tile, monkeypatch):
 
 
 @pytest.mark.seeds(32)
-@pytest.mark.parametrize("tile", [2, 4])
-def test_volumes_go_plane_by_plane(case, schedule, tile, monkeypatch):
-    monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)
+def test_volumes_go_plane_by_plane(case, schedule, each_winograd):
     channels, filters, taps = case.choice([3, 16, 32]), case.choice([5, 70]), case.randint(1, 3)
     x = case.input([case.size(2, empty=0), channels, case.randint(5, 7), case.size(least=3, empty=0), 9])
     pads = [tuple(case.randint(0, 2) for _ in range(3)) for _ in range(2)]
@@ -40,6 +36,10 @@ def test_volumes_go_plane_by_plane(case, schedule, tile, monkeypatch):
     y = relu(build.conv(x, case.weights([filters, channels, *window.kernel]), case.weights([filters]), window, 1))
     case.check_pass(lambda graph: layouts.run(graph, target_for(choose(None))), y)
     assert "winograd" in [launch.name for launch in case.check(y).launches]
+
+
+def test_several_chunks_of_channels(case, schedule, each_winograd):
+    assert "winograd" in [launch.name for launch in case.check(conv(case, [1, 150, 14, 14], 40)).launches]
 
 
 @pytest.mark.parametrize(

@@ -204,8 +204,9 @@ class Depthwise(Primitive):
 
 @dataclass(frozen=True, slots=True)
 class Winograd(Primitive):
-    """A 3x3 convolution, channels last: [N, H, W, C] by filters [points, C, M] that are transformed for `tile`.
+    """A 3x3 convolution, channels last: [N, H, W, C] by filters [planes, C, M] that are transformed for `tile`.
 
+    There is a plane for each point or, if only columns of taps are transformed, three for each row of points.
     The filters may be more than the result's channels: they are padding.
     """
 

@@ -240,7 +240,7 @@ def _depthwise(op: p.Depthwise, value: Value, *inputs: Array) -> Array:
 
 @_compute.register
 def _winograd(op: p.Winograd, value: Value, x: Array, filters: Array) -> Array:
-    (images, height, width, count), (inputs, _, outputs) = concrete(value.shape), transforms(op.tile)
+    (images, height, width, count), (inputs, of_taps, outputs) = concrete(value.shape), transforms(op.tile)
     side, (top, left), reach = len(inputs), concrete(op.window.before), max(map(abs, concrete(op.window.before))) + 6
     padded = np.pad(x, [(0, 0), (reach, reach + height), (reach, reach + width), (0, 0)])[
         :, reach - top :, reach - left :
@@ -248,11 +248,11 @@ def _winograd(op: p.Winograd, value: Value, x: Array, filters: Array) -> Array:
     patches = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))[
         :, : height : op.tile, : width : op.tile
     ]
-    products = np.einsum(
-        "nhwcij,ijcm->nhwmij", inputs @ patches @ inputs.T, filters.reshape(side, side, *filters.shape[1:])
-    )
+    filters = filters.reshape(side, -1, *filters.shape[1:])
+    points = filters if filters.shape[1] == side else np.einsum("jt,itcm->ijcm", of_taps, filters)
+    products = np.einsum("nhwcij,ijcm->nhwmij", inputs @ patches @ inputs.T, points)
     tiles = (outputs @ products @ outputs.T).transpose(0, 1, 4, 2, 5, 3)
-    whole = tiles.reshape(images, tiles.shape[1] * op.tile, tiles.shape[3] * op.tile, filters.shape[2])
+    whole = tiles.reshape(images, tiles.shape[1] * op.tile, tiles.shape[3] * op.tile, filters.shape[3])
     return np.asarray(whole[:, :height, :width, :count], np.float32)
 
 

@@ -13,9 +13,9 @@ from clinfer.kernels import (
     scatter,
     suppress,
     topk,
-    winograd,
 )
 from clinfer.kernels.group import Group
+from clinfer.kernels.winograd import cpu as cpu_winograd
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
@@ -31,7 +31,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
         case p.Depthwise():
             return [depthwise.emit(group, target)]
         case p.Winograd():
-            return [winograd.emit(group, target)]
+            return [cpu_winograd.emit(group, target)]
         case p.Recurrent():
             return recurrent.emit(group, target)
         case p.Scatter():

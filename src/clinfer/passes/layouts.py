@@ -20,6 +20,7 @@ from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis, pad, pad_axis, split_axis
 from clinfer.kernels import depthwise, recurrent, winograd
 from clinfer.kernels.gemm import cpu, matrix
+from clinfer.kernels.winograd.filters import transformed
 from clinfer.passes.orders import Orders
 from clinfer.runtime.launch import converted, stored_as
 from clinfer.runtime.target import Target
@@ -142,8 +143,9 @@ class _Layouts:
         images *= product(depths)
         planes = move_axis(views.windows(x, across_planes), 1, -1).reshape([images, *x.shape[-2:], channels])
         weights = move_axis(weights, 1, rank - 1).reshape([filters, channels, 3, 3])
-        inputs = [planes, winograd.transformed(weights, tile, self.target)]
-        result = Value(p.Winograd(winograd.plane_of(window), tile), inputs, (images, height, width, filters), x.dtype)
+        shape = images, height, width, filters
+        inputs = [planes, transformed(weights, tile, shape, self.target)]
+        result = Value(p.Winograd(winograd.plane_of(window), tile), inputs, shape, x.dtype)
         result = result.reshape([value.shape[0], *value.shape[2:], filters])
         return move_axis(result + bias[0] if bias else result, -1, 1)
 

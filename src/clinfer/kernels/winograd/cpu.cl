@@ -1,17 +1,21 @@
 // One work-item takes a BLOCK of patches, each the inputs of TILE x TILE outputs, and some panels of filters. It
 // transforms the patches, multiplies by the transformed filters at each of their POINTS as `gemm` would, and transforms
 // the products back. So a point's product does the work of several taps, and nothing but the result reaches memory.
+//
+// A group is the points that are multiplied by the same PLANES of weights. That is one point and one plane, unless the
+// filters are stored halfway. Then it is a row of points, whose weights are made in registers from three taps.
 #define SIDE (TILE + 2)
 #define POINTS (SIDE * SIDE)
 #define CHANNEL_VECTORS ((CHANNELS + LANES - 1) / LANES)
 #define DOWN CEIL_DIVIDE(HEIGHT, TILE)
 #define ACROSS CEIL_DIVIDE(WIDTH, TILE)
-#define PREFETCHES ((TILE_VECTORS * TILE_ROWS + BLOCK - 1) / BLOCK)
+#define GROUP_POINTS {{ of_planes | length }}
+#define GROUPS (POINTS / GROUP_POINTS)
 #define EACH_OF_TILE UNROLL for (int i = 0; i < TILE_ROWS; i++) UNROLL for (int j = 0; j < TILE_VECTORS; j++)
 #define FIND_PATCH(patch) \
     const index band = DIVIDE(patch, ACROSS), image = DIVIDE(band, DOWN); \
     const index top = (band - image * DOWN) * TILE, left = ((patch) - band * ACROSS) * TILE
-{% for name, sums in (("inputs", of_inputs), ("products", of_products)) %}
+{% for name, sums in (("inputs", of_inputs), ("row", of_row), ("column", of_column)) %}
 
 HOOK void transform_{{ name }}(VECTOR *to, int step, const VECTOR *from) {
 {% for sum in sums %}
@@ -44,21 +48,32 @@ KERNEL winograd(KERNEL_ARGUMENTS) {
         ROLLED for (index at = count * CHANNEL_VECTORS; at < CEIL_DIVIDE(count, TILE_ROWS) * TILE_ROWS * CHANNEL_VECTORS; at++) inputs[point][at] = 0;
 
     ROLLED for (index panel = share * BLOCK_PANELS; panel < (share + 1) * BLOCK_PANELS; panel++) {
-        ROLLED for (int point = 0; point < POINTS; point++)
-            ROLLED for (index n = 0; n < count; n += TILE_ROWS) {
-                global const VECTOR *weights = find_weights(OPERANDS, panel, point);
-                const float *own = (const float *)&inputs[point][n * CHANNEL_VECTORS];
-                VECTOR sum[TILE_ROWS][TILE_VECTORS];
-                EACH_OF_TILE sum[i][j] = 0;
-                // Each tile asks for its share of the next point's weights, so that memory is never idle.
-                const index farthest = ((CEIL_DIVIDE(VECTORS, TILE_VECTORS) - panel) * POINTS - point) * TILE_VECTORS - PREFETCHES;
-                global const VECTOR *coming = weights + CHANNELS * LEAST(TILE_VECTORS + n / TILE_ROWS * PREFETCHES, farthest);
-                ROLLED for (long c = 0; c < CHANNELS; c++) {
-                    UNROLL for (int j = 0; j < PREFETCHES; j++) PREFETCH(coming + c * PREFETCHES + j);
-                    EACH_OF_TILE sum[i][j] += own[i * CHANNEL_VECTORS * LANES + c] * weights[c * TILE_VECTORS + j];
+        ROLLED for (int group = 0; group < GROUPS; group++) {
+            global const VECTOR *weights = find_weights(OPERANDS, panel, group * PLANES);
+            // The next group's weights are asked for at an even pace, so that memory is never idle.
+            const bool is_last = group == GROUPS - 1 && (panel + 1) * TILE_VECTORS >= VECTORS;
+            global const char *coming = (global const char *)(weights + !is_last * PLANES * CHANNELS * TILE_VECTORS);
+            ROLLED for (long start = 0; start < CHANNELS; start += CHUNK) {
+{% for weight in of_planes %}
+                ROLLED for (index n = 0; n < count; n += TILE_ROWS) {
+                    const int point = group * GROUP_POINTS + {{ loop.index0 }};
+                    const float *own = (const float *)&inputs[point][n * CHANNEL_VECTORS];
+                    VECTOR sum[TILE_ROWS][TILE_VECTORS], weight[TILE_VECTORS], from[PLANES];
+                    EACH_OF_TILE sum[i][j] = 0;
+                    if (start > 0) EACH_OF_TILE sum[i][j] = products[point][(n + i) * TILE_VECTORS + j];
+                    ROLLED for (long c = start; c < LEAST(start + CHUNK, CHANNELS); c++) {
+                        UNROLL for (int j = 0; j < PREFETCHES; j++, coming += PACE) PREFETCH(coming);
+                        UNROLL for (int j = 0; j < TILE_VECTORS; j++) {
+                            UNROLL for (int plane = 0; plane < PLANES; plane++) from[plane] = weights[(plane * CHANNELS + c) * TILE_VECTORS + j];
+                            weight[j] = {{ weight }};
+                        }
+                        EACH_OF_TILE sum[i][j] += own[i * CHANNEL_VECTORS * LANES + c] * weight[j];
+                    }
+                    EACH_OF_TILE products[point][(n + i) * TILE_VECTORS + j] = sum[i][j];
                 }
-                EACH_OF_TILE products[point][(n + i) * TILE_VECTORS + j] = sum[i][j];
+{% endfor %}
             }
+        }
 
         ROLLED for (index n = 0; n < count; n++) {
             FIND_PATCH(first + n);
@@ -66,10 +81,10 @@ KERNEL winograd(KERNEL_ARGUMENTS) {
                 VECTOR line[SIDE], columns[TILE][SIDE];
                 ROLLED for (int y = 0; y < SIDE; y++) {
                     UNROLL for (int x = 0; x < SIDE; x++) line[x] = products[y * SIDE + x][n * TILE_VECTORS + j];
-                    transform_products(&columns[0][y], SIDE, line);
+                    transform_row(&columns[0][y], SIDE, line);
                 }
                 ROLLED for (int x = 0; x < LEAST(TILE, WIDTH - left); x++) {
-                    transform_products(line, 1, columns[x]);
+                    transform_column(line, 1, columns[x]);
                     UNROLL for (int y = 0; y < TILE; y++)
                         if (top + y < HEIGHT) store(OPERANDS, image, top + y, left + x, panel * TILE_VECTORS + j, line[y]);
                 }

@@ -52,9 +52,8 @@ class Launch:
     repeats: Size | None = None  # launched this often in a row, with the first of `sizes` counting from 0
     start: Size = 0  # the element of the first of `writes` that the kernel takes for its first, if that is an input
     choice: Choice | None = None
-    links: tuple[
-        "Launch", ...
-    ] = ()  # that a chain runs: all if the first of `sizes` is 0, else that one, counted from 1
+    # A chain runs all of these if the first of `sizes` is 0, and else only that one, counted from 1.
+    links: tuple["Launch", ...] = ()
 
     def using(self, others: Mapping[Value, Value]) -> "Launch":
         """The same kernel on other memory."""

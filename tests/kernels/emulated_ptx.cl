@@ -1,6 +1,9 @@
 // Stands in for codegen/ptx.cl on devices without matrix instructions. Work-items trade through local memory.
 #undef UNROLL
 #define UNROLL ROLLED
+// Inlining a function that returns a struct leaves an intrinsic that Oclgrind lacks.
+#undef HOOK
+#define HOOK static
 #define ALIGNED
 #define ITEM get_local_id(0)
 #define WARP_START (ITEM / 32 * 32)

@@ -3,7 +3,6 @@
 // which take the next rows, use them again. After a band of rows comes the next block, which finds those in the cache.
 // Bands are of about equal height, so that cores with equal shares of the items can keep to their own rows.
 #define PANELS CEIL_DIVIDE(VECTORS, TILE_VECTORS)
-#define CACHE_LINE 64
 {% for rows in heights %}
 MULTIPLIER void multiply_{{ rows }}_rows(
     OPERAND_LIST, index batch, index first_row, index panel, index place, index tiles, VECTOR tile[][TILE_VECTORS]

@@ -22,6 +22,7 @@ from clinfer.kernels.group import Group
 from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.target import Target
 
+CACHE_LINE = 64
 SECOND_LEVEL_BYTES = 1024 * 1024  # of a core with AVX-512
 _CACHED_PANEL_BYTES = 128 * 1024  # what can stay in that cache beside the next block and the other operands
 _CACHED_BYTE_PANEL_BYTES = 64 * 1024  # bytes are multiplied so fast that waiting for the first block counts
@@ -127,6 +128,7 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "RUN_LENGTH": run,
         "RUN_STEP": step,
         "PREFETCHES": prefetches,
+        "CACHE_LINE": CACHE_LINE,
         "prefetches": find_panel is not None,
         # Rows that vary cannot be fitted, so a last tile that is mostly empty gets a loop of its own.
         "heights": [tiling.rows // 3] * (tiling.rows >= 3 and not isinstance(rows, int)) + [tiling.rows],

@@ -14,7 +14,7 @@ from clinfer.ir.expr import ceil_div
 from clinfer.ir.sizes import estimate
 from clinfer.ir.winograd import transforms
 from clinfer.kernels.choosing import tunable
-from clinfer.kernels.gemm.cpu import SECOND_LEVEL_BYTES, most_tile_rows
+from clinfer.kernels.gemm.cpu import CACHE_LINE, SECOND_LEVEL_BYTES, most_tile_rows
 from clinfer.kernels.group import Group
 from clinfer.kernels.winograd.filters import count_patches, is_stored_halfway, width_of
 from clinfer.runtime.launch import Launch
@@ -24,7 +24,6 @@ _KEPT_BYTES = 256 * 1024  # of transformed patches, which should stay in the sec
 _KEPT_ALONE_BYTES = 640 * 1024  # if the weights are too large for it anyway
 _TAP_CHANNELS = 64  # of filters stored halfway, which stay in the first-level cache for a row of points
 _TRANSFORMING = 0.2  # the time of an item's transforms, in panels multiplied
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
     of_planes = of_taps if is_halfway else np.ones((1, 1))
     scales = np.where(of_planes[:, 0], of_planes[:, 0], 1)
     step_bytes = 4 * width * of_planes.shape[1] // (len(of_planes) * block.tiles)  # of the next group, for each channel
-    prefetches = ceil_div(step_bytes, _CACHE_LINE)
+    prefetches = ceil_div(step_bytes, CACHE_LINE)
     settings = {
         "VECTOR": f"float{lanes}", "LANES": lanes, "TILE": tile, "CHANNELS": channels,
         "VECTORS": ceil_div(filters, lanes), "IMAGES": images, "HEIGHT": height, "WIDTH": breadth,

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -58,3 +59,17 @@ from clinfer import *
 print(clinfer.runtime.drivers.platforms.cache_info().misses)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0\n"
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "sys.modules['openvino_telemetry'] = None; import openvino",
+        "with contextlib.suppress(pyopencl.Error): pyopencl.get_platforms()",
+    ],
+)
+def test_the_cpu_extra_survives_what_was_imported_first(tmp_path, first):
+    code = f"import contextlib, sys, pyopencl\n{first}\nimport clinfer; print(clinfer.ops.sort([2.0, 1.0]))"
+    settings = {name: x for name, x in os.environ.items() if name not in ("OCL_ICD_FILENAMES", "CLINFER_DEVICE")}
+    settings["OCL_ICD_VENDORS"] = str(tmp_path)  # so that there is no other driver
+    assert "[1. 2.]" in subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True, env=settings)

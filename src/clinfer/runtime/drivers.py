@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from contextlib import suppress
 from functools import cache
 
 import pyopencl as cl
@@ -34,11 +35,10 @@ def platforms() -> list[cl.Platform]:
     os.environ.setdefault("RUSTICL_ENABLE", "iris,radeonsi,panfrost,freedreno,asahi")
     # PoCL would compile each kernel once for our cache and again at its first launch, for the same work-group size.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    pip_runtime.announce()
-    try:
-        return cl.get_platforms()
-    except cl.Error:
-        return []
+    own, listed = pip_runtime.announce(), []
+    with suppress(cl.Error):  # there are none
+        listed = cl.get_platforms()
+    return [*listed, cl.Platform.from_int_ptr(own)] if own and own not in [x.int_ptr for x in listed] else listed
 
 
 def installation_advice() -> str:

@@ -22,6 +22,7 @@ class SharedMemory:
         self._workspace = workspace
         self._held: list[Any] = []
         self._outputs: dict[int, Array] = {}
+        self._borrowed: dict[tuple[int, int], Any] = {}  # by first and end address
 
     def __enter__(self) -> Self:
         return self
@@ -34,7 +35,12 @@ class SharedMemory:
         """The array itself, unless it lies as kernels need it to."""
         if array.nbytes < _SMALLEST or not array.flags.c_contiguous or array.ctypes.data % _WIDEST_VECTOR:
             return array
-        return Tensor(self._buffer(array.reshape(-1).view(np.uint8), cl.mem_flags.READ_ONLY), array.shape, array.dtype)
+        start, end = span = array.ctypes.data, array.ctypes.data + array.nbytes
+        if span not in self._borrowed:
+            if any(start < other_end and other < end for other, other_end in self._borrowed):
+                return array  # OpenCL leaves buffers over the same memory undefined
+            self._borrowed[span] = self._buffer(array.reshape(-1).view(np.uint8), cl.mem_flags.READ_ONLY)
+        return Tensor(self._borrowed[span], array.shape, array.dtype)
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         if (size := math.prod(shape) * dtype.itemsize) < _SMALLEST:

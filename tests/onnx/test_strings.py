@@ -82,13 +82,36 @@ def test_strings_come_in_any_form_and_stay_on_the_host():
         ("y = Add(x, x)", ["a"], "Add 'y': it is not supported for strings"),
         ("y = Cast<to=1>(x)", ["a"], "cannot be read as float32"),
         ("n = Shape(x) y = StringSplit(n)", ["a"], "it takes strings, not int64"),
-        ('y = RegexFullMatch<pattern="(">(x)', ["a"], "the pattern '.' is not supported"),
-        ('y = RegexFullMatch<pattern="[[:alpha:]]">(x)', ["a"], "POSIX class"),
+        ('y = RegexFullMatch<pattern="(">(x)', ["a"], "the pattern '.' is not valid"),
+        ('y = RegexFullMatch<pattern="(?=a)a">(x)', ["a"], "is not valid"),
     ],
 )
 def test_errors(nodes, given, message):
     with pytest.raises(clinfer.Error, match=message):
         clinfer.InferenceSession(of_node(nodes, {"x": text(["a"])}, 21)).run(None, {"x": given})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "given", "matches"),
+    [
+        ("[[:alpha:]]+", ["ab", "a:", "é"], [True, False, False]),
+        (r"\pL\p{Greek}", ["aβ", "ab"], [True, False]),
+        ("(?i)é", ["É", "e"], [True, False]),
+        (r"a\s", ["a ", "a\v"], [True, False]),
+        ("(a+)+b", ["a" * 200, "aab"], [False, True]),  # backtracking would never end
+    ],
+)
+def test_patterns_are_those_of_re2(pattern, given, matches):
+    model = of_node('y = RegexFullMatch<pattern="">(x)', {"x": text(given)}, 21)
+    model.graph.node[0].attribute[0].s = pattern.encode()
+    assert clinfer.InferenceSession(model).run(None, {"x": given})[0].tolist() == matches
+
+
+@pytest.mark.parametrize(("locale", "upper"), [("en_US", "II"), ("tr_TR.UTF-8", "İI")])
+def test_case_follows_the_locale(locale, upper):
+    node = f'y = StringNormalizer<case_change_action="UPPER", locale="{locale}">(x)'
+    given = {"x": text(["i\N{LATIN SMALL LETTER DOTLESS I}"])}
+    assert clinfer.InferenceSession(of_node(node, given, 21)).run(None, given)[0].tolist() == [upper]
 
 
 @pytest.mark.seeds(24)

@@ -1,7 +1,7 @@
 """Operators on text, which stays on the host as arrays of Python strings."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from clinfer.frontends.onnx.host import Host
 from clinfer.frontends.onnx.registry import operator
 from clinfer.frontends.onnx.tensors import STRING
 from clinfer.ir.dtypes import Array
+
+_TURKIC_I = "i\N{LATIN SMALL LETTER DOTLESS I}", "\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}I"
 
 
 def _texts(tensor: Any, host: Host) -> list[str]:
@@ -45,7 +47,13 @@ def normalize(
 ) -> list[Any]:  # fmt: skip
     if not x.shape or x.shape[:-1] not in ((), (1,)):
         raise InputError(f"the input has shape {list(x.shape)}, but must be a vector or a single row")
-    changes: dict[str, Any] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    is_turkic = locale[:2].lower() in ("tr", "az")  # whose dotted and dotless i are two letters, each with a capital
+    lower, upper = (str.maketrans(*pair) if is_turkic else {} for pair in (_TURKIC_I[::-1], _TURKIC_I))
+    changes: dict[str, Callable[[str], str]] = {
+        "NONE": str,
+        "LOWER": lambda text: text.translate(lower).lower(),
+        "UPPER": lambda text: text.translate(upper).upper(),
+    }
     compared = changes["NONE" if is_case_sensitive else "LOWER"]
     stops = set(map(compared, stopwords))
     kept = [changes[case_change_action](text) for text in _texts(x, host) if compared(text) not in stops]
@@ -54,10 +62,17 @@ def normalize(
 
 @operator("RegexFullMatch")
 def full_match(x: Any, *, pattern: str, host: Host) -> list[Any]:
-    if re.search(r"\[:\^?[a-z]+:]", pattern):  # Python would read it as a set of letters
-        raise ModelError(f"the pattern {pattern!r} has a POSIX class, which is not supported")
-    try:
-        compiled = re.compile(pattern, re.ASCII)  # as RE2's \d, \s and \w are
-    except re.error as failure:
-        raise ModelError(f"the pattern {pattern!r} is not supported: {failure}") from failure
+    compiled = _compiled(pattern)
     return [np.array([bool(compiled.fullmatch(text)) for text in _texts(x, host)], bool).reshape(x.shape)]
+
+
+@lru_cache(64)
+def _compiled(pattern: str) -> Any:
+    import re2  # few models need it
+
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as failure:
+        raise ModelError(f"the pattern {pattern!r} is not valid: {failure}") from failure

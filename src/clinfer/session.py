@@ -12,7 +12,7 @@ import numpy as np
 
 from clinfer.calibration import rates_of
 from clinfer.compiler import Observer
-from clinfer.errors import Error, InputError
+from clinfer.errors import Error, InputError, ModelError
 from clinfer.frontends.onnx.model import Model, TensorInfo
 from clinfer.frontends.onnx.nodes import ENTROPY
 from clinfer.frontends.onnx.origin import Origin
@@ -28,7 +28,7 @@ from clinfer.runtime.target import as_precision
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _MOST_RUNNERS = 16  # one for each set of outputs asked for
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2  # version 1 has no digest
 _reopening = threading.Lock()
 
 
@@ -56,7 +56,7 @@ class InferenceSession:
         least = as_precision(precision)
         self._options = {"precision": precision, "strassen": strassen, "quantize_rnn": quantize_rnn}
         self._model = Model(model, quantize_rnn=quantize_rnn)
-        self._origin = Origin(model, has_external_data=self._model.external.is_used)
+        self._origin = Origin(model, self._model.path, self._model.external)
         self._workspace = Workspace(choose(device), least)
         self._rates = rates_of(self.device) if strassen else None
         self._runners = Recent[Runner](_MOST_RUNNERS)
@@ -120,7 +120,8 @@ class InferenceSession:
         with self._workspace, self._lock:
             self._is_closed = True
             self._runners.kept.clear()
-            self._origin = Origin(None, has_external_data=False)
+            self._origin = Origin(None, None, self._model.external)
+            self._model.external.arrays.clear()
             self._model.weights.update(dict.fromkeys(self._model.weights, np.empty(0)))
             self._workspace.close()
 
@@ -129,7 +130,8 @@ class InferenceSession:
             return self._pickled
         if self._is_closed:
             raise Error("the session is closed")
-        return {"version": _PICKLE_VERSION, "model": self._origin.portable(), "options": self._options}
+        model, digest = self._origin.portable(), self._origin.digest
+        return {"version": _PICKLE_VERSION, "model": model, "digest": digest, "options": self._options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """It opens at its first use: a scheduler that only passes it on needs no device, and pools lose errors here."""
@@ -179,6 +181,9 @@ class InferenceSession:
 
 
 def _reopened(state: Mapping[str, Any]) -> InferenceSession:
-    if state["version"] != _PICKLE_VERSION:
+    if state["version"] > _PICKLE_VERSION:
         raise Error(f"the session was pickled by a newer clinfer, in version {state['version']} of the format")
-    return InferenceSession(state["model"], **state["options"])
+    session = InferenceSession(state["model"], **state["options"])
+    if state.get("digest") and state["digest"] != session._origin.digest:
+        raise ModelError(f"'{state['model']}' or its external data is no longer what the pickled session had loaded")
+    return session

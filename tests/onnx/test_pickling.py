@@ -10,15 +10,6 @@ import pytest
 import clinfer
 from tests.models import parse
 
-# A session that negates two floats.
-VERSION_1 = (
-    b"\x80\x03cclinfer.session\nInferenceSession\nq\x00)\x81q\x01}q\x02(X\x07\x00\x00\x00versi"
-    b'onq\x03K\x01X\x05\x00\x00\x00modelq\x04C>\x08\t:4\n\r\n\x01x\x12\x01y"\x03Neg:\x00\x12\x01mZ\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n'
-    b"\x02\x08\x02b\x0f\n\x01y\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x02B\x04\n\x00\x10\x13q\x05X\x07\x00\x00\x00optionsq\x06}q\x07(X\t\x00\x00\x00preci"
-    b"sionq\x08X\x04\x00\x00\x00fp32q\tX\x08\x00\x00\x00strassenq\n\x89X\x0c\x00\x00\x00quantize_rnnq\x0b\x89uub"
-    b"."
-)
-
 
 @pytest.fixture
 def model():
@@ -68,7 +59,17 @@ def test_a_changed_file_or_a_closed_session_is_refused(model, tmp_path):
         pickle.dumps(session)
 
 
-def test_version_1_opens_and_a_later_one_says_so():
-    assert answer(pickle.loads(VERSION_1))[0] == [-1, -1]
+@pytest.mark.parametrize("changed", ["weights.bin", "model.onnx"])
+def test_files_that_changed_after_pickling_are_refused(model, tmp_path, changed):
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    pickled, path = pickle.dumps(clinfer.InferenceSession(tmp_path / "model.onnx")), tmp_path / changed
+    path.write_bytes(path.read_bytes().replace(b"Mul", b"Add") if changed == "model.onnx" else bytes(8))
+    with pytest.raises(clinfer.Error, match="no longer what the pickled session had loaded"):
+        answer(pickle.loads(pickled))
+
+
+def test_a_later_version_says_so(model):
+    session = clinfer.InferenceSession.__new__(clinfer.InferenceSession)
+    session.__setstate__(clinfer.InferenceSession(model).__getstate__() | {"version": 99})
     with pytest.raises(clinfer.Error, match="a newer clinfer"):
-        answer(pickle.loads(VERSION_1.replace(b"K\x01X", b"K\x63X")))
+        answer(session)

@@ -15,6 +15,7 @@ class ExternalData:
     def __init__(self, model: Path | None) -> None:
         self._model = model
         self.is_used = False
+        self.arrays: list[Array] = []  # all that it has read
 
     def read(self, tensor: Any, dtype: DType, count: int) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
@@ -30,7 +31,8 @@ class ExternalData:
             if not 0 <= offset <= len(contents) - count * dtype.itemsize:
                 raise ValueError(f"{location!r} is too short to hold it")
             # A copy, so that the session does not depend on what becomes of the file.
-            return np.frombuffer(contents, dtype.newbyteorder("<"), count, offset).copy()
+            self.arrays.append(np.frombuffer(contents, dtype.newbyteorder("<"), count, offset).copy())
+        return self.arrays[-1]
 
     def _find(self, location: str) -> Path:
         if self._model is None:

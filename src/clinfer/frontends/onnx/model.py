@@ -34,8 +34,8 @@ class Port:
 
 class Model:
     def __init__(self, source: Any, *, quantize_rnn: bool = False) -> None:
-        proto, path = files.read(source)
-        self.external = ExternalData(path)
+        proto, self.path = files.read(source)
+        self.external = ExternalData(self.path)
         self.reader = Reader(proto, self.external, quantize_rnn=quantize_rnn)
         self.weights, self._producers = self.reader.weights, self.reader.main(proto.graph)
         self.inputs = {each.name: _port(each) for each in proto.graph.input}  # one that is also a weight is optional

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from clinfer import kernels
+from clinfer.errors import ModelError
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT16
 from clinfer.ir.graph import Graph, attribute, describe
@@ -14,6 +15,7 @@ from clinfer.kernels import chain
 from clinfer.kernels.group import Group
 from clinfer.nn import qdq
 from clinfer.passes import (
+    atan2,
     attention,
     cut_views,
     fold,
@@ -43,7 +45,10 @@ def make_plan(
     graph: Graph, inputs: Sequence[Value], scope: Scope, workspace: Workspace, rates: strassen.Rates | None = None
 ) -> Plan:
     def make() -> Plan:
-        outputs, launches = lower(graph, workspace.target, rates)
+        try:
+            outputs, launches = lower(graph, workspace.target, rates)
+        except (ArithmeticError, AssertionError, RecursionError) as failure:
+            raise ModelError(f"clinfer could not compile this, which is a fault to report: {failure!r}") from failure
         return Plan(chain.join(launches, workspace.target), inputs, outputs, scope, workspace)
 
     return fitted(make, workspace)
@@ -74,9 +79,8 @@ def lower(
             observe(stage, text())
 
     show("import", graph.__str__)
-    graph = qdq.run(graph)
-    for simplify in (fold, cut_views, share, fold_affine, hoist_scales, attention, merge_matmuls):
-        graph = simplify.run(graph)
+    graph = share.run(cut_views.run(atan2.run(fold.run(qdq.run(graph)))))
+    graph = merge_matmuls.run(attention.run(hoist_scales.run(fold_affine.run(graph, target), target)))
     graph = projections.run(split_weights.run(graph, target), target)
     graph = strassen.run(graph, rates) if rates else graph
     show("simplify", graph.__str__)

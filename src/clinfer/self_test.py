@@ -16,7 +16,7 @@ from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, Array, DType
 from clinfer.ir.graph import Graph
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value, apply, constant, placeholder
-from clinfer.nn import activations, cells, indexing, linear, recurrent, reductions, scans, sorting
+from clinfer.nn import activations, cells, indexing, linear, recurrent, reductions, regions, scans, sorting
 from clinfer.runtime.devices import Device
 from clinfer.runtime.target import Precision
 from clinfer.runtime.workspace import Workspace
@@ -90,6 +90,11 @@ def _suppression(d: _Data) -> Value:
     return build.parts(Value(p.Suppress(), inputs, [2, 90], np.dtype(bool)))[0]
 
 
+def _regions(d: _Data) -> Value:
+    boxes, images = d.integers(90, 9, 4, dtype=FLOAT32) / 4, d.integers(2, 9)
+    return regions.align(d.floats(2, 40, 20, 24), boxes, images, (3, 2), p.RoiAlign(0, False), half_pixel=False)
+
+
 _CHECKS: dict[str, Callable[[_Data], Value]] = {
     "pointwise": lambda d: activations.gelu(d.floats(37, 1001)) * d.floats(1001),
     "64-bit integers": lambda d: d.integers(2**62, 999) / (d.integers(1000, 999) - 500),
@@ -117,6 +122,7 @@ _CHECKS: dict[str, Callable[[_Data], Value]] = {
     "top-k": lambda d: sorting.top_k(d.floats(2, 100_000), 50, 1, largest=True)[1],
     "sort": lambda d: sorting.top_k(d.floats(1, 20_000), 20_000, 1, largest=False)[1],
     "suppression": _suppression,
+    "regions": _regions,
 }
 
 

@@ -192,6 +192,12 @@ def test_flash_attention(g, option):
     g.check(y)
 
 
+def test_flash_attention_skips_masked_keys_whatever_they_hold(g):
+    hidden, keys, values = np.zeros((4, 11), np.float16), g.case.array([2, 11, 16], "f2"), g.case.array([2, 11, 8])
+    hidden[:, 5:], keys[:, 6], values[:, 7], values[:, 8] = -np.inf, np.nan, np.nan, np.inf
+    g.check(g.flash_attn_ext(halves(g, 2, 4, 16), g.fed(keys), g.fed(values), g.fed(hidden), 0.3, 0, 0))
+
+
 @pytest.mark.parametrize("mode", ["NORMAL", "NEOX"])
 def test_rope(g, mode):
     x, positions, number = g.input(2, 5, 3, 20), g.indices(30, 5), getattr(ggml, f"GGML_ROPE_TYPE_{mode}")

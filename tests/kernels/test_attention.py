@@ -51,6 +51,36 @@ def test_blocks_of_keys_that_are_all_hidden(case, queries):
     case.check(attention(case, queries, 300, size=4, bias=where(case.fed(is_seen), case.weights([]), -np.inf)))
 
 
+def spoiled_attention(case, form, queries):
+    """Some keys hold NaNs and infinities. The first query sees none of those, and the others see some."""
+    keys, values = case.array([1, 2, 70, 8]), case.array([1, 2, 70, 12])
+    is_seen = case.generator.random([queries, 70]) < 0.6
+    is_seen[0, [3, 40, 68, 69]], is_seen[:, 0], is_seen[1:-1, [3, 40]] = False, True, False
+    keys[..., 3, 1], keys[..., 40, 2] = np.nan, np.inf
+    if form == "skipping":
+        values[..., 3, :], values[..., 68, :4], values[..., 69, 2:6] = np.nan, -np.inf, np.inf
+    mask, op = case.fed(is_seen), p.Attention(0.3, softcap=case.choice([None, 2.0]), skips_hidden=form == "skipping")
+    bias = where(mask, case.input([70]), -np.inf if form == "skipping" else -1e4)
+    inputs = case.input([1, 4, queries, 8]), case.fed(keys), case.fed(values)
+    return build.attention(*inputs, bias, op, mask if form == "masked" else None)
+
+
+@pytest.mark.parametrize("queries", [3, 21])
+@pytest.mark.parametrize("form", ["masked", "skipping"])
+def test_a_hidden_key_reaches_no_result(case, form, queries):
+    y = spoiled_attention(case, form, queries)
+    case.check(y)
+    assert np.isfinite(case.run(y)[0][:, :, 0]).all()
+
+
+@pytest.mark.parametrize("queries", [1, 21])
+def test_an_infinite_last_value_is_not_multiplied_by_zero(case, queries):
+    values = case.array([1, 1, 13, 8])
+    values[..., -1, 0] = np.inf
+    inputs = case.input([1, 1, queries, 8]), case.input([1, 1, 13, 8]), case.fed(values)
+    assert (case.run(build.attention(*inputs, None, p.Attention(0.3)))[0][..., 0] == np.inf).all()
+
+
 def test_a_cache_is_written_in_place(case):
     cache, new, past = case.input([20, 8], np.float16), case.input([3, 8]), case.scope.symbol(5)
     plan = case.check(narrow(build.overwrite(cache, new * 2, past * 8), 0, 0, past + 3).cast(new.dtype) + 1)

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from clinfer.ir import build
+from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
 from clinfer.kernels import winograd
 from clinfer.nn.activations import relu
 from clinfer.passes import layouts
 from clinfer.runtime.devices import choose, target_for
 from clinfer.runtime.target import Limits, Target
+from tests.cases import assert_close
 
 pytestmark = pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
 
@@ -49,3 +50,15 @@ def test_several_chunks_of_channels(case, schedule, each_winograd):
 def test_it_is_used_where_it_saves_work(case, schedule, cores, side, channels, tile):
     target = Target(schedule, Limits(cores, 256, 2**15, 2**32, 2**30, 16, has_float64=True))
     assert winograd.best_tile(conv(case, [1, channels, side, side], 16), target) == tile
+
+
+@pytest.mark.parametrize("outlier", [1e6, -3.4028235e38, np.inf, np.nan])
+def test_an_outlier_reaches_only_the_windows_that_hold_it(case, schedule, each_winograd, outlier):
+    pixels, weights = case.array([1, 16, 14, 14]), case.weights([20, 16, 3, 3]) / 12
+    pixels[0, 3, 6, 7] = outlier
+    y = build.conv(case.fed(pixels), weights, None, p.Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1)), 1)
+    (found,), (wanted,) = case.run(y), reference.evaluate([y], case.feeds())
+    is_away = np.ones((14, 14), bool)
+    is_away[5:8, 6:9] = False
+    assert_close(found[..., is_away], wanted[..., is_away])
+    assert_close(found, wanted)

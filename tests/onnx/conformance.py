@@ -22,7 +22,7 @@ EXCLUSIONS = {
     "cast(like)?_FLOAT(16)?_to_INT[24]": "Casting a float that is out of range is undefined; clinfer saturates.",
     "small_log_probability.*expanded": "The function body rounds a log-probability near 0 to 0.",
     "dft_inverse(_opset19)?$": "They expect a rounding error where the exact result is 0.",
-    "large_count_include_pad_is_1_ceil_mode_is_True": "It counts a last window's overhang as padding.",
+    "large_count_include_pad_is_1_ceil_mode_is_True": "The test takes a last window's overhang for padding.",
     "loop16_seq_none": "onnx's own comparison cannot handle a scalar in a sequence.",
 }
 

@@ -47,10 +47,8 @@ def test_a_step_or_a_window_far_beyond_its_axis(schedule):
     session = clinfer.InferenceSession(of_node(f"y = LRN<size={2**33}, alpha={2.0**33}, beta=1.0>(x)", {"x": X}))
     np.testing.assert_allclose(session.run(None, {"x": X})[0], X / (1 + (X * X).sum(1, keepdims=True)), rtol=1e-5)
     feeds = {"x": X.reshape(1, 1, 3, 4)}
-    with pytest.raises(clinfer.Error, match="far beyond its tensor"):
-        clinfer.InferenceSession(of_node(f"y = MaxPool<kernel_shape=[1, 2], strides=[{2**33}, 1]>(x)", feeds)).run(
-            None, feeds
-        )
+    session = clinfer.InferenceSession(of_node(f"y = MaxPool<kernel_shape=[1, 2], strides=[{2**33}, 1]>(x)", feeds))
+    assert np.array_equal(session.run(None, feeds)[0].ravel(), np.maximum(X[0, :-1], X[0, 1:]))
 
 
 def test_any_index_into_an_empty_axis(schedule):

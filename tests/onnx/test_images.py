@@ -81,11 +81,18 @@ def test_roi_align_of_no_regions(case, samples):
     assert _run(f"y = RoiAlign<sampling_ratio={samples}>(x, boxes, images)", **feeds).shape == (0, 3, 1, 1)
 
 
-@pytest.mark.parametrize(("box", "image", "message"), [(2, 1, "batch index"), (2, -1, "batch index"), (99, 0, "long")])
-def test_roi_align_refuses_a_region(case, box, image, message):
-    feeds = {"x": case.array([1, 2, 4, 4]), "boxes": np.array([[0, 0, box, 2]], "f4"), "images": np.array([image])}
-    with pytest.raises(clinfer.Error, match=message):
+@pytest.mark.parametrize("image", [1, -1])
+def test_roi_align_refuses_an_image_that_is_not_there(case, image):
+    feeds = {"x": case.array([1, 2, 4, 4]), "boxes": np.array([[0, 0, 2, 2]], "f4"), "images": np.array([image])}
+    with pytest.raises(clinfer.Error, match="batch index"):
         _run("y = RoiAlign(x, boxes, images)", **feeds)
+
+
+def test_roi_align_of_regions_far_larger_than_the_image(case):
+    feeds = {"x": case.array([1, 2, 4, 4]), "boxes": np.array([[-300, 0, 99, 2]], "f4"), "images": np.array([0])}
+    _check("y = RoiAlign(x, boxes, images)", [feeds], 16)
+    feeds["boxes"][0, 2:] = 1e15
+    assert np.abs(_run("y = RoiAlign(x, boxes, images)", **feeds)).max() < 1e-20
 
 
 @pytest.mark.seeds(16)

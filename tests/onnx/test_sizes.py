@@ -42,6 +42,26 @@ def test_unseen_widths_build_nothing_after_a_warm_up(case, schedule):
     assert session.stats().builds == builds
 
 
+@pytest.mark.parametrize(
+    "resize",
+    [
+        "g = Mul(f, scale) h = Floor(g) i = Cast<to=7>(h) s = Concat<axis=0>(nc, i) r = Resize<mode={}>(x, , , s)",
+        "s = Concat<axis=0>(ones, scale, scale) r = Resize<mode={}>(x, , s)",
+    ],
+    ids=["sizes", "scales"],
+)
+@pytest.mark.parametrize("mode", ['"linear"', '"nearest"'])
+def test_sizes_computed_through_floats_build_nothing(case, resize, mode):
+    nodes = "hw = Shape<start=2>(x) nc = Shape<end=2>(x) f = Cast<to=1>(hw) short = ReduceMin(f)"
+    nodes += f" scale = Div(side, short) {resize.format(mode)} y = Conv(r, w)"
+    weights = {"side": np.float32([32]), "ones": np.float32([1, 1]), "w": case.array([8, 3, 3, 3])}
+    model = parse("(float[1, 3, H, W] x) => (float[1, 8, A, B] y)", nodes, **weights)
+    feeds = [{"x": case.array([1, 3, *size])} for size in [(41, 53), (43, 61), (47, 71), (37, 83), (59, 67)]]
+    session = check_against_onnxruntime(model, *feeds[:2])
+    builds = session.stats().builds
+    assert check_against_onnxruntime(model, *feeds[2:], session=session).stats().builds == builds
+
+
 def test_dimension_names_bind_nothing_and_declared_outputs_may_lie(case):
     session = clinfer.InferenceSession(parse("(float[N] a, float[N] b) => (float[7] y)", "y = Concat<axis=0>(a, b)"))
     for first, second in [(3, 3), (3, 5), (0, 1), (4, 4)]:

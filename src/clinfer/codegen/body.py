@@ -20,7 +20,7 @@ from clinfer.ir.expr import Size, depends_on, is_multiple, never_negative, strid
 from clinfer.ir.graph import in_order
 from clinfer.ir.indexing import Index, flatten
 from clinfer.ir.value import Value
-from clinfer.runtime.launch import stored_as
+from clinfer.runtime.launch import is_generated, stored_as
 
 LANE = "lane"
 
@@ -55,9 +55,9 @@ class Body:
         self.shortcuts[view.op, view.shape, view.inputs[0].shape, index] = source
         return index
 
-    def store(self, value: Value, index: Index, term: Term | None = None) -> None:
-        """Stores an element of a value: the one that it computes, unless a term is given."""
-        term = (term or self._compute_in_place(value, index)).widened(self._lanes)
+    def store(self, value: Value, index: Index, term: Term) -> None:
+        """Stores an element of a value, in whatever type and order memory holds that."""
+        term = term.widened(self._lanes)
         buffer, dtype = self.signature.buffer(value), stored_as(value)
         offset = flatten(index, value.shape, value.order)
         if self._lanes == 1:
@@ -79,8 +79,6 @@ class Body:
         return self._load(value, index, self.signature.buffer(value))
 
     def _compute_in_place(self, value: Value, index: Index) -> Term:
-        if value in self.given:
-            return self.given[value]
         match value.op:
             case p.Map(function):
                 return self._map(function, value, index)
@@ -284,11 +282,6 @@ class Body:
 
     def _line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
-
-
-def is_generated(value: Value) -> bool:
-    """Whether kernels make it wherever they need it, so that it is never in memory."""
-    return isinstance(value.op, p.Iota | p.Sizes | p.Dequantize | p.Pieces)
 
 
 def _store_one(buffer: str, at: str, dtype: DType, code: str) -> str:

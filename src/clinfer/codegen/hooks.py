@@ -55,9 +55,9 @@ class Hook:
             code = f"{keep}({code}, count, {literal(past_end, value.dtype).code})"
         return self.function(self._signature.type(value.dtype, self._lanes), f"return {code};")
 
-    def store(self, index: Index) -> str:
-        """The hook as a function that computes and stores an element of the kernel's result."""
-        self.body.store(self._signature.writes["result"], index)
+    def store(self, value: Value, index: Index) -> str:
+        """The hook as a function that computes an element of a value, and stores it as the kernel's result."""
+        self.body.store(self._signature.writes["result"], index, self.body.element(value, index))
         return self.function("void")
 
     def function(self, returned: str, *last: str) -> str:

@@ -46,4 +46,4 @@
 #define DIVIDE(a, b) ((index)((u{{ index }})(a) / (u{{ index }})(b)))
 #define CEIL_DIVIDE(a, b) DIVIDE((a) + (b) - 1, b)
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
-HOOK index floor_divide(index a, index b) { return (a < 0 ? a - b + 1 : a) / b; }
+HOOK index floor_divide(index a, index b) { return a < 0 ? ~DIVIDE(~a, b) : DIVIDE(a, b); }

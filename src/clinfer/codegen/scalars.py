@@ -68,6 +68,7 @@ _FLOAT = _ANY | {
     "round": "rint({0})",
     "pow": "pow({0}, {1})",
     "rem": "fmod({0}, {1})",
+    "atan2": "atan2({0}, {1})",
     "copysign": "copysign({0}, {1})",
     **{
         name: name + "({0})"

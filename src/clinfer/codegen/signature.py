@@ -3,11 +3,24 @@
 from typing import TypeVar
 
 from clinfer.codegen.scalars import c_type, memory_type
-from clinfer.errors import DeviceError
+from clinfer.errors import DeviceError, InputError
 from clinfer.ir.dtypes import FLOAT64, INT32, INT64, DType
-from clinfer.ir.expr import Atom, Monomial, Quotient, Size, Variable, coefficients, never_negative, render
+from clinfer.ir.expr import (
+    Atom,
+    Monomial,
+    Quotient,
+    Size,
+    Variable,
+    coefficients,
+    magnitude,
+    never_negative,
+    render,
+    variables,
+)
+from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
-from clinfer.runtime.launch import is_alias, stored_as
+from clinfer.ir.views import base_of
+from clinfer.runtime.launch import is_alias, is_plain, stored_as
 from clinfer.runtime.target import Target
 
 T = TypeVar("T")
@@ -19,7 +32,8 @@ _LARGEST_32_BIT_SIZE = 2**31 - 2**24
 class Signature:
     def __init__(self, target: Target, largest: list[Size]) -> None:
         self.target = target
-        self.index_type = INT32 if all(size <= _LARGEST_32_BIT_SIZE for size in largest) else INT64
+        self.index_type: DType = INT32  # until a size or an index needs more
+        self._spelled: dict[Size, str] = {}
         self.writes: dict[str, Value] = {}
         self.start: Size = 0  # of the result within its buffer, which decides how stores are aligned
         self.reads: dict[str, Value] = {}
@@ -28,6 +42,8 @@ class Signature:
         self.helpers: dict[tuple[str, str, int], None] = {}  # macro in helpers.cl, element type, lanes
         self.uses_float64 = False
         self.may_overlap = False  # whether two operands may be the same memory
+        for size in largest:
+            self._make_room_for(size)
 
     def buffer(self, value: Value) -> str:
         """The name of a stored value, which becomes an argument if it is not one yet."""
@@ -35,6 +51,11 @@ class Signature:
             return f"((global const int *){self.buffer(value.inputs[0])})"
         known = (name for name, each in (self.writes | self.reads).items() if each is value)
         return next(known, None) or _add(self.reads, "x", value)
+
+    def read_plainly(self, **values: Value) -> None:
+        """Gives the template pointers of these names. With no hook between, the values must lie as it expects."""
+        assert all(map(is_plain, values.values()))
+        self.reads |= {name: base_of(value) for name, value in values.items()}
 
     def fault_flag(self, check: Value) -> str:
         return f"faults[{self.checks.setdefault(check, len(self.checks))}]"
@@ -53,6 +74,20 @@ class Signature:
 
     def index(self, index: Size) -> str:
         """C for an index or a size. Whatever depends on symbols alone is worked out by the host."""
+        if index not in self._spelled:
+            self._make_room_for(index)
+            self._spelled[index] = self._spell(index)
+        return self._spelled[index]
+
+    def _make_room_for(self, index: Size) -> None:
+        """Widens the index type, under a guard, until no step of the arithmetic can overflow it."""
+        reach = magnitude(index) if variables(index) else index
+        if not -_LARGEST_32_BIT_SIZE <= reach <= _LARGEST_32_BIT_SIZE:
+            self.index_type = INT64
+            if not -(2**63) <= reach < 2**63:
+                raise InputError(f"a stride or a pad reaches {current(reach):,} elements, far beyond its tensor")
+
+    def _spell(self, index: Size) -> str:
         if isinstance(index, int):
             return str(index)
         parts: dict[Monomial, int] = {}

@@ -1,5 +1,6 @@
 """The shape rules of the primitives that are neither elementwise nor views."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from clinfer.errors import InputError, ModelError
@@ -9,7 +10,7 @@ from clinfer.ir.expr import Size, total
 from clinfer.ir.formats import Format
 from clinfer.ir.functions import FUNCTIONS
 from clinfer.ir.sizes import equal, same_shape, show
-from clinfer.ir.value import Value, broadcast_shape, common_type, require_shape
+from clinfer.ir.value import Value, apply, broadcast_shape, common_type, require_shape, where
 from clinfer.ir.views import replaced, window_positions
 
 # Wider concatenations become trees, since a kernel takes only so many arguments.
@@ -17,11 +18,12 @@ _WIDEST_CONCAT = 16
 
 
 def concat(pieces: Sequence[Value], axis: int) -> Value:
-    first, dtype, axis = pieces[0], common_type(pieces), pieces[0].axis(axis)
+    """A piece that adds nothing to the axis may have any other sizes, since a loop that never ran cannot know them."""
+    dtype, rank, axis = common_type(pieces), pieces[0].rank, pieces[0].axis(axis)
+    first, *_ = pieces = [piece for piece in pieces if piece.rank != rank or piece.shape[axis] != 0] or pieces[:1]
     for piece in pieces:
-        if piece.rank != first.rank or not same_shape(replaced(piece.shape, axis, 0), replaced(first.shape, axis, 0)):
+        if piece.rank != rank or not same_shape(replaced(piece.shape, axis, 0), replaced(first.shape, axis, 0)):
             raise InputError(f"cannot join shapes {show(first.shape)} and {show(piece.shape)} along axis {axis}")
-    pieces = [piece for piece in pieces if piece.shape[axis] != 0] or [first]
     while len(pieces) > _WIDEST_CONCAT:
         pieces = [
             concat(pieces[start : start + _WIDEST_CONCAT], axis) for start in range(0, len(pieces), _WIDEST_CONCAT)
@@ -101,15 +103,28 @@ def overwrite(state: Value, new: Value, start: Size) -> Value:
     return Value(p.Overwrite(start), [state, new.cast(state.dtype).copy()], state.shape, state.dtype)
 
 
-def attention(queries: Value, keys: Value, values: Value, bias: Value | None, op: p.Attention) -> Value:
+def attention(
+    queries: Value, keys: Value, values: Value, bias: Value | None, op: p.Attention, mask: Value | None = None
+) -> Value:
     """The result is float32, as the inputs are computed."""
     inputs = [queries, keys, values]
     if any(each.rank != 4 for each in inputs) or int(queries.shape[1]) % int(keys.shape[1]):
         raise InputError(f"queries of shape {show(queries.shape)} do not fit keys of shape {show(keys.shape)}")
     require_shape(keys, (queries.shape[0], *keys.shape[1:3], queries.shape[3]), "the keys")
     require_shape(values, (*keys.shape[:3], values.shape[3]), "the values")
-    inputs += [bias.broadcast_to((*queries.shape[:3], keys.shape[2]))] if bias else []
+    assert bias or not mask
+    inputs += [each.broadcast_to((*queries.shape[:3], keys.shape[2])) for each in (bias, mask) if each]
     return Value(op, inputs, (*queries.shape[:3], values.shape[3]), FLOAT32)
+
+
+def attention_logits(op: p.Attention, scores: Value, bias: Value | None = None, mask: Value | None = None) -> Value:
+    """What attention makes of its scaled scores before the softmax, apart from hiding keys by their position."""
+    logits = apply("tanh", scores / op.softcap) * op.softcap if op.softcap else scores
+    if bias is None:
+        return logits
+    bias = bias.cast(FLOAT32)
+    logits = where(mask, logits + bias, bias) if mask else logits + bias
+    return where(apply("equal", bias, -math.inf), bias, logits) if op.skips_hidden else logits
 
 
 def conv(x: Value, weights: Value, bias: Value | None, window: p.Window, groups: int = 1) -> Value:

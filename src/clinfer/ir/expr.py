@@ -70,6 +70,12 @@ class Quotient(Atom):
         ends = bounds(self.numerator)
         return ends and (ends[0] // self.denominator, ends[1] // self.denominator)
 
+    @cached_property
+    def magnitude(self) -> Size:
+        if self.least is not None and self.least >= 0:
+            return self.expr
+        return magnitude(self.numerator) // self.denominator + 1
+
 
 Monomial: TypeAlias = tuple[Atom, ...]
 
@@ -284,6 +290,23 @@ def bounds(index: Size) -> tuple[Size, Size] | None:
     return low, high
 
 
+def magnitude(index: Size) -> Size:
+    """A size that bounds its terms and all their partial sums. Terms cancel, so the index may stay far below it."""
+
+    def of_atom(atom: Atom) -> Size:
+        return (
+            atom.extent if isinstance(atom, Variable) else atom.magnitude if isinstance(atom, Quotient) else atom.expr
+        )
+
+    return total(product(map(of_atom, monomial)) * abs(c) for monomial, c in terms(index).items())
+
+
+def divisions(index: Size) -> int:
+    """How many a kernel spells out to compute it."""
+    quotients = (atom for monomial in terms(index) for atom in monomial if isinstance(atom, Quotient))
+    return sum(1 + divisions(each.numerator) for each in quotients if each.variables)
+
+
 def never_negative(size: Size) -> bool:
     """Whether it is provably at least zero, for all values."""
     if variables(size):
@@ -297,6 +320,8 @@ def _least(size: Size) -> int | None:
     if isinstance(size, int):
         return size
     if any(atom.least is None for monomial in size.terms for atom in monomial):
+        return None
+    if size.terms[max(size.terms, key=len)] < 0:
         return None
     # With each atom counted from its own lower bound, positive coefficients leave the constant as the minimum.
     shifted = terms(total(product(atom.expr + (atom.least or 0) for atom in m) * c for m, c in size.terms.items()))

@@ -54,6 +54,7 @@ FUNCTIONS = {
     "expm1": Function(np.expm1, _FLOAT),
     **{name: Function(getattr(np, name), _FLOAT) for name in ("tan", "sinh", "cosh")},
     **{name: Function(getattr(np, name), _FLOAT) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    "atan2": Function(np.atan2, _FLOAT),
     "copysign": Function(np.copysign, _FLOAT),
     "rem": Function(np.fmod, _NUMBER),  # with the dividend's sign; 0 for an integer divisor of 0
     "shift_left": Function(np.left_shift, "iu"),  # by a count outside the width, either shifts all bits out

@@ -160,12 +160,14 @@ class Attention(Primitive):
     """softmax(scale * Q K' + bias) V, for Q [B, H, T, D], K [B, G, S, D], V [B, G, S, E] and any bias [B, H, T, S].
 
     Each H / G neighbouring heads share keys and values. Given `past`, query t sees only the keys up to past + t, and
-    given a `window` too, only that many of them.
+    given a `window` too, only that many of them. Where a mask, which follows the bias, is false, the bias stands alone.
     """
 
     scale: float
     past: Size | None = None
     window: int | None = None
+    softcap: float | None = None  # the scaled scores go through softcap * tanh(x / softcap)
+    skips_hidden: bool = False  # whether a key whose bias is -inf is left out, rather than given a weight of 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,6 +210,9 @@ class Winograd(Primitive):
 
     There is a plane for each point or, if only columns of taps are transformed, three for each row of points.
     The filters may be more than the result's channels: they are padding.
+
+    The transforms spread a pixel's rounding error over its patch, so an uneven patch is computed directly. For that
+    there follow the filters' taps [9, C, M], and each channel's gain [C], which is its largest weight.
     """
 
     window: Window
@@ -247,6 +252,18 @@ class Suppress(Standalone):
     Its inputs are float32 low and high corners [lines, boxes, 4], how many of each line's boxes may be kept at all,
     the most to keep in a line, and the intersection over union above which a box is dropped.
     """
+
+
+@dataclass(frozen=True, slots=True)
+class RoiAlign(Standalone):
+    """Regions of images [N, H, W, C] as [regions, rows, columns, C]: each bin's mean of bilinear samples.
+
+    The other inputs are each region's top, left, height and width [regions, 4], and its image [regions]. As in ONNX's
+    own tests, a maximum is over the four weighted terms of each sample, not over their sum.
+    """
+
+    samples: int  # along each axis of a bin; with 0, there is one for each pixel
+    takes_maximum: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,6 @@ from clinfer.ir.functions import FUNCTIONS, identity
 from clinfer.ir.graph import in_order
 from clinfer.ir.sizes import concrete, current
 from clinfer.ir.value import Value
-from clinfer.ir.winograd import transforms
 
 
 def evaluate(outputs: Iterable[Value], feeds: Mapping[str, Array] | None = None) -> list[Array]:
@@ -188,14 +187,20 @@ def _project(op: p.Project, value: Value, x: Array, *matrices: Array) -> Array:
 
 @_compute.register
 def _attention(op: p.Attention, value: Value, *inputs: Array) -> Array:
-    queries, keys, values, *bias = _widen(*inputs)
+    queries, keys, values, *changes = _widen(*inputs)
+    bias, mask = changes[0] if changes else np.float32(0), changes[1] if changes[1:] else np.True_
     keys, values = (np.repeat(each, queries.shape[1] // each.shape[1], 1) for each in (keys, values))
-    logits = sum(bias, queries @ keys.swapaxes(2, 3) * op.scale)
+    scores, is_skipped = queries @ keys.swapaxes(2, 3) * op.scale, op.skips_hidden & (bias == -np.inf)
+    scores = np.tanh(scores / op.softcap) * op.softcap if op.softcap else scores
+    logits = np.where(mask & ~is_skipped, scores + bias, bias)
     if op.past is not None:
         age = current(op.past) + np.arange(queries.shape[2])[:, None] - np.arange(keys.shape[2])
         logits = np.where((age >= 0) & (age < (op.window or math.inf)), logits, -np.inf)
     powers = np.exp(logits - logits.max(3, keepdims=True))
-    return np.asarray(powers / powers.sum(3, keepdims=True) @ values)
+    weights = powers / powers.sum(3, keepdims=True)
+    if not is_skipped.any():
+        return np.asarray(weights @ values)
+    return np.asarray(np.where(weights[..., None] == 0, 0, weights[..., None] * values[:, :, None]).sum(3))
 
 
 def _bytes(words: Array, dtype: DType, axis: int) -> Array:
@@ -239,21 +244,9 @@ def _depthwise(op: p.Depthwise, value: Value, *inputs: Array) -> Array:
 
 
 @_compute.register
-def _winograd(op: p.Winograd, value: Value, x: Array, filters: Array) -> Array:
-    (images, height, width, count), (inputs, of_taps, outputs) = concrete(value.shape), transforms(op.tile)
-    side, (top, left), reach = len(inputs), concrete(op.window.before), max(map(abs, concrete(op.window.before))) + 6
-    padded = np.pad(x, [(0, 0), (reach, reach + height), (reach, reach + width), (0, 0)])[
-        :, reach - top :, reach - left :
-    ]
-    patches = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))[
-        :, : height : op.tile, : width : op.tile
-    ]
-    filters = filters.reshape(side, -1, *filters.shape[1:])
-    points = filters if filters.shape[1] == side else np.einsum("jt,itcm->ijcm", of_taps, filters)
-    products = np.einsum("nhwcij,ijcm->nhwmij", inputs @ patches @ inputs.T, points)
-    tiles = (outputs @ products @ outputs.T).transpose(0, 1, 4, 2, 5, 3)
-    whole = tiles.reshape(images, tiles.shape[1] * op.tile, tiles.shape[3] * op.tile, filters.shape[3])
-    return np.asarray(whole[:, :height, :width, :count], np.float32)
+def _winograd(op: p.Winograd, value: Value, x: Array, filters: Array, taps: Array, gains: Array) -> Array:
+    terms = (met @ taps[3 * row + column] for (row, column), met in _taps(x, op.window, 1))
+    return np.asarray(sum(terms))[..., : current(value.shape[3])]
 
 
 @_compute.register
@@ -290,6 +283,26 @@ def _suppress(op: p.Suppress, value: Value, corners: Array, candidates: Array, m
         overlaps = shared / (areas[line, place] + areas[line, is_kept[line]] - shared) > limit
         is_kept[line, place] = place < candidates[line] and len(kept) < most and not overlaps.any()
     return _as_results(is_kept)
+
+
+@_compute.register
+def _roi_align(op: p.RoiAlign, value: Value, x: Array, boxes: Array, images: Array) -> Array:
+    result = np.zeros(concrete(value.shape), value.dtype)
+
+    def taps(start: Array, step: Array, size: int) -> tuple[Array, Array]:
+        at = start + (np.arange(count := op.samples or math.ceil(step), dtype=x.dtype) + 0.5) * step / count
+        inside = np.clip(at, 0, size - 1)
+        weights = np.stack([1 - inside % 1, inside % 1]) * ((at >= -1) & (at <= size))
+        return np.minimum(inside.astype(int) + np.arange(2)[:, None], size - 1).ravel(), weights.ravel()
+
+    for region, *place in np.ndindex(result.shape[:3]):
+        steps = boxes[region, 2:] / np.array(result.shape[1:3], x.dtype)
+        starts = boxes[region, :2] + np.array(place, x.dtype) * steps
+        (rows, of_rows), (columns, of_columns) = map(taps, starts, steps, x.shape[1:3])
+        if (weights := np.outer(of_rows, of_columns)[..., None]).size:
+            terms = np.where(weights == 0, 0, weights * x[images[region]][np.ix_(rows, columns)])
+            result[region, *place] = terms.max((0, 1)) if op.takes_maximum else 4 * terms.mean((0, 1))
+    return _as_results(result)
 
 
 @_compute.register

@@ -1,6 +1,7 @@
 """Symbolic sizes: the symbols of one trace, and the guards under which that trace stays right."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from clinfer.ir.expr import Expr, Size, Symbol, evaluate, never_negative, scope_of, terms
@@ -17,6 +18,8 @@ class Scope:
     def __init__(self) -> None:
         self.symbols: list[Symbol] = []
         self.guards: dict[str, None] = {}  # Python conditions, in order: a later one may rely on an earlier one
+        self._signs: dict[Size, bool] = {}  # the answers so far, as are the next
+        self._zeros: dict[Size, bool] = {}
         self.estimates: dict[Size, int] = {}  # sizes that a schedule was chosen for, with the value that it saw
 
     def symbol(self, value: int) -> Expr:
@@ -26,7 +29,9 @@ class Scope:
         return symbol.expr
 
     def not_negative(self, size: Size) -> bool:
-        holds = current(size) >= 0
+        if size in self._signs:
+            return self._signs[size]
+        holds = self._signs[size] = current(size) >= 0
         fact = size if holds else -size - 1
         if not never_negative(fact):
             self.guards[f"{fact} >= 0"] = None
@@ -36,7 +41,9 @@ class Scope:
         return holds
 
     def is_zero(self, size: Size) -> bool:
-        holds = current(size) == 0
+        if size in self._zeros:
+            return self._zeros[size]
+        holds = self._zeros[size] = current(size) == 0
         if not never_negative(size - 1) and not never_negative(-size - 1):
             self.guards[f"{size} {'==' if holds else '!='} 0"] = None
         return holds
@@ -44,6 +51,20 @@ class Scope:
     def pin(self, size: Size) -> int:
         self.is_zero(size - current(size))
         return current(size)
+
+    @contextmanager
+    def at(self, values: Sequence[int]) -> Iterator[None]:
+        """Gives the first symbols other values for a while."""
+        traced = [symbol.value for symbol in self.symbols]
+        try:
+            self._set(values)
+            yield
+        finally:
+            self._set(traced)
+
+    def _set(self, values: Sequence[int]) -> None:
+        for symbol, value in zip(self.symbols, values, strict=False):
+            symbol.value = value
 
     def checker(self) -> Callable[..., bool]:
         """A fast function from the symbols' values to whether all guards hold."""

@@ -76,6 +76,15 @@ def base_of(value: Value) -> Value:
     return value
 
 
+def chain_of(value: Value) -> list[Value]:
+    """The views from a value down to its base."""
+    chain = []
+    while is_view(value):
+        chain.append(value)
+        value = value.inputs[0]
+    return chain
+
+
 def source_index(view: Value, index: Index) -> Index:
     """Which element of its input a view's element is."""
     if isinstance(view.op, p.Reindex):

@@ -8,6 +8,7 @@ from clinfer.kernels import (
     pointwise,
     project,
     recurrent,
+    roi_align,
     rows,
     scan,
     scatter,
@@ -34,6 +35,8 @@ def emit(group: Group, target: Target) -> list[Launch]:
             return [cpu_winograd.emit(group, target)]
         case p.Recurrent():
             return recurrent.emit(group, target)
+        case p.RoiAlign():
+            return [roi_align.emit(group, target)]
         case p.Scatter():
             return scatter.emit(group, target)
         case p.Scan():

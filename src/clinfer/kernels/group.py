@@ -54,7 +54,7 @@ class Group:
         """Finishes a hook that stores the result, given an index of the value at the end of `views`."""
         for view in reversed(self.views):
             index = hook.body.invert(view, index)
-        return hook.store(index)
+        return hook.store(self.result, index)
 
     def launch(
         self,

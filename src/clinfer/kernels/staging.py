@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from clinfer.codegen.body import LANE, is_generated
+from clinfer.codegen.body import LANE
 from clinfer.codegen.hooks import Hook
 from clinfer.codegen.signature import Signature
 from clinfer.ir import views
@@ -11,7 +11,7 @@ from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size, depends_on, is_multiple, stride, substitute
 from clinfer.ir.indexing import Index
 from clinfer.ir.value import Value
-from clinfer.runtime.launch import stored_as
+from clinfer.runtime.launch import is_generated, stored_as
 
 CHUNK_BYTES = 16
 

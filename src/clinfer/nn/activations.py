@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from clinfer.ir import reference
-from clinfer.ir.dtypes import FLOAT64
-from clinfer.ir.value import Operand, Value, apply, broadcast_shape, where
+from clinfer.ir.dtypes import FLOAT64, INT64, computed_as
+from clinfer.ir.value import Operand, Value, apply, broadcast_shape, scalar, where
 
 _HIGHEST_MULTIPLIED_POWER = 4
 
@@ -48,11 +50,21 @@ def gelu_tanh(x: Value) -> Value:
 
 
 def power(x: Value, exponent: Value) -> Value:
-    if exponent.is_constant and exponent.size == 1:
-        number = reference.evaluate([exponent])[0].item()
-        if number in range(1, _HIGHEST_MULTIPLIED_POWER + 1):
-            return math.prod([x] * (int(number) - 1), start=x).broadcast_to(broadcast_shape(x.shape, exponent.shape))
+    known = reference.evaluate([exponent])[0] if exponent.is_constant else None
+    if known is not None and known.size == 1 and known.item() in range(1, _HIGHEST_MULTIPLIED_POWER + 1):
+        return math.prod([x] * (int(known.item()) - 1), start=x).broadcast_to(broadcast_shape(x.shape, exponent.shape))
     if x.dtype.kind == "f":
-        return apply("pow", x, exponent.cast(x.dtype))
-    real = apply("pow", x.cast(FLOAT64), exponent.cast(FLOAT64))
-    return (real if exponent.dtype.kind == "f" else where(exponent < 0, real, apply("round", real))).cast(x.dtype)
+        real = x.dtype if exponent.dtype == x.dtype else computed_as(x.dtype)
+        return apply("pow", x.cast(real), exponent.cast(real)).cast(x.dtype)
+    if exponent.dtype.kind != "f" or (known is not None and (np.abs(known) < 2**31).all() and not (known % 1).any()):
+        return _whole_power(x, exponent.cast(INT64) if exponent.dtype.kind == "f" else exponent)
+    return apply("pow", x.cast(FLOAT64), exponent.cast(FLOAT64)).cast(x.dtype)
+
+
+def _whole_power(x: Value, exponent: Value) -> Value:
+    """By squaring. Outside 0 to 63 only parity counts: any base but 0, 1 and -1 overflows or gives a fraction."""
+    bits = where((exponent >= 0) & (exponent < 64), exponent, (exponent & 1) + 62)
+    result, square = scalar(1, x.dtype), x
+    for place in range(6):
+        result, square = where((bits & 2**place) > 0, result * square, result), square * square
+    return where((exponent < 0) & ~apply("equal", apply("abs", x), 1), 0, result)

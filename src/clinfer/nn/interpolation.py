@@ -103,9 +103,9 @@ def weighted(elements: Value, weights: Value) -> Value:
     return where(apply("equal", weights, 0), 0, elements.cast(weights.dtype) * weights)
 
 
-def sample(x: Value, taps: Taps, function: str = "add") -> Value:
+def sample(x: Value, taps: Taps) -> Value:
     """[B, elements, C] read at [B, samples, taps], which gives [B, samples, C]."""
     (batch, samples, count), channels = taps.positions.shape, x.shape[2]
     positions = taps.positions.reshape([batch, samples * count, 1]).broadcast_to([batch, samples * count, channels])
     elements = build.gather(x, positions, 1).reshape([batch, samples, count, channels])
-    return build.reduce(function, weighted(elements, unsqueezed(taps.weights)), [2]).reshape([batch, samples, channels])
+    return build.reduce("add", weighted(elements, unsqueezed(taps.weights)), [2]).reshape([batch, samples, channels])

@@ -4,21 +4,18 @@ import math
 import struct
 from collections.abc import Sequence
 
-import numpy as np
-
-from clinfer.ir.dtypes import FLOAT32
+from clinfer.ir.dtypes import FLOAT32, UINT64
 from clinfer.ir.expr import Size, product
 from clinfer.ir.value import Value, apply, iota, scalar
 from clinfer.ir.views import narrow
 
-_UINT64 = np.dtype(np.uint64)
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
 def key(entropy: Value, stream: int, seed: float | None) -> Value:
     """From a session's own random number, or else a seed, and from its count of runs."""
     own, runs = (narrow(entropy, 0, place, 1).reshape([]) for place in (0, 1))
-    start = own + stream if seed is None else scalar(struct.unpack("Q", struct.pack("d", seed))[0], _UINT64)
+    start = own + stream if seed is None else scalar(struct.unpack("Q", struct.pack("d", seed))[0], UINT64)
     return _mixed(_mixed(start) + runs)
 
 
@@ -35,7 +32,7 @@ def normal(shape: Sequence[Size], key: Value) -> Value:
 
 
 def _bits(shape: Sequence[Size], key: Value) -> Value:
-    return _mixed(iota(product(shape), _UINT64).reshape(shape) * _GOLDEN + key)
+    return _mixed(iota(product(shape), UINT64).reshape(shape) * _GOLDEN + key)
 
 
 def _fraction(bits: Value, lowest: int) -> Value:

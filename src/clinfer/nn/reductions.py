@@ -3,15 +3,38 @@
 import math
 from collections.abc import Sequence
 
-from clinfer.ir.build import reduce
-from clinfer.ir.dtypes import FLOAT64, INT64, highest
+from clinfer.ir.build import reduce, require
+from clinfer.ir.dtypes import FLOAT32, INT64, UINT64
 from clinfer.ir.expr import product
 from clinfer.ir.value import Value, apply, iota, where
 from clinfer.ir.views import along_axis
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
-    return reduce("add", x, axes) / product(x.shape[axis] for axis in {x.axis(axis) for axis in axes})
+    """That of integers is cut towards 0, and is exact however large their sum."""
+    count = product(x.shape[axis] for axis in {x.axis(axis) for axis in axes})
+    if x.dtype.kind == "f":
+        return reduce("add", x, axes) / count
+    if x.dtype.itemsize < 8:
+        return (reduce("add", x.cast(INT64), axes) / count).cast(x.dtype)
+    left_over = reduce("add", apply("rem", x, count), axes)
+    whole, rest = reduce("add", x / count, axes) + left_over / count, apply("rem", left_over, count)
+    return whole - ((whole > 0) & (rest < 0)).cast(x.dtype) + ((whole < 0) & (rest > 0)).cast(x.dtype)
+
+
+def l2_norm(x: Value, axes: Sequence[int]) -> Value:
+    """That of integers is rounded down, and is exact."""
+    if x.dtype.kind == "f":
+        return apply("sqrt", reduce("add", x * x, axes))
+    wide, estimate = x.cast(UINT64), l2_norm(x.cast(FLOAT32), axes)
+    squares = require(reduce("add", wide * wide, axes), estimate < 4e9, "a norm of integers is over 4,000,000,000")
+    root = apply("sqrt", squares.cast(FLOAT32)).cast(UINT64)
+    root = (root + squares / root) / 2  # one step of Newton's method leaves it right, or 1 too large
+    return (root - (root * root > squares).cast(UINT64)).cast(x.dtype)
+
+
+def log_sum(x: Value, axes: Sequence[int]) -> Value:
+    return apply("log", reduce("add", x if x.dtype.kind == "f" else x.cast(FLOAT32), axes)).cast(x.dtype)
 
 
 def softmax(x: Value, axis: int) -> Value:
@@ -28,10 +51,15 @@ def log_softmax(x: Value, axis: int) -> Value:
 
 
 def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    real = x if x.dtype.kind == "f" else x.cast(FLOAT64)
-    largest = reduce("max", real, axes)
-    shift = where(apply("abs", largest) < math.inf, largest, 0)
-    return (apply("log", reduce("add", apply("exp", real - shift), axes)) + shift).cast(x.dtype)
+    largest = reduce("max", x, axes)
+    if x.dtype.kind == "f":
+        shift = where(apply("abs", largest) < math.inf, largest, 0)
+        return apply("log", reduce("add", apply("exp", x - shift), axes)) + shift
+    # The distance to the largest always fits as unsigned, and is all that needs to be a float.
+    distances = (largest.cast(UINT64) - x.cast(UINT64)).cast(FLOAT32)
+    above = apply("log", reduce("add", apply("exp", -distances), axes))
+    floor = largest + above.cast(x.dtype)
+    return floor + ((floor < 0) & (above > apply("floor", above))).cast(x.dtype)
 
 
 def standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -52,4 +80,4 @@ def arg_extreme(function: str, x: Value, axis: int, *, last: bool = False) -> Va
     axis = x.axis(axis)
     is_extreme = apply("equal", x, reduce(function, x, [axis])) | ~apply("equal", x, x)
     positions = along_axis(iota(x.shape[axis]), axis, x.rank)
-    return reduce("max" if last else "min", where(is_extreme, positions, -1 if last else highest(INT64)), [axis])
+    return reduce("max" if last else "min", where(is_extreme, positions, -1 if last else x.shape[axis]), [axis])

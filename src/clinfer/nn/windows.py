@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from clinfer.errors import InputError
-from clinfer.ir import build, views
+from clinfer.ir import build, reference, views
 from clinfer.ir.dtypes import INT64, highest, lowest
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.primitives import Window
 from clinfer.ir.sizes import equal, show
 from clinfer.ir.value import Value, apply, iota, require_shape, where
-from clinfer.ir.views import along_axis, narrow, pad_axis, split_axis
+from clinfer.ir.views import along_axis, narrow, split_axis
 
 
 def pool(function: str, x: Value, window: Window) -> Value:
@@ -65,17 +67,22 @@ def with_ceil_mode(window: Window, spatial: Sequence[Size]) -> Window:
 
 
 def overlap_add(columns: Value, window: Window, spatial: Sequence[Size]) -> Value:
-    """Windows [N, C * taps, positions] put back into [N, C, *spatial], and summed where they overlap.
-
-    Each element reads only the taps that can land on it, which are a stride apart.
-    """
-    positions, taps, rank = window.positions(tuple(spatial)), product(window.kernel), len(spatial)
+    """Windows [N, C * taps, positions] put back into [N, C, *spatial], and summed where they overlap."""
+    positions, taps = window.positions(tuple(spatial)), product(window.kernel)
     if columns.rank != 3 or any(count < 1 for count in positions):
         raise InputError(f"columns of shape {show(columns.shape)} do not fit an image of shape {show(spatial)}")
     batch, channels = columns.shape[0], columns.shape[1] // taps
     require_shape(columns, [batch, channels * taps, product(positions)], "the input")
-    overlaps = [ceil_div(span, step) for span, step in zip(window.spans, window.strides, strict=True)]
-    shape = (batch, channels, *spatial, *overlaps)
+    return _overlapped(columns.reshape([batch, channels, *window.kernel, *positions]), window, spatial)
+
+
+def _overlapped(windows: Value, window: Window, spatial: Sequence[Size]) -> Value:
+    """From [N, C, *taps, *positions]. Each element reads only the taps that can land on it, a stride apart."""
+    rank, overlaps = (
+        len(spatial),
+        [ceil_div(span, step) for span, step in zip(window.spans, window.strides, strict=True)],
+    )
+    shape = (*windows.shape[:2], *spatial, *overlaps)
     index = axes_of(shape)
     own_taps, own_positions, gaps = [], [], []
     for at, back, before, step, dilation in zip(
@@ -85,30 +92,51 @@ def overlap_add(columns: Value, window: Window, spatial: Sequence[Size]) -> Valu
         own_taps.append(offset // dilation)
         own_positions.append((at + before) // step - back)
         gaps.append(offset % dilation)  # indexes an axis of size 1, so what lies between two taps is fill
-    columns = columns.reshape([batch, channels, *window.kernel, *positions, *[1] * rank])
-    terms = columns.reindex(shape, [*index[:2], *own_taps, *own_positions, *gaps], fill=0)
+    windows = windows.reshape([*windows.shape, *[1] * rank])
+    terms = windows.reindex(shape, [*index[:2], *own_taps, *own_positions, *gaps], fill=0)
     return build.reduce("add", terms, range(2 + rank, terms.rank)).reshape(shape[: 2 + rank])
 
 
 def conv_transpose(x: Value, weights: Value, bias: Value | None, window: Window, groups: int) -> Value:
-    """[N, C, ...] spread by [C, M / groups, ...]. The window's pads are cut from the result; negative ones extend it.
-
-    Outputs that are a stride apart meet the same taps. So this is one ordinary convolution that has a set of filters
-    for each such phase, and whose results interleave: nothing is multiplied by a stuffed zero.
-    """
+    """[N, C, ...] spread by [C, M / groups, ...]. The pads are cut from the result; negative ones extend it."""
     if x.rank != weights.rank or not equal(x.shape[1], weights.shape[0]) or int(weights.shape[0]) % groups:
         raise InputError(f"an input of shape {show(x.shape)} does not fit weights of shape {show(weights.shape)}")
     require_shape(weights, (*weights.shape[:2], *window.kernel), "the filter")
-    rank, channels, filters = x.rank - 2, int(weights.shape[0]) // groups, weights.shape[1]
-    taps = tuple(ceil_div(span, step) for span, step in zip(window.spans, window.strides, strict=True))
+    if bias is not None:
+        require_shape(bias, [groups * weights.shape[1]], "the bias")
+    axes = zip(x.shape[2:], window.strides, window.spans, window.before, window.after, strict=True)
+    sizes = [(size - 1) * step + span - low - high for size, step, span, low, high in axes]
+    if any(size < 1 for size in sizes):
+        raise InputError(f"the pads leave nothing of the result for an input of shape {show(x.shape)}")
+    # Phases must need no zeros among their taps, and their pads must meet no infinity: either product would be NaN.
+    steps = zip(window.kernel, window.strides, window.dilations, strict=True)
+    are_even = all(step == 1 or (dilation == 1 and taps % step == 0) for taps, step, dilation in steps)
+    if are_even and weights.is_constant and np.isfinite(reference.evaluate([weights])[0]).all():
+        return _by_phases(x, weights, bias, window, groups, sizes)
+    y = _by_taps(x, weights, window, groups, sizes)
+    return y + along_axis(bias, 1, y.rank) if bias else y
 
-    for axis, (dilation, span, step, count) in enumerate(
-        zip(window.dilations, window.spans, window.strides, taps, strict=True), 2
-    ):
-        if dilation > 1:
-            stuffed = pad_axis(split_axis(weights, axis, weights.shape[axis], 1), axis + 1, 0, dilation - 1)
-            weights = stuffed.reshape(views.replaced(weights.shape, axis, weights.shape[axis] * dilation))
-        weights = pad_axis(narrow(weights, axis, 0, span), axis, 0, count * step - span)
+
+def _by_taps(x: Value, weights: Value, window: Window, groups: int, sizes: Sequence[Size]) -> Value:
+    """A 1x1 convolution with a set of filters for each tap, whose results are added up where they land."""
+    rank, channels, filters = x.rank - 2, weights.shape[0] // groups, weights.shape[1]
+    ones, zeros = (1,) * rank, (0,) * rank
+    weights = split_axis(weights, 0, groups, channels).permute([0, *range(3, 3 + rank), 2, 1])
+    weights = weights.reshape([product(weights.shape[:-1]), channels, *ones])
+    terms = build.conv(x, weights, None, Window(ones, ones, ones, zeros, zeros), groups)
+    terms = views.move_axis(split_axis(terms, 1, groups, *window.kernel, filters), 2 + rank, 2)
+    return _overlapped(terms.reshape([x.shape[0], groups * filters, *terms.shape[3:]]), window, sizes)
+
+
+def _by_phases(
+    x: Value, weights: Value, bias: Value | None, window: Window, groups: int, sizes: Sequence[Size]
+) -> Value:
+    """Outputs that are a stride apart meet the same taps.
+
+    So this is one ordinary convolution that has a set of filters for each such phase, and whose results interleave.
+    """
+    rank, channels, filters = x.rank - 2, int(weights.shape[0]) // groups, weights.shape[1]
+    taps = tuple(count // step for count, step in zip(window.kernel, window.strides, strict=True))
     shape = (groups, *window.strides, filters, channels, *taps)
     group, *index = axes_of(shape)
     phases, (own_filter, channel), places = index[:rank], index[rank : rank + 2], index[rank + 2 :]
@@ -118,25 +146,15 @@ def conv_transpose(x: Value, weights: Value, bias: Value | None, window: Window,
     phased = weights.reindex(shape, [group * channels + channel, own_filter, *flipped])
 
     # Positions enough to cover the result, which may start before the first input's reach or end after the last's.
-    sizes = [
-        (size - 1) * step + span - low - high
-        for size, step, span, low, high in zip(
-            x.shape[2:], window.strides, window.spans, window.before, window.after, strict=True
-        )
-    ]
-    if any(size < 1 for size in sizes):
-        raise InputError(f"the pads leave nothing of the result for an input of shape {show(x.shape)}")
     firsts = [low // step for low, step in zip(window.before, window.strides, strict=True)]
     stops = [ceil_div(low + size, step) for low, size, step in zip(window.before, sizes, window.strides, strict=True)]
-    before = tuple(count - 1 - first for count, first in zip(taps, firsts, strict=True))
+    before = tuple((n - 1) * gap - first for n, gap, first in zip(taps, window.dilations, firsts, strict=True))
     after = tuple(stop - size for stop, size in zip(stops, x.shape[2:], strict=True))
     if bias is not None:
-        require_shape(bias, [groups * filters], "the bias")
         bias = bias.reshape([groups, 1, filters]).broadcast_to([groups, product(window.strides), filters])
         bias = bias.reshape([bias.size])
-    ones = (1,) * rank
     phased = phased.reshape([product(shape[: rank + 2]), channels, *taps])
-    y = build.conv(x, phased, bias, Window(taps, ones, ones, before, after), groups)
+    y = build.conv(x, phased, bias, Window(taps, (1,) * rank, window.dilations, before, after), groups)
 
     interleaved = [axis for n in range(rank) for axis in (3 + rank + n, 2 + n)]
     lengths = [count * step for count, step in zip(y.shape[2:], window.strides, strict=True)]

@@ -12,7 +12,6 @@ from clinfer.ir.views import move_axis
 from clinfer.passes.patterns import Step, number, unbroadcast
 
 _WIDEST_HEAD = 256  # beyond this, the results no longer fit in registers
-_HIDING = -1e30  # adding less than this to a score is the same as replacing it
 _MOST_STEPS = 8
 
 
@@ -32,6 +31,13 @@ class _Change:
         hidden = scalar(self.hiding, FLOAT32)
         choices = (hidden, kept) if self.hides_when else (kept, hidden)
         return where(unbroadcast(operand), *choices).broadcast_to(operand.shape)
+
+    def within(self, mask: Value | None, operand: Value) -> Value | None:
+        """Which scores still count. A hidden one is dropped, since no bias would hide a NaN."""
+        if self.hiding is None:
+            return mask
+        own = (~unbroadcast(operand)).broadcast_to(operand.shape) if self.hides_when else operand
+        return own if mask is None else mask.reshape(operand.shape) & own
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,7 @@ def _peel(value: Value, steps: int) -> _Logits | None:
             found = _peel(inner, steps - 1)
             factor = constant if function == "mul" else 1 / constant
             return replace(found, scale=found.scale * factor) if found and not found.changes else None
-        if function == "where" and constant and constant < _HIDING and (found := _peel(inner, steps - 1)):
+        if function == "where" and constant is not None and (found := _peel(inner, steps - 1)):
             return replace(found, changes=(*found.changes, _Change(value.inputs[0], constant, side == 2)))
     return None
 
@@ -121,10 +127,10 @@ def _attention(result: Value, logits: _Logits, new: dict[Value, Value]) -> Value
         return value.reshape([*planes, *value.shape[-2:]])
 
     queries, keys, values = (new[each] for each in (*logits.product.inputs, result.inputs[1]))
-    bias = None
+    bias = mask = None
     for change in logits.changes:
-        bias = change.onto(bias, new[change.operand])
-    bias = None if bias is None else in_planes(bias.reshape(logits.product.shape))
+        bias, mask = change.onto(bias, new[change.operand]), change.within(mask, new[change.operand])
+    bias, mask = (each and in_planes(each.reshape(logits.product.shape)) for each in (bias, mask))
     queries, keys, values = map(in_planes, (queries, move_axis(keys, -1, -2), values))
-    fused = build.attention(queries, keys, values, bias, p.Attention(logits.scale))
+    fused = build.attention(queries, keys, values, bias, p.Attention(logits.scale), mask)
     return Value(fused.op, fused.inputs, fused.shape, result.dtype).reshape(result.shape)

@@ -4,14 +4,16 @@ import numpy as np
 
 from clinfer.ir import primitives as p
 from clinfer.ir import reference
+from clinfer.ir.dtypes import computed_as
 from clinfer.ir.expr import scope_of, variable, variables
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of, compose
 from clinfer.ir.value import Value, apply
 from clinfer.ir.views import along_axis, replaced
+from clinfer.runtime.target import Target
 
 
-def run(graph: Graph) -> Graph:
+def run(graph: Graph, target: Target) -> Graph:
     def rule(value: Value, original: Value) -> Value:
         if not isinstance(value.op, p.Map) or value.dtype.kind != "f":
             return value
@@ -20,7 +22,7 @@ def run(graph: Graph) -> Graph:
             layer, other = value.inputs[side], value.inputs[1 - side]
             if _has_constant_weights(layer) and len(graph.users[original.inputs[side]]) == 1:
                 vector = _per_channel(other, 1 if isinstance(layer.op, p.Conv) else layer.rank - 1)
-                if vector is not None and (folded := _fold(layer, function, vector)):
+                if vector is not None and (folded := _fold(layer, function, vector, target)):
                     folded.origin = layer.origin
                     return folded
         return value
@@ -46,15 +48,22 @@ def _per_channel(value: Value, axis: int) -> Value | None:
     return value.inputs[0].reindex([channels], compose(value.op.index, at), value.op.fill)
 
 
-def _fold(layer: Value, function: str, vector: Value) -> Value | None:
+def _fold(layer: Value, function: str, vector: Value, target: Target) -> Value | None:
     x, weights, *bias = layer.inputs
     if function in ("add", "sub"):
         bias = [apply(function, bias[0], vector) if bias else vector if function == "add" else -vector]
-    else:
-        (factors,) = reference.evaluate([vector])
-        if not (np.isfinite(factors).all() and factors.all()):  # 0 * inf is NaN, wherever the two would meet
-            return None
-        axis = 0 if isinstance(layer.op, p.Conv) else weights.rank - 1
-        weights = apply(function, weights, along_axis(vector, axis, weights.rank))
-        bias = [apply(function, each, vector) for each in bias]
-    return layer.with_inputs([x, weights, *bias])
+        return layer.with_inputs([x, weights, *bias])
+    axis = 0 if isinstance(layer.op, p.Conv) else weights.rank - 1
+    scaled = [scaled_within_range(weights, function, along_axis(vector, axis, weights.rank), target)]
+    scaled += [scaled_within_range(each, function, vector, target) for each in bias]
+    return layer.with_inputs([x, *filter(None, scaled)]) if all(scaled) else None
+
+
+def scaled_within_range(weights: Value, function: str, factors: Value, target: Target) -> Value | None:
+    """Unless a weight would overflow or underflow, which the layer's own result need not."""
+    scaled = apply(function, weights, factors)
+    before, after = map(np.abs, reference.evaluate([weights, scaled]))
+    limits = np.finfo(computed_as(weights.dtype))
+    largest = np.finfo(np.float16).max if target.precision == "fp16" else limits.max
+    is_lost = (after < limits.smallest_normal) & (after < before)
+    return scaled if after.max(initial=0) <= largest and not is_lost.any() else None

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from clinfer.codegen.body import is_generated
 from clinfer.ir import build, views
 from clinfer.ir import primitives as p
 from clinfer.ir.expr import product, variable, variables
@@ -17,7 +16,8 @@ from clinfer.ir.indexing import Index, axes_of
 from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
 from clinfer.kernels.group import Group
-from clinfer.runtime.launch import is_alias
+from clinfer.passes.cut_views import is_costly
+from clinfer.runtime.launch import is_alias, is_generated
 
 _MOST_VALUES = 64  # bounds a kernel's source, and the depth of the recursion that writes it
 _LONGEST_PATH = 32  # likewise
@@ -124,7 +124,7 @@ def _join(value: Value, uses: list[_Use], is_per_row: bool) -> tuple[_Kernel | N
     group = kernel.group
     if len(group.computed) >= _MOST_VALUES or kernel.operands + len(value.inputs) > _MOST_OPERANDS:
         return None, []
-    if max(map(len, paths)) > _LONGEST_PATH:
+    if max(map(len, paths)) > _LONGEST_PATH or _has_costly_index(value, paths):
         return None, []
     is_one_to_one = len(paths) == 1 and all(map(views.is_invertible, paths[0]))
     if is_one_to_one and isinstance(group.result.op, p.Copy) and len(group.computed) == 1:
@@ -144,6 +144,13 @@ def _join(value: Value, uses: list[_Use], is_per_row: bool) -> tuple[_Kernel | N
     else:
         joins = len(paths) <= _MOST_PATHS or (is_per_row and _row_index(kernel, value, paths) is not None)
     return (kernel, paths) if joins else (None, [])
+
+
+def _has_costly_index(value: Value, paths: list[Path]) -> bool:
+    """The views above a value and those below it would become one index. A template indexes its own operands."""
+    below = [] if isinstance(value.op, _Anchor | p.Reduce) else map(views.chain_of, value.inputs)
+    chains = [chain for chain in below if chain] or [[]]
+    return any(is_costly([*path, *chain]) for path in paths if any(map(views.is_view, path)) for chain in chains)
 
 
 def _is_twin(value: Value, group: Group, path: Path) -> bool:

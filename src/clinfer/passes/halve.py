@@ -1,10 +1,10 @@
 """For `precision="fp16"` on a GPU: what products read is stored in half precision. All else stays float32."""
 
-from clinfer.codegen.body import is_generated
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32, computed_as
 from clinfer.ir.graph import Graph
 from clinfer.ir.views import base_of
+from clinfer.runtime.launch import is_generated
 
 _OPERANDS = {p.MatMul: 2, p.Attention: 3, p.Depthwise: 1}  # a bias may hold masks, which no half can
 

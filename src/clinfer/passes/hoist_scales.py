@@ -1,27 +1,35 @@
-"""Moves a constant factor from an operand of a matrix product to its result, where the epilogue applies it free.
+"""Moves a constant factor from an operand of a matrix product to its weights, or else to its epilogue.
 
 Exporters scale attention's queries and keys before multiplying them, which would cost a kernel each.
 """
 
 from clinfer.ir import primitives as p
 from clinfer.ir.graph import Graph
-from clinfer.ir.value import Value
+from clinfer.ir.value import Value, scalar
 from clinfer.ir.views import is_view
+from clinfer.passes.fold_affine import scaled_within_range
 from clinfer.passes.patterns import number
+from clinfer.runtime.target import Target
 
 # A factor far from 1 may be there to keep the products in range.
 _SAFE_FACTORS = 2.0**-8, 2.0**8
 
 
-def run(graph: Graph) -> Graph:
-    return graph.rewrite(lambda value, _: _hoist(value))
+def run(graph: Graph, target: Target) -> Graph:
+    return graph.rewrite(lambda value, _: _hoist(value, target))
 
 
-def _hoist(value: Value) -> Value:
+def _hoist(value: Value, target: Target) -> Value:
     if not isinstance(value.op, p.MatMul) or len(value.inputs) > 2 or value.dtype.kind != "f":
         return value
     (a, a_factor), (b, b_factor) = map(_unscaled, value.inputs)
-    return value if (a, b) == value.inputs else value.with_inputs([a, b]) * (a_factor * b_factor)
+    if (a, b) == value.inputs:
+        return value
+    if not b.is_constant:
+        return value.with_inputs([a, b]) * (a_factor * b_factor)
+    # Weights take it for nothing, and then no sum is larger than the model's own. Only fp16 must hold the operand.
+    scaled = target.precision != "fp16" and scaled_within_range(b, "mul", scalar(a_factor, b.dtype), target)
+    return value.with_inputs([a, scaled]) if scaled else value
 
 
 def _unscaled(operand: Value) -> tuple[Value, float]:

@@ -7,7 +7,6 @@ that does not lie as its kernel wants is copied first; for a constant, that happ
 import copy
 from dataclasses import replace
 
-from clinfer.codegen.body import is_generated
 from clinfer.codegen.multiply import matrix_type
 from clinfer.ir import primitives as p
 from clinfer.ir import views
@@ -20,9 +19,9 @@ from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis, pad, pad_axis, split_axis
 from clinfer.kernels import depthwise, recurrent, winograd
 from clinfer.kernels.gemm import cpu, matrix
-from clinfer.kernels.winograd.filters import transformed
+from clinfer.kernels.winograd.filters import operands as winograd_operands
 from clinfer.passes.orders import Orders
-from clinfer.runtime.launch import converted, stored_as
+from clinfer.runtime.launch import converted, is_generated, is_plain, stored_as
 from clinfer.runtime.target import Target
 
 _FEW_CHANNELS = 8
@@ -57,24 +56,31 @@ class _Layouts:
         if isinstance(value.op, p.Project):
             x, *others = value.inputs
             return value.with_inputs([self._channels_adjacent(x), *others])
-        if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul | p.TopK | p.Recurrent | p.Suppress):
+        if value.is_constant or not isinstance(value.op, p.Conv | p.MatMul | p.Standalone):
             return value
         if isinstance(value.op, p.MatMul):
             return self._matmul(value, value.op)
-        if isinstance(value.op, p.TopK):
-            return value.with_inputs([self._row_major(self._full_precision(value.inputs[0]))])
-        if isinstance(value.op, p.Suppress):
-            return value.with_inputs(list(map(self._row_major, value.inputs)))
-        if isinstance(value.op, p.Recurrent):
-            projected, weights, *others = value.inputs
-            packed = stored_blocked(weights, recurrent.weights_tag(weights.dtype, self.target))
-            return value.with_inputs([self._row_major(projected), packed, *map(self._row_major, others)])
+        if isinstance(value.op, p.Standalone):
+            return value.with_inputs(self._standalone_inputs(value.op, *value.inputs))
         filters, per_group = value.inputs[1].shape[:2]
         if per_group == 1 and filters == value.op.groups > 1 and value.op.window.kernel[-1] <= depthwise.WIDEST_FILTER:
             return self._depthwise(value, value.op)
         if tile := winograd.best_tile(value, self.target):
             return self._winograd(value, value.op.window, tile)
         return self._conv(value, value.op)
+
+    def _standalone_inputs(self, op: p.Standalone, first: Value, *others: Value) -> list[Value]:
+        """They are plain, unless the kernel is known to read them through hooks."""
+        match op:
+            case p.Scan() | p.Scatter():
+                return [first, *others]
+            case p.RoiAlign():
+                return [self._channels_adjacent(first), *map(self._plain, others)]
+            case p.Recurrent():
+                weights = self._full_precision(others[0])
+                packed = stored_blocked(weights, recurrent.weights_tag(weights.dtype, self.target))
+                return [self._plain(first), packed, *map(self._plain, others[1:])]
+        return list(map(self._plain, (first, *others)))
 
     def _matmul(self, value: Value, op: p.MatMul) -> Value:
         a, b, *bias = value.inputs
@@ -144,7 +150,7 @@ class _Layouts:
         planes = move_axis(views.windows(x, across_planes), 1, -1).reshape([images, *x.shape[-2:], channels])
         weights = move_axis(weights, 1, rank - 1).reshape([filters, channels, 3, 3])
         shape = images, height, width, filters
-        inputs = [planes, transformed(weights, tile, shape, self.target)]
+        inputs = [planes, *winograd_operands(weights, tile, shape, self.target)]
         result = Value(p.Winograd(winograd.plane_of(window), tile), inputs, shape, x.dtype)
         result = result.reshape([value.shape[0], *value.shape[2:], filters])
         return move_axis(result + bias[0] if bias else result, -1, 1)
@@ -165,12 +171,10 @@ class _Layouts:
             b = pad_axis(b, 2, 0, -columns % self.target.lanes).copy()
         return Value(op, [a, b], [batch, a.shape[1], columns], a.dtype)
 
-    def _row_major(self, value: Value) -> Value:
+    def _plain(self, value: Value) -> Value:
         """For a kernel that takes a plain pointer."""
-        base = self.orders.assign(value)
-        while isinstance(base.op, p.Reshape):
-            base = base.inputs[0]
-        return value.copy() if base.order or isinstance(base.op, p.Reindex) or is_generated(base) else value
+        value = self.orders.assign(self._full_precision(value))
+        return value if is_plain(value) else value.copy()
 
     def _channels_adjacent(self, x: Value) -> Value:
         return x if self._step(x, x.rank - 1) == (x.shape[-1] != 1) else x.copy()

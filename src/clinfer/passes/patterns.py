@@ -5,6 +5,7 @@ import numpy as np
 from clinfer.ir import primitives as p
 from clinfer.ir import reference
 from clinfer.ir.indexing import axes_of
+from clinfer.ir.sizes import equal
 from clinfer.ir.value import Value
 from clinfer.ir.views import is_view
 from clinfer.passes.fold import LARGEST_FOLDED
@@ -40,11 +41,11 @@ def unbroadcast(value: Value) -> Value:
     if not isinstance(value.op, p.Reindex) or value.inputs[0].rank > value.rank:
         return value
     source = value.inputs[0]
-    axes = zip(axes_of(value.shape)[value.rank - source.rank :], value.shape[value.rank - source.rank :], strict=True)
-    wanted = tuple(
-        0 if own == 1 else i if own == size else None for own, (i, size) in zip(source.shape, axes, strict=True)
-    )
-    return source if value.op == p.Reindex(value.op.index) and value.op.index == wanted else value
+    extra = value.rank - source.rank
+    wanted = tuple(0 if own == 1 else i for own, i in zip(source.shape, axes_of(value.shape)[extra:], strict=True))
+    pairs = zip(source.shape, value.shape[extra:], strict=True)
+    is_broadcast = value.op == p.Reindex(wanted) and all(own == 1 or equal(own, size) for own, size in pairs)
+    return unbroadcast(source) if is_broadcast else value
 
 
 def number(value: Value) -> float | None:

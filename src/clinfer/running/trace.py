@@ -1,14 +1,16 @@
 """Tracing as many nodes as can go into one plan, for inputs like the present ones."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from typing import cast
 
 from clinfer.frontends.onnx.model import Model
 from clinfer.frontends.onnx.nodes import Rest
 from clinfer.frontends.onnx.tracer import Tracer
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Narrow, computed_as, from_numpy
+from clinfer.ir.expr import Size
 from clinfer.ir.graph import Graph, attribute
-from clinfer.ir.value import Value, constant, from_sizes, placeholder
+from clinfer.ir.value import Value, from_sizes, placeholder
 from clinfer.nn import casts
 from clinfer.running.data import Datum, KnownSizes, is_text, on_host
 from clinfer.running.pattern import Pattern
@@ -19,7 +21,7 @@ class Trace:
     def __init__(self, model: Model, rest: Rest, data: Mapping[str, Datum], workspace: Workspace) -> None:
         self.pattern, self.inputs = Pattern(), dict[str, Value]()
         starts = _Starts(model, data, workspace, self.pattern, self.inputs)
-        tracer = Tracer(model, self.pattern.scope, starts)
+        tracer = Tracer(model, starts)
         self.rest = tracer.trace(rest)
         self.is_last = self.rest.node is None
         self.host_node = self.rest.node if self.rest.node and tracer.is_for_host(self.rest.node) else None
@@ -65,20 +67,17 @@ class _Starts:
         ]
         self._pattern.shapes[name], dtype = (given.dtype, shape), from_numpy(given.dtype)
         if isinstance(given, KnownSizes):
-            return self.contents(name)
+            return from_sizes(cast(list[Size], self.contents(name, "sizes")), given.shape, given.dtype)
         self._inputs[name] = placeholder(name, shape, casts.bits_type(dtype) if isinstance(dtype, Narrow) else dtype)
         return casts.from_bits(self._inputs[name], dtype) if isinstance(dtype, Narrow) else self._inputs[name]
 
-    def contents(self, name: str) -> Value:
-        array = on_host(self._data[name], self._workspace)
+    def contents(self, name: str, form: str) -> Sequence[Size | float]:
         for size in self._pattern.shapes[name][1]:
             int(size)  # pins it
-        if array.dtype.kind != "i":
-            self._pattern.contents[name] = array.tobytes()
-            return constant(array.copy())
-        sizes = [self._pattern.size(number, (name, place)) for place, number in enumerate(array.ravel().tolist())]
-        self._pattern.contents[name] = sizes
-        return from_sizes(sizes, array.shape, array.dtype)
+        return self._pattern.contents(name, on_host(self._data[name], self._workspace), form)
+
+    def derived(self, value: Value, form: str) -> Sequence[Size | float]:
+        return self._pattern.derived(value, form)
 
 
 def _identity(dimension: int | str | None, tensor: str, axis: int) -> Hashable:

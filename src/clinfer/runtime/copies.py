@@ -10,7 +10,7 @@ from clinfer.runtime.workspace import Tensor, Workspace
 
 
 def join(pieces: Sequence[Tensor], axis: int, workspace: Workspace) -> Tensor:
-    first = pieces[0]
+    first, *_ = pieces = [each for each in pieces if each.shape[axis : axis + 1] != (0,)] or pieces[:1]
     if len({(each.dtype, len(each.shape), _resized(each, axis, 0)) for each in pieces}) > 1:
         raise InputError(f"cannot join tensors of shapes {[list(each.shape) for each in pieces[:8]]} along axis {axis}")
     whole = workspace.allocate(_resized(first, axis, sum(each.shape[axis] for each in pieces)), first.dtype)

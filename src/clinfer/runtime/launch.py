@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import FLOAT16, INT32, DType
+from clinfer.ir.dtypes import FLOAT16, INT32, DType, computed_as
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
@@ -57,6 +57,7 @@ class Launch:
 
     def using(self, others: Mapping[Value, Value]) -> "Launch":
         """The same kernel on other memory."""
+        assert all(stored_as(others[each]) == stored_as(each) for each in self.writes + self.reads if each in others)
         writes, reads = (tuple(others.get(each, each) for each in values) for values in (self.writes, self.reads))
         return replace(self, writes=writes, reads=reads)
 
@@ -64,6 +65,19 @@ class Launch:
 def is_alias(value: Value) -> bool:
     """Whether it is its input's memory, read as another type."""
     return isinstance(value.op, p.Words) and not value.is_constant
+
+
+def is_generated(value: Value) -> bool:
+    """Whether kernels make it wherever they need it, so that it is never in memory."""
+    return isinstance(value.op, p.Iota | p.Sizes | p.Dequantize | p.Pieces)
+
+
+def is_plain(value: Value) -> bool:
+    """Whether memory holds it in row-major order, and in the type that it is computed in."""
+    while isinstance(value.op, p.Reshape):
+        value = value.inputs[0]
+    is_row_major = not (value.order or isinstance(value.op, p.Reindex) or is_generated(value))
+    return is_row_major and stored_as(value) == computed_as(value.dtype)
 
 
 def converted(value: Value, dtype: DType) -> Value:

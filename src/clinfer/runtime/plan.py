@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ class Plan:
             self._steps.append(self._prepare(launch, programs[launch.source], slots, ports, first_check))
             first_check += len(launch.checks)
 
-        self.serves, self._estimates = scope.checker(), scope.evaluator(scope.estimates)
+        self.serves, self._estimates = lru_cache(16)(scope.checker()), scope.evaluator(scope.estimates)
         self._evaluate = scope.evaluator(self._table)
         self._bound: tuple[tuple[int, ...], int] | None = None
         self._ready: list[Turn] = []

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from clinfer.errors import DeviceError, InputError
+from clinfer.errors import DeviceError
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.programs import Program
 from clinfer.runtime.workspace import Workspace
@@ -41,11 +41,8 @@ class Step:
         self.kernel._set_arg_buf(argument + 1, _OFFSET.pack(offset))
 
     def set_sizes(self, sizes: Sequence[int]) -> None:
-        try:
-            for argument, entry in self.sizes:
-                self.kernel._set_arg_buf(argument, struct.pack(self.launch.index_type.char, sizes[entry]))
-        except struct.error:
-            raise InputError(f"a stride or a pad reaches {sizes[entry]:,} elements, far beyond its tensor") from None
+        for argument, entry in self.sizes:
+            self.kernel._set_arg_buf(argument, struct.pack(self.launch.index_type.char, sizes[entry]))
         if self.start is not None:
             self.kernel._set_arg_buf(1, _OFFSET.pack(sizes[self.start]))
 

@@ -1,18 +1,19 @@
 """An operator is an ordinary function: inputs are positional, and attributes are keywords.
 
-An input annotated `Sizes`, `Ints` or `Known` is one whose contents the operator needs while tracing. Where an opset
-turned an attribute into such an input, one parameter serves for both.
+An input annotated `Sizes`, `Ints`, `Known` or `Ratios` is one whose contents the operator needs while tracing. Where
+an opset turned an attribute into such an input, one parameter serves for both.
 
 Some keywords are not attributes:
 - `outputs` is the number of outputs, `input_type` the first input's dtype, and `quantize_rnn` the session's option;
 - `entropy` and `stream` make random numbers differ between runs and between nodes;
+- `as_sizes` gives the contents of arithmetic on sizes, which may go through floats;
 - with `host`, the operator runs between segments, on data rather than on values.
 """
 
 import inspect
 import typing
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -24,6 +25,8 @@ from clinfer.ir.value import Value
 Sizes: TypeAlias = Annotated[list[Size], "sizes"]  # integers that may stay symbolic
 Ints: TypeAlias = Annotated[list[int], "ints"]
 Known: TypeAlias = Annotated[Array, "array"]
+Ratios: TypeAlias = Annotated[list[tuple[Size, Size]], "ratios"]  # positive floats as fractions, which may too
+AsSizes: TypeAlias = Callable[[Value], Sequence[Size]]
 
 F = TypeVar("F", bound=Callable[..., Any])
 

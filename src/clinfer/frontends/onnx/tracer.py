@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any, Protocol, cast
 
 from clinfer.errors import DeviceError, Error, InputError, ModelError
 from clinfer.frontends.onnx import text
+from clinfer.frontends.onnx.contents import in_form, numbers_of
 from clinfer.frontends.onnx.graphs import aliases
 from clinfer.frontends.onnx.model import Model
 from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node, Rest
@@ -16,12 +15,13 @@ from clinfer.frontends.onnx.registry import Operator, Sizes, Truncated
 from clinfer.frontends.onnx.tensors import STRING
 from clinfer.ir import primitives as p
 from clinfer.ir import reference
-from clinfer.ir.dtypes import Array, computed_as
+from clinfer.ir.dtypes import BOOL, INT32, INT64
+from clinfer.ir.expr import Size
 from clinfer.ir.graph import attribute, in_order
-from clinfer.ir.sizes import Scope, show
-from clinfer.ir.value import Value, constant
+from clinfer.ir.sizes import concrete, show
+from clinfer.ir.value import Value, constant, from_sizes
 from clinfer.ir.views import narrow
-from clinfer.passes.fold import as_sizes, fold_new
+from clinfer.passes.fold import fold, fold_new, is_shape_arithmetic, with_known_zeros
 
 _LARGEST_KEYED_BY_CONTENTS = 64  # equal small constants should be seen as equal
 
@@ -36,12 +36,16 @@ class Starts(Protocol):
 
     def is_text(self, name: str) -> bool: ...
 
-    def contents(self, name: str) -> Value: ...
+    def contents(self, name: str, form: str) -> Sequence[Size | float]: ...
+
+    def derived(self, value: Value, form: str) -> Sequence[Size | float]:
+        """The contents of arithmetic on sizes, which is worked out anew for each run's."""
 
 
 class Tracer:
-    def __init__(self, model: Model, scope: Scope, starts: Starts) -> None:
-        self._model, self._scope, self._starts = model, scope, starts
+    def __init__(self, model: Model, starts: Starts) -> None:
+        self._model, self._starts = model, starts
+        self._as_sizes: dict[Value, Value] = {}
         self._values: dict[str, Value | None] = {"": None}
         self.produced: dict[str, None] = {}
 
@@ -91,19 +95,19 @@ class Tracer:
             raise ModelError("a tensor is needed, not a sequence or an empty optional")
         for place, form in node.operator.known_inputs.items():
             if place < len(arguments) and arguments[place] is not None:
-                if (contents := self._contents(node.inputs[place])) is None:
+                if (contents := self._contents(node.inputs[place], form)) is None:
                     return None
-                arguments[place] = _in_form(contents, form, arguments[place])
+                arguments[place] = in_form(contents, form, arguments[place])
         while arguments and arguments[-1] is None:
             arguments.pop()
         wanted = max((place + 1 for place, name in enumerate(node.outputs) if name), default=0)
-        extras: dict[str, Any] = {"outputs": wanted} if "outputs" in node.operator.signature.parameters else {}
-        extras |= {"entropy": self._value(ENTROPY)} if "entropy" in node.operator.signature.parameters else {}
-        extras |= (
-            {"input_type": self.value(node.inputs[0]).dtype}
-            if "input_type" in node.operator.signature.parameters
-            else {}
-        )
+        offered: dict[str, Callable[[], Any]] = {
+            "outputs": lambda: wanted,
+            "entropy": lambda: self._value(ENTROPY),
+            "input_type": lambda: self.value(node.inputs[0]).dtype,
+            "as_sizes": lambda: partial(self._worked_out, form="sizes"),
+        }
+        extras = {name: give() for name, give in offered.items() if name in node.operator.signature.parameters}
         returned = node.operator.function(*arguments, **node.attributes, **extras)
         if isinstance(returned, Body):
             return _branch(node, returned)
@@ -120,27 +124,41 @@ class Tracer:
                 named |= dict(zip(cuts[-1].inputs, (result.padded, result.count), strict=True))
             elif name and isinstance(result, Value):
                 named[name] = result
-        named = {name: fold_new(value) for name, value in named.items()}
+        named = {name: fold_new(with_known_zeros(value)) for name, value in named.items()}
         attribute(named.values(), node.label)
         self._values |= named
         self.produced |= dict.fromkeys(named)
         key = tuple((cut.outputs, cut.attributes["axis"]) for cut in cuts)
         return node.inlined.setdefault(key, Body(tuple(cuts))) if cuts else Body(())
 
-    def _contents(self, name: str) -> Array | None:
+    def _contents(self, name: str, form: str) -> Sequence[Size | float] | None:
+        """None if the device must compute them first."""
         value = self.value(name)
         if isinstance(value.op, p.Input):
-            value = self._starts.contents(value.op.name)
-        elif name not in self.produced and not value.is_constant and not isinstance(value.op, p.Sizes):
-            value = self._starts.contents(name)  # it was decoded from a narrow type
-        if isinstance(value.op, p.Constant | p.Sizes):
-            return as_sizes(value)
-        if any(isinstance(each.op, p.Input) for each in in_order([value], stop=lambda each: each.is_constant)):
+            return self._starts.contents(value.op.name, form)
+        if name not in self.produced and not value.is_constant and not isinstance(value.op, p.Sizes):
+            return self._starts.contents(name, form)  # it was decoded from a narrow type
+        return self._worked_out(value, form)
+
+    def _worked_out(self, value: Value, form: str) -> Sequence[Size | float] | None:
+        steps = in_order([value], stop=lambda each: each.is_constant)
+        if not all(map(is_shape_arithmetic, steps)):
             return None
-        if not value.is_constant:  # arithmetic on sizes that the algebra cannot follow
-            for symbol in self._scope.symbols:
-                self._scope.pin(symbol.expr)
-        return reference.evaluate([value])[0].astype(object)
+        for step in steps:
+            self._as_sizes[step] = self._as_sizes.get(step) or self._through_floats(step)
+        value = self._as_sizes.get(value, value)
+        if value.is_constant:
+            return numbers_of(reference.evaluate([value])[0], form)
+        return (
+            value.op.sizes if isinstance(value.op, p.Sizes) and form != "ratios" else self._starts.derived(value, form)
+        )
+
+    def _through_floats(self, step: Value) -> Value:
+        """The algebra of sizes cannot follow floats, so the integers that come of them become symbols of their own."""
+        step = fold(step.with_inputs([self._as_sizes.get(each, each) for each in step.inputs]))
+        if step.is_constant or isinstance(step.op, p.Sizes) or step.dtype not in (BOOL, INT32, INT64):
+            return step
+        return from_sizes(cast(list[Size], self._starts.derived(step, "sizes")), concrete(step.shape), step.dtype)
 
     def _describe_inputs(self, node: Node) -> str:
         fed = [(name, value) for name in node.inputs if (value := self._value(name)) and not value.is_constant]
@@ -158,7 +176,7 @@ def blaming(node: Node, details: Callable[[], str]) -> Iterator[None]:
     except Error as failure:
         kind = InputError if isinstance(failure, InputError) else ModelError
         raise kind(f"{node.label}: {failure}{details()}") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as failure:
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as failure:
         raise ModelError(f"{node.label}: its inputs or attributes are not valid ({failure})") from failure
 
 
@@ -176,10 +194,3 @@ def _truncation(node: Node, name: str, axis: int) -> Node:
     return Node(
         "Slice", node.label, Operator(_cut, 1), (f"{name} (padded)", f"{name} (count)"), (name,), {"axis": axis}
     )
-
-
-def _in_form(contents: Array, form: str, value: Value) -> Any:
-    if form == "sizes":
-        return list(contents.ravel())
-    numbers = [each if isinstance(each, float) else int(each) for each in contents.ravel()]
-    return numbers if form == "ints" else np.array(numbers, computed_as(value.dtype)).reshape(contents.shape)

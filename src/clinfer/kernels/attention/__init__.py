@@ -21,4 +21,5 @@ def emit(group: Group, target: Target) -> Launch:
         return cpu.row(attention) if target.is_cpu else gpu.row(attention)
     if target.is_cpu:
         return cpu.tiles(attention)
-    return (matrix_type(FLOAT32, False, target) == "fp16" and gpu.matrix(attention)) or gpu.tiles(attention)
+    takes_matrices = matrix_type(FLOAT32, False, target) == "fp16" and not attention.op.skips_hidden
+    return (takes_matrices and gpu.matrix(attention)) or gpu.tiles(attention)

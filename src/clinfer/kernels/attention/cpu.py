@@ -17,7 +17,7 @@ def row(attention: Attention) -> Launch:
     signature = attention.group.signature(attention.target)
     return attention.launch(
         signature, "cpu_row", attention.loaders(signature), {},
-        groups=attention.heads * attention.queries, group_size=1, schedule="a query an item", bias_along="key",
+        groups=attention.heads * attention.queries, group_size=1, schedule="a query an item", scores_along="key",
     )  # fmt: skip
 
 
@@ -29,7 +29,7 @@ def tiles(attention: Attention) -> Launch:
         return attention.launch(
             signature, "cpu_tiles", attention.loaders(signature), {"TILE_VECTORS": tile.vectors},
             groups=attention.heads * ceil_div(attention.queries, queries), group_size=1,
-            schedule=f"tiles of {queries} queries", bias_along="query",
+            schedule=f"tiles of {queries} queries", scores_along="query",
         )  # fmt: skip
 
     most = min(4 if lanes == 16 else 2, ceil_div(estimate(attention.queries), lanes))

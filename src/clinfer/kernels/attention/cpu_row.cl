@@ -24,14 +24,14 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     const index first = FIRST_KEY(query), end = END_KEY(query);
     ROLLED for (index block = DIVIDE(first, LANES); block * LANES < end; block++) {
         const index from = LARGER(first - block * LANES, 0), to = LEAST(end - block * LANES, LANES);
-        float scores[LANES];
-        vstore{{ lanes }}((VECTOR)-INFINITY, 0, scores);
+        float scores[LANES] = {0};
         ROLLED for (index j = from; j < to; j++) {
             VECTOR products = 0;
             UNROLL for (int d = 0; d < KEY_VECTORS; d++) products += q[d] * load_key(OPERANDS, batch, shared, block * LANES + j, d);
             scores[j] = sum_of(products) * SCALE;
         }
-        const VECTOR logits = vload{{ lanes }}(0, scores){{ " + load_bias(OPERANDS, batch, head, query, block)" if has_bias }};
+        const int{{ lanes }} place = (int{{ lanes }})({{ range(lanes) | join(", ") }});
+        const VECTOR logits = place >= (int)from && place < (int)to ? logit(OPERANDS, batch, head, query, block, vload{{ lanes }}(0, scores)) : -INFINITY;
         const float before = largest, top = largest_of(logits);
         largest = LARGER(top, before);
         const VECTOR powers = EXP(logits - SHIFT(largest)), fading = EXP((VECTOR)(before - SHIFT(largest)));
@@ -40,7 +40,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 
         UNROLL for (int e = 0; e < VALUE_VECTORS; e++) sum[e] *= fading;
         ROLLED for (index j = from; j < to; j++)
-            UNROLL for (int e = 0; e < VALUE_VECTORS; e++) sum[e] += scores[j] * load_value(OPERANDS, batch, shared, block * LANES + j, e);
+            UNROLL for (int e = 0; e < VALUE_VECTORS; e++) ADD_WEIGHTED(sum[e], scores[j], load_value(OPERANDS, batch, shared, block * LANES + j, e));
     }
     UNROLL for (int e = 0; e < VALUE_VECTORS; e++) store(OPERANDS, batch, head, query, e, sum[e] / sum_of(total));
 }

@@ -56,9 +56,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         ROLLED for (int j = 0; j < TILE_VECTORS; j++) {
             VECTOR top = largest[j], added = 0;
             ROLLED for (index k = 0; k < count; k++) {
-{% if has_bias %}
-                scores[k][j] += load_bias(OPERANDS, batch, head, LEAST(DIVIDE(first_query, LANES) + j, DIVIDE(QUERIES - 1, LANES)), first + k);
-{% endif %}
+                scores[k][j] = logit(OPERANDS, batch, head, LEAST(DIVIDE(first_query, LANES) + j, DIVIDE(QUERIES - 1, LANES)), first + k, scores[k][j]);
 {% if is_causal %}
                 const int{{ lanes }} age = (int{{ lanes }})({{ range(lanes) | join(", ") }}) + (int)(PAST + first_query + j * LANES - first - k);
                 scores[k][j] = age >= 0{{ " && age < %d" % window if window }} ? scores[k][j] : -INFINITY;
@@ -74,7 +72,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         ROLLED for (int e = 0; e < VALUE_SIZE; e += 4) {
             VECTOR tile[4][TILE_VECTORS];
             EACH_OF_TILE tile[i][j] = sum[e + i][j] * fading[j];
-            ROLLED for (long k = 0; k < count; k++) EACH_OF_TILE tile[i][j] += ((const float *)values[k])[e + i] * scores[k][j];
+            ROLLED for (long k = 0; k < count; k++) EACH_OF_TILE ADD_WEIGHTED(tile[i][j], scores[k][j], ((const float *)values[k])[e + i]);
             EACH_OF_TILE sum[e + i][j] = tile[i][j];
         }
     }

@@ -10,16 +10,17 @@
 #define VALUE_PAIRS ((VALUE_CHUNKS + 1) / 2)
 {% for name, lines, size in (("query", "TILE", "KEY"), ("key", "BLOCK", "KEY"), ("value", "BLOCK", "VALUE")) %}
 
-// Lines past the end repeat the last one.
+// Lines past the end are zeros.
 HOOK void fetch_{{ name }}(OPERAND_LIST, local uint4 *stage, index batch, index head, index first, index end) {
     SHARE_OUT(turn, place, {{ lines }} * {{ size }}_PITCH) {
         const uint line = place / {{ size }}_PITCH, chunk = place % {{ size }}_PITCH;
         const index position = LEAST(first + (index)line, end - 1);
+        const bool is_inside = first + (index)line < end && chunk < {{ size }}_CHUNKS;
         local uint4 *to = stage + PLACE(line, chunk, {{ size }}_PITCH);
 {% if name in copied %}
-        copy_{{ name }}(OPERANDS, batch, head, position, chunk, to, chunk < {{ size }}_CHUNKS);
+        copy_{{ name }}(OPERANDS, batch, head, position, chunk, to, is_inside);
 {% else %}
-        *to = chunk < {{ size }}_CHUNKS ? pack_chunk(load_{{ name }}(OPERANDS, batch, head, position, chunk)) : (uint4)0;
+        *to = is_inside ? pack_chunk(load_{{ name }}(OPERANDS, batch, head, position, chunk)) : (uint4)0;
 {% endif %}
     }
     END_BATCH_OF_COPIES();
@@ -65,8 +66,8 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             float logits[4] = {scores[j].x, scores[j].y, scores[j].z, scores[j].w};
             UNROLL for (int i = 0; i < 4; i++) {
                 const index query = LEAST(upper + i / 2 * 8, QUERIES - 1), key = first + 8 * j + own % 4 * 2 + i % 2;
-                const float logit = logits[i] * SCALE{{ " + load_bias(OPERANDS, batch, head, query, LEAST(key, KEYS - 1))" if has_bias }};
-                logits[i] = key >= FIRST_KEY(query) && key < END_KEY(query) ? logit : -INFINITY;
+                const float if_seen = logit(OPERANDS, batch, head, query, LEAST(key, KEYS - 1), logits[i] * SCALE);
+                logits[i] = key >= FIRST_KEY(query) && key < END_KEY(query) ? if_seen : -INFINITY;
             }
             scores[j] = (float4)(logits[0], logits[1], logits[2], logits[3]);
             top = fmax(top, fmax(scores[j].even, scores[j].odd));

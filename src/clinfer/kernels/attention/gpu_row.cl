@@ -37,7 +37,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         if (first + item < end) {
             float4 products = 0;
             UNROLL for (int d = 0; d < KEY_VECTORS; d++) products += q[d] * load_key(OPERANDS, batch, shared, first + item, d);
-            score = (products.x + products.y + products.z + products.w) * SCALE{{ " + load_bias(OPERANDS, batch, head, query, first + item)" if has_bias }};
+            score = logit(OPERANDS, batch, head, query, first + item, (products.x + products.y + products.z + products.w) * SCALE);
         }
         scores[item] = score;
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -58,10 +58,13 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         ROLLED for (int next = slice; next < LEAST(GROUP_SIZE, end - first); next += 8 * SLICES)
             UNROLL for (int n = 0; n < 8; n++) {
                 const int k = next + n * SLICES;
-                const float power = k < GROUP_SIZE ? powers[LEAST(k, GROUP_SIZE - 1)] : 0;
+                const bool is_key = k < LEAST(GROUP_SIZE, end - first);
+                const float power = is_key ? powers[LEAST(k, GROUP_SIZE - 1)] : 0;
                 total += power;
-                UNROLL for (int i = 0; i < OWN_VECTORS; i++)
-                    sum[i] += power * load_value(OPERANDS, batch, shared, LEAST(first + k, end - 1), LEAST(across + i * ACROSS, VALUE_VECTORS - 1));
+                UNROLL for (int i = 0; i < OWN_VECTORS; i++) {
+                    const float4 value = load_value(OPERANDS, batch, shared, LEAST(first + k, end - 1), LEAST(across + i * ACROSS, VALUE_VECTORS - 1));
+                    ADD_WEIGHTED(sum[i], power, is_key ? value : 0);
+                }
             }
     }
 

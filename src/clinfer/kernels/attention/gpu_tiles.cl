@@ -49,7 +49,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             EACH(i) {
                 const index query = LEAST(first_query + 4 * down + i, QUERIES - 1);
                 const bool is_seen = key >= FIRST_KEY(query) && key < END_KEY(query);
-                scores[j][i] = is_seen ? scores[j][i] * SCALE{{ " + load_bias(OPERANDS, batch, head, query, key)" if has_bias }} : -INFINITY;
+                scores[j][i] = is_seen ? logit(OPERANDS, batch, head, query, key, scores[j][i] * SCALE) : -INFINITY;
             }
             logits[j] = (float4)(scores[j][0], scores[j][1], scores[j][2], scores[j][3]);
             top = fmax(top, logits[j]);
@@ -67,15 +67,16 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             barrier(CLK_LOCAL_MEM_FENCE);
             SHARE_OUT(place, VALUE_ROWS * VALUE_VECTORS) {
                 const int row = place / VALUE_VECTORS, e = place % VALUE_VECTORS;
-                values[row][e] = load_value(OPERANDS, batch, shared, LEAST(first + step + row, end - 1), e);
+                const float4 value = load_value(OPERANDS, batch, shared, LEAST(first + step + row, end - 1), e);
+                values[row][e] = first + step + row < end ? value : 0;
             }
             barrier(CLK_LOCAL_MEM_FENCE);
             UNROLL for (int k = 0; k < VALUE_ROWS; k++) {
                 const float4 power = powers[(step + k) * (SIDE + 1) + down];
                 UNROLL for (int e = 0; e < OWN_VECTORS; e++) {
                     const float4 value = values[k][LEAST(e * SIDE + across, VALUE_VECTORS - 1)];
-                    sum[0][e] += power.x * value, sum[1][e] += power.y * value;
-                    sum[2][e] += power.z * value, sum[3][e] += power.w * value;
+                    ADD_WEIGHTED(sum[0][e], power.x, value), ADD_WEIGHTED(sum[1][e], power.y, value);
+                    ADD_WEIGHTED(sum[2][e], power.z, value), ADD_WEIGHTED(sum[3][e], power.w, value);
                 }
             }
         }

@@ -4,3 +4,5 @@
 // What is taken from scores before their exp: the largest so far, unless all have been hidden.
 #define SHIFT(largest) ((largest) == -INFINITY ? 0.0f : (largest))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
+// Adds a key's value to a sum. Multiplying by 0 would not keep an infinity or a NaN out of it.
+#define ADD_WEIGHTED(sum, weight, value) sum = {{ "(weight) == 0 ? sum : " if skips_hidden }}sum + (weight) * (value)

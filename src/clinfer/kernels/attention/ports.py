@@ -6,9 +6,11 @@ from clinfer.codegen.hooks import Hook
 from clinfer.codegen.scalars import literal
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
+from clinfer.ir.build import attention_logits
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import current
+from clinfer.ir.value import placeholder
 from clinfer.kernels.choosing import Parameters, tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.staging import Operand
@@ -41,14 +43,11 @@ class Attention:
 
     def launch(
         self, signature: Signature, template: str, hooks: list[str], settings: Mapping[str, object], *,
-        groups: Size, group_size: int, schedule: str, bias_along: str | None = None, store_lanes: int | None = None,
+        groups: Size, group_size: int, schedule: str, scores_along: str | None = None, store_lanes: int | None = None,
     ) -> Launch:  # fmt: skip
         op, (batch, heads), lanes = self.op, self.result.shape[:2], self.target.lanes
         hooks = [*hooks, self._store_hook(signature, store_lanes or lanes)]
-        for bias in self.result.inputs[3:]:
-            axes = dict(zip(("batch", "head", "query", "key"), bias.shape, strict=True))
-            hook = Hook(signature, "load_bias", axes, vector=bias_along, lanes=lanes if bias_along else 1)
-            hooks.append(hook.load(bias, hook.index))
+        hooks.append(self._logit_hook(signature, scores_along))
         exp = f"{signature.helper('fade', 'float', lanes)}((x) * M_LOG2E_F)" if self.target.is_cpu else "exp(x)"
         settings = {
             **settings, "VECTOR": f"float{lanes}", "LANES": lanes, "BATCH": batch, "HEADS": heads,
@@ -56,13 +55,22 @@ class Attention:
             "KEY_VECTORS": self.key_vectors, "VALUE_VECTORS": self.value_vectors,
             "EXP(x)": exp,
             "PAST": 0 if op.past is None else op.past, "SCALE": literal(op.scale, FLOAT32).code, "lanes": lanes,
-            "is_causal": op.past is not None, "window": op.window, "has_bias": len(self.result.inputs) > 3,
+            "is_causal": op.past is not None, "window": op.window, "skips_hidden": op.skips_hidden,
         }  # fmt: skip
         return self.group.launch(
             signature, f"attention/{template}.cl", hooks, settings,
             groups=groups, group_size=group_size, schedule=schedule,
             operations=2 * self.heads * self.queries * self.keys * (self.key_size + self.value_size),
         )  # fmt: skip
+
+    def _logit_hook(self, signature: Signature, along: str | None) -> str:
+        """From a scaled score, or a vector of them, to what the softmax takes."""
+        scores = placeholder("scores", (*self.result.shape[:3], self.keys), FLOAT32)
+        axes = dict(zip(("batch", "head", "query", "key"), scores.shape, strict=True))
+        changes, lanes = self.result.inputs[3:], self.target.lanes if along else 1
+        hook = Hook(signature, "logit", axes, vector=along, lanes=lanes)
+        hook.give(scores, "score", lanes)
+        return hook.load(hook.body.inline(attention_logits(self.op, scores, *changes), changes), hook.index)
 
     def _store_hook(self, signature: Signature, lanes: int) -> str:
         axes = dict(zip(("batch", "head", "query", "feature"), self.result.shape, strict=True))

@@ -1,7 +1,5 @@
 """Elementwise arithmetic, gathers and copies, in the order in which the result lies in memory."""
 
-from dataclasses import replace
-
 from clinfer.codegen.hooks import Hook
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.indexing import unflatten
@@ -14,27 +12,30 @@ from clinfer.runtime.target import Target
 _CPU_VECTORS_PER_ITEM = 256  # enough to hide the runtime's cost of starting a work-item
 
 
-def emit(group: Group, target: Target) -> Launch:
-    result = group.result
+def emit(group: Group, target: Target, destination: Value | None = None) -> Launch:
+    """The result is stored as the `destination` is, if there is one."""
+    result = destination or group.result
     order = [axis for axis in result.order or range(result.rank) if result.shape[axis] != 1]
     innermost = result.shape[order[-1]] if order else 1
     if len(order) > 1 and not (isinstance(innermost, int) and innermost % target.lanes == 0):
         # One long row has a single remainder, where many short ones have one each.
-        launch, is_contiguous = _emit(group, target, [], order)
+        launch, is_contiguous = _emit(group, target, result, [], order)
         if is_contiguous:
             return launch
-    return _emit(group, target, order[:-1], order[-1:])[0]
+    return _emit(group, target, result, order[:-1], order[-1:])[0]
 
 
 def fill(destination: Value, contents: Value, target: Target) -> Launch:
-    """Copies a stored value, or a view of one, into row-major memory that a later launch goes on to change."""
+    """Copies a stored value, or a view of one, into memory that a later launch goes on to change."""
     copy = contents.copy()
     copy.origin = destination.origin
-    return replace(emit(Group(copy, {copy}), target), writes=(destination,))
+    return emit(Group(copy, {copy}), target, destination)
 
 
-def _emit(group: Group, target: Target, row_axes: list[int], column_axes: list[int]) -> tuple[Launch, bool]:
-    shape, signature = group.result.shape, group.signature(target)
+def _emit(
+    group: Group, target: Target, result: Value, row_axes: list[int], column_axes: list[int]
+) -> tuple[Launch, bool]:
+    shape, signature = result.shape, group.signature(target, result=result)
     row_shape, column_shape = [shape[axis] for axis in row_axes], [shape[axis] for axis in column_axes]
     rows, columns = product(row_shape), product(column_shape)
     lanes = lanes_for(columns, target)
@@ -42,7 +43,7 @@ def _emit(group: Group, target: Target, row_axes: list[int], column_axes: list[i
     hook = Hook(signature, "compute", axes, vector="column", lanes=lanes, computed=group.computed)
     row, column = hook.index
     at = dict(zip(row_axes + column_axes, unflatten(row, row_shape) + unflatten(column, column_shape), strict=True))
-    code = hook.store(tuple(at.get(axis, 0) for axis in range(len(shape))))
+    code = hook.store(group.result, tuple(at.get(axis, 0) for axis in range(len(shape))))
 
     vectors = ceil_div(columns, lanes)
     settings: dict[str, Size] = {"ROWS": rows, "VECTORS": vectors}

@@ -38,7 +38,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
     projected, weights, parameters, _, _, *sums = group.result.inputs
     (steps, directions, rows, width), (_, gates, depth, _) = sequence.shape, weights.shape
     signature = group.signature(target, sequence=sequence, last=last, carried=scratch(2 * last.size, last.dtype))
-    signature.reads |= zip(_OPERANDS, map(base_of, group.result.inputs), strict=False)
+    signature.read_plainly(**dict(zip(_OPERANDS, group.result.inputs, strict=False)) | {"weights": base_of(weights)})
 
     lanes, widest = _lanes(weights.dtype, target), max(len(stage.gates) for stage in op.stages)
     count = int(gates) * op.units**2

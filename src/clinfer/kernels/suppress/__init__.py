@@ -2,7 +2,6 @@
 
 from clinfer.ir.dtypes import INT32
 from clinfer.ir.expr import ceil_div
-from clinfer.ir.views import base_of
 from clinfer.kernels.group import Group, scratch
 from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
@@ -11,7 +10,8 @@ from clinfer.runtime.target import Target
 def emit(group: Group, target: Target) -> Launch:
     (result,), (lines, length) = group.parts, group.result.shape
     signature = group.signature(target, is_kept=result, all_kept=scratch(result.size, INT32))
-    signature.reads |= zip(("corners", "candidates", "most", "limit"), map(base_of, group.result.inputs), strict=True)
+    corners, candidates, most, limit = group.result.inputs
+    signature.read_plainly(corners=corners, candidates=candidates, most=most, limit=limit)
     return group.launch(
         signature, "suppress/suppress.cl", [], {"LINES": lines, "LENGTH": length},
         groups=ceil_div(lines, target.group_size), group_size=target.group_size,

@@ -1,6 +1,5 @@
 """The CPU schedule: one pass over each row, through a short list of candidates."""
 
-from clinfer.ir.views import base_of
 from clinfer.kernels.group import Group, scratch
 from clinfer.kernels.topk.keys import key_settings, key_type
 from clinfer.runtime.launch import Launch
@@ -18,7 +17,7 @@ def emit(group: Group, target: Target) -> Launch:
     keys = scratch(items * 2 * capacity, key_type(top_k))
     signature = group.signature(target, values=values, indices=indices, all_keys=keys)
     signature.writes["all_places"] = scratch(keys.size, signature.index_type)
-    signature.reads["elements"] = base_of(x)
+    signature.read_plainly(elements=x)
     settings = {"ROWS": rows, "LENGTH": x.shape[1], "K": k, "CAPACITY": capacity, "lanes": target.lanes}
     return group.launch(
         signature, "topk/cpu.cl", [], key_settings(top_k) | settings,

@@ -12,7 +12,6 @@ from clinfer.ir.dtypes import computed_as
 from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
-from clinfer.ir.views import base_of
 from clinfer.kernels.group import Group, scratch
 from clinfer.kernels.topk.keys import key_settings, key_type
 from clinfer.kernels.vectors import power_of_two_from
@@ -87,7 +86,7 @@ class _Schedule:
             table = scratch(self.rows * blocks * (1 << _DIGIT_BITS), self.index_type)
             moved = None if shift == shifts[-1] else self._new_list(entries.length)
             counting, moving = self._signature(entries, None, table=table), self._signature(entries, moved)
-            moving.reads["table"] = table
+            moving.read_plainly(table=table)
             counting.sizes["shift"] = moving.sizes["shift"] = shift
             self._launch("sort", counting, entries, settings | {"phase": "count"}, self.rows * blocks)
             self._launch(
@@ -107,9 +106,9 @@ class _Schedule:
         signature = self.group.signature(
             self.target, **writes or dict(zip(("values", "indices"), self.group.parts, strict=True))
         )
-        signature.reads["elements"] = base_of(self.x)
+        signature.read_plainly(elements=self.x)
         if entries.keys and entries.places:
-            signature.reads |= {"keys": entries.keys, "places": entries.places}
+            signature.read_plainly(keys=entries.keys, places=entries.places)
         return signature
 
     def _launch(

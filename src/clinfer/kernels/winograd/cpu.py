@@ -62,7 +62,7 @@ def _tile_rows(patches: int, vectors: int, target: Target) -> int:
 def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
     conv, signature, lanes = group.anchor, group.signature(target), target.lanes
     assert conv is not None and isinstance(conv.op, p.Winograd)
-    (x, weights), tile, (images, height, breadth, filters) = conv.inputs, conv.op.tile, conv.shape
+    (x, weights, taps, gains), tile, (images, height, breadth, filters) = conv.inputs, conv.op.tile, conv.shape
     (planes, channels, padded), is_halfway = map(int, weights.shape), is_stored_halfway(conv)
     width, down, across = width_of(filters, is_halfway, target), ceil_div(height, tile), ceil_div(breadth, tile)
 
@@ -71,11 +71,15 @@ def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
     seen = views.pad(x, before, [size - own - low for size, own, low in zip(shape, x.shape, before, strict=True)])
     axes = ("image", "y", "x", "channel")
     hook = Hook(signature, "load_input", dict(zip(axes, shape, strict=True)), vector="channel", lanes=lanes)
-    hooks = [hook.load(seen, hook.index)]
+    hooks = [hook.load(seen, hook.index, past_end=0)]
     hook = Hook(signature, "find_weights", {"panel": padded // width, "plane": planes})
     found = views.access(weights, (hook.index[1], 0, hook.index[0] * width))
     address = f"{signature.buffer(found.base)} + ({signature.index(found.offset)})"
     hooks.append(hook.function(f"global const float{lanes} *", f"return (global const float{lanes} *)({address});"))
+    hook = Hook(signature, "load_tap", {"tap": 9, "c": channels, "m": taps.shape[2]}, vector="m", lanes=lanes)
+    hooks.append(hook.load(taps, hook.index))
+    hook = Hook(signature, "load_gain", {"channel": channels}, vector="channel", lanes=lanes)
+    hooks.append(hook.load(gains, hook.index, past_end=0))
     hook = Hook(
         signature,
         "store",
@@ -100,6 +104,7 @@ def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
         "PLANES": of_planes.shape[1], "CHUNK": _TAP_CHANNELS if is_halfway else channels,
         "PREFETCHES": prefetches, "PACE": step_bytes // prefetches, "of_planes": _sums(of_planes / scales[:, None]),
         "of_inputs": _sums(inputs), "of_row": _sums(outputs * scales), "of_column": _sums(outputs),
+        "lanes": lanes,
     }  # fmt: skip
     patches = images * down * across
     return group.launch(

@@ -4,28 +4,35 @@ import numpy as np
 
 from clinfer.ir import primitives as p
 from clinfer.ir.blocking import stored_blocked
-from clinfer.ir.build import matmul
+from clinfer.ir.build import matmul, reduce
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.sizes import Shape, estimate
-from clinfer.ir.value import Value, constant
+from clinfer.ir.value import Value, apply, constant, where
 from clinfer.ir.winograd import transforms
 from clinfer.kernels.gemm.cpu import panel_width
 from clinfer.runtime.target import Target
 
 _FEW_PATCHES = 24  # whose products AVX-512 is done with before memory has brought the next weights
+_LEAST_GAIN = 2.0**-24  # so that a bound on the pixels times their gains is one on the pixels too
+_MOST_GAIN = 2.0**100  # beyond this a transformed weight might overflow, and every patch must be computed directly
 _TAP_VECTORS = 2  # in a tile of filters stored halfway, which is high so that each weight made is used often
 
 
-def transformed(weights: Value, tile: int, result: Shape, target: Target) -> Value:
-    """From [M, C, 3, 3] to [planes, C, M], packed in panels. Halfway, only the columns of taps are transformed."""
+def operands(weights: Value, tile: int, result: Shape, target: Target) -> list[Value]:
+    """What `Winograd` takes for filters [M, C, 3, 3]. Halfway, only the columns of taps are transformed."""
     is_halfway = _waits_for_memory(estimate(count_patches(result[0], result[1:3], tile)), target)
     filters, (count, channels) = transforms(tile).filters, weights.shape[:2]
     matrix = constant(np.kron(filters, np.eye(3) if is_halfway else filters), FLOAT32)
     taps = weights.cast(FLOAT32).permute([2, 3, 1, 0]).reshape([9, channels * count])
-    width, planes = width_of(count, is_halfway, target), matrix.shape[0]
-    points = matmul(matrix, taps).reshape([planes, channels, count])
-    return stored_blocked(points, f"Cab{width}c", [planes, channels, ceil_div(count, width) * width])
+    gains = reduce("max", apply("abs", taps).reshape([9, channels, count]), [0, 2]).reshape([channels])
+
+    def in_panels(planes: Value, width: int) -> Value:
+        whole = planes.reshape([planes.shape[0], channels, count])
+        return stored_blocked(whole, f"Cab{width}c", [*whole.shape[:2], ceil_div(count, width) * width])
+
+    points = in_panels(matmul(matrix, taps), width_of(count, is_halfway, target))
+    return [points, in_panels(taps * 1, target.lanes), where(gains < _MOST_GAIN, gains + _LEAST_GAIN, np.inf)]
 
 
 def _waits_for_memory(patches: int, target: Target) -> bool:

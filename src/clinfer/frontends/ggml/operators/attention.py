@@ -8,8 +8,9 @@ from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size
-from clinfer.ir.value import Value, apply, constant, where
-from clinfer.ir.views import along_axis, narrow, replaced
+from clinfer.ir.indexing import axes_of
+from clinfer.ir.value import Value, apply, constant, full, where
+from clinfer.ir.views import along_axis, narrow, pad_axis, replaced
 from clinfer.nn import attention
 
 
@@ -56,12 +57,24 @@ def flash_attention(
         rows = rows.reshape([rows.shape[2], 1, 1, rows.shape[3]])
         keys, values = _listed_rows(keys, rows), _listed_rows(values, rows)
         bias = attention.hide_unless(rows >= 0, bias)
-    if sinks or softcap or keys.shape[1] != values.shape[1]:
-        logits = attention.scores(queries, keys, 1) * (scale / (softcap or 1))
-        logits = apply("tanh", logits) * softcap if softcap else logits
-        y = attention.attend(logits + bias if bias else logits, values, sinks and along_axis(sinks, 1, 4))
-    else:
-        y = build.attention(queries, keys, values, bias, p.Attention(scale))
-    if bias:  # a query that sees no key gives zeros
-        y = where(apply("equal", build.reduce("max", bias, [3]), -math.inf), 0, y)
-    return y.permute([0, 2, 1, 3])
+    op = p.Attention(scale, softcap=softcap or None, skips_hidden=bool(bias))
+    sees_nothing = bias and apply("equal", build.reduce("max", bias, [3]), -math.inf)
+    if sinks:
+        keys, values, bias = _with_sinks(keys, values, bias, along_axis(sinks, 1, 4))
+    if keys.shape[1] != values.shape[1]:
+        keys, values = (_for_each_head(each, queries.shape[1]) for each in (keys, values))
+    y = build.attention(queries, keys, values, bias, op)
+    return (where(sees_nothing, 0, y) if sees_nothing else y).permute([0, 2, 1, 3])
+
+
+def _with_sinks(keys: Value, values: Value, bias: Value | None, sinks: Value) -> tuple[Value, Value, Value]:
+    """A sink is one more key, of zeros, whose bias is its logit."""
+    bias = bias or full([1, 1, 1, keys.shape[2]], 0, FLOAT32)
+    rows = replaced(bias.shape[:3], 1, sinks.size)
+    bias = build.concat([bias.broadcast_to([*rows, keys.shape[2]]), sinks.broadcast_to([*rows, 1])], 3)
+    return pad_axis(keys, 2, 0, 1), pad_axis(values, 2, 0, 1), bias
+
+
+def _for_each_head(x: Value, heads: Size) -> Value:
+    index = axes_of(shape := replaced(x.shape, 1, heads))
+    return x.reindex(shape, replaced(index, 1, index[1] // (heads // x.shape[1])))

@@ -18,8 +18,8 @@ _REDUCTIONS: dict[str, Reduction] = {
     "Min": partial(reduce, "min"),
     "Mean": nn.mean,
     "L1": lambda x, axes: reduce("add", apply("abs", x), axes),
-    "L2": lambda x, axes: apply("sqrt", reduce("add", x * x, axes)),
-    "LogSum": lambda x, axes: apply("log", reduce("add", x, axes)),
+    "L2": nn.l2_norm,
+    "LogSum": nn.log_sum,
     "LogSumExp": nn.log_sum_exp,
     "SumSquare": lambda x, axes: reduce("add", x * x, axes),
 }

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-
-import numpy as np
 
 from clinfer.errors import InputError, ModelError
-from clinfer.frontends.onnx.registry import Known, Sizes, operator
+from clinfer.frontends.onnx.contents import ratio
+from clinfer.frontends.onnx.registry import AsSizes, Ratios, Sizes, operator
 from clinfer.ir import primitives as p
 from clinfer.ir.build import reduce
-from clinfer.ir.dtypes import FLOAT32, DType
+from clinfer.ir.dtypes import FLOAT32, INT64, DType
 from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.sizes import equal
@@ -54,7 +52,7 @@ class _Scaling:
 def resize(
     x: Value,
     roi: Value | None = None,
-    scales: Known | None = None,
+    scales: Ratios | None = None,
     sizes: Sizes | None = None,
     *,
     mode: str = "nearest",
@@ -66,13 +64,14 @@ def resize(
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0,
+    as_sizes: AsSizes,
 ) -> Value:
     if mode not in ("nearest", "linear", "cubic"):
         raise ModelError(f"the mode {mode!r} is not known")
     resized = range(x.rank) if axes is None else [x.axis(axis) for axis in axes]
     if len(set(resized)) != len(resized):
         raise ModelError(f"the axes {axes} name an axis twice")
-    scalings = _scalings([x.shape[axis] for axis in resized], scales, sizes, keep_aspect_ratio_policy)
+    scalings = _scalings([x.shape[axis] for axis in resized], scales or [], sizes, keep_aspect_ratio_policy, as_sizes)
     dtype, real = x.dtype, FLOAT32 if mode == "nearest" else nn.working_type(x.dtype)
     is_cropped = coordinate_transformation_mode == "tf_crop_and_resize"
     crops = _crops(roi, len(resized), real) if is_cropped else [None] * len(resized)
@@ -102,20 +101,35 @@ def resize(
 
 
 @operator("Resize", since=10)
+@operator("Upsample", since=9)
+def resize_by_scales(x: Value, scales: Ratios, *, mode: str = "nearest", as_sizes: AsSizes) -> Value:
+    return resize(
+        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor", as_sizes=as_sizes
+    )
+
+
 @operator("Upsample", since=7)
-def resize_by_scales(x: Value, scales: Known, *, mode: str = "nearest") -> Value:
-    return resize(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+def upsample(x: Value, *, scales: list[float], mode: str = "nearest", as_sizes: AsSizes) -> Value:
+    return resize_by_scales(x, list(map(ratio, scales)), mode=mode, as_sizes=as_sizes)
 
 
-def _scalings(shape: Sequence[Size], scales: Known | None, sizes: Sizes | None, policy: str) -> list[_Scaling]:
-    factors = [] if scales is None else [_fraction(each) for each in scales]
-    if sizes and factors:
+def _scaled(size: Size, up: Size, down: Size, as_sizes: AsSizes) -> _Scaling:
+    """The length is a product of float32s, as in onnxruntime: 41 times 32/41 is then a little less than 32."""
+    if isinstance(up, int) and down in (1, 2, 4, 8, 16):
+        return _Scaling(size, size * up // down, up, down)
+    scale = scalar(up, FLOAT32) / scalar(down, FLOAT32)
+    return _Scaling(size, as_sizes((scalar(size, FLOAT32) * scale).cast(INT64))[0], up, down)
+
+
+def _scalings(
+    shape: Sequence[Size], scales: Ratios, sizes: Sizes | None, policy: str, as_sizes: AsSizes
+) -> list[_Scaling]:
+    if sizes and scales:
         raise InputError("only one of scales and sizes may be given")
-    if len(sizes or factors) != len(shape):
+    if len(sizes or scales) != len(shape):
         raise InputError(f"{len(shape)} scales or sizes are needed")
     if not sizes:
-        ratios = [factor.as_integer_ratio() for factor in factors]
-        return [_Scaling(size, size * up // down, up, down) for size, (up, down) in zip(shape, ratios, strict=True)]
+        return [_scaled(size, *scale, as_sizes) for size, scale in zip(shape, scales, strict=True)]
     scalings = [_Scaling(size, length, length, size) for size, length in zip(shape, sizes, strict=True)]
     if any(length < 0 for length in sizes):
         raise InputError("a size is negative")
@@ -130,14 +144,6 @@ def _scalings(shape: Sequence[Size], scales: Known | None, sizes: Sizes | None, 
         if (each.up * down < up * each.down) == (policy == "not_larger"):
             up, down = each.up, each.down
     return [_Scaling(size, (2 * size * up + down) // (2 * down), up, down) for size in shape]
-
-
-def _fraction(scale: float) -> Fraction:
-    """The simple ratio that a float32 scale stands for: 0.7 times 10 is 7, though the float is a little less."""
-    if not 0 < scale < np.inf:
-        raise InputError("the scales must be positive")
-    simple = Fraction(float(scale)).limit_denominator(1000)
-    return simple if np.float32(simple) == np.float32(scale) else Fraction(float(scale))
 
 
 def _crops(roi: Value | None, count: int, real: DType) -> Sequence[tuple[Value, Value] | None]:

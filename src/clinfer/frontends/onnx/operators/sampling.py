@@ -4,6 +4,7 @@ from functools import partial
 
 from clinfer.errors import InputError, ModelError
 from clinfer.frontends.onnx.registry import operator
+from clinfer.ir.primitives import RoiAlign
 from clinfer.ir.sizes import equal, show
 from clinfer.ir.value import Value
 from clinfer.ir.views import narrow
@@ -35,9 +36,8 @@ def roi_align(
     if sampling_ratio < 0:
         raise ModelError("the sampling_ratio is negative")
     boxes = rois.cast(interpolation.working_type(rois.dtype)) * spatial_scale
-    function, half_pixel = "add" if mode == "avg" else "max", coordinate_transformation_mode == "half_pixel"
-    bins = output_height, output_width
-    return regions.align(x, boxes, batch_indices, bins, sampling_ratio, function, half_pixel=half_pixel)
+    op, half_pixel = RoiAlign(sampling_ratio, mode == "max"), coordinate_transformation_mode == "half_pixel"
+    return regions.align(x, boxes, batch_indices, (output_height, output_width), op, half_pixel=half_pixel)
 
 
 operator("RoiAlign", since=10)(partial(roi_align, coordinate_transformation_mode="output_half_pixel"))

@@ -11,6 +11,7 @@ from clinfer.ir.value import Value, apply, constant, iota, placeholder, scalar
 from clinfer.nn.indexing import take
 from tests import graphs
 from tests.export.running import check, compiled, exported, operations, run
+from tests.kernels.test_attention import spoiled_attention
 
 
 @pytest.mark.seeds(320)
@@ -20,10 +21,10 @@ def test_random_graphs(case):
 
 @pytest.mark.parametrize("dtype", ["float32", "int32", "int64", "bool"])
 def test_scalar_functions(case, dtype):
-    a, b = (case.input([200], dtype) for _ in range(2))
+    a, b = (case.input([200], "int16" if "int" in dtype else dtype).cast(np.dtype(dtype)) for _ in range(2))
     outputs = []
     for name, function in FUNCTIONS.items():
-        if np.dtype(dtype).kind in function.kinds and name != "where":
+        if np.dtype(dtype).kind in function.kinds and name != "where" and not (dtype == "int64" and "shift" in name):
             count = getattr(function.reference, "nin", 2 if name == "div" else 1)
             outputs.append(apply(name, *[a, b][:count]))
     check(case, *outputs)
@@ -40,7 +41,8 @@ def test_functions_that_openvino_lacks_keep_small_values_and_signs(case):
 def test_casts(case, source):
     x = case.input([50], source)
     x = apply("abs", x) if x.dtype.kind == "f" else x
-    check(case, *(x.cast(np.dtype(each)) for each in ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")))
+    wide = ["int64"] * (x.dtype.kind != "f" and source != "int32")  # those may need 32 bits or more
+    check(case, *(x.cast(np.dtype(each)) for each in ("float32", *wide, "int32", "int16", "int8", "uint8", "bool")))
 
 
 def test_a_cast_to_half_precision_rounds_exactly(case):
@@ -152,6 +154,55 @@ def test_a_requirement_fails_the_run(case):
     model = compiled(check(case, build.require(x, x > 0, "a length is negative")))
     with pytest.raises(RuntimeError, match="a length is negative"):
         run(model, {"x0": np.float32([1, -2])})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "compute", "message"),
+    [
+        ("int64", lambda x: x + 1, "more than 32 bits"),
+        ("int64", lambda x: x + 2**40, "more than 32 bits"),
+        ("int32", lambda x: x.cast(np.dtype("int64")) * x.cast(np.dtype("int64")), "more than 32 bits"),
+        ("float32", lambda x: x.cast(np.dtype("int64")), "more than 32 bits"),
+        ("int32", lambda x: x / 3, r"may pass 2\^24"),
+        ("int32", lambda x: build.reduce("max", x, [0]), r"may pass 2\^24"),
+        ("float64", lambda x: (x * x).cast(np.dtype("float32")), "float64"),
+        ("float64", lambda x: x, "float64"),
+    ],
+)
+def test_what_would_be_inexact_is_refused(case, dtype, compute, message):
+    with pytest.raises(clinfer.Error, match=message):
+        exported(case, compute(case.input([3], dtype)))
+
+
+def test_narrow_integers_wrap_around(case):
+    a, b = case.fed(np.int8([127, -128, 100])), case.fed(np.uint8([255, 0, 16]))
+    check(case, a + 1, a - 1, a * a, -a, b + 1, b - 1, b * b)
+
+
+@pytest.mark.parametrize(
+    ("index", "message"), [(5, "out of range"), (-6, "out of range"), (2**32 + 1, "31 bits"), (-(2**40), "31 bits")]
+)
+def test_an_index_out_of_range_fails_the_run(case, index, message):
+    table, at = case.input([5, 3]), case.fed(np.array([1, -5]))
+    for y in (
+        take(table, at, 0),
+        build.scatter(table, at.reshape([2, 1]), views.narrow(table, 0, 0, 2).reindex([2, 1], [0, 0]), 0),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            run(compiled(check(case, y)), case.feeds() | {"x1": np.array([1, index])})
+
+
+def test_a_nan_wins_as_it_does_in_a_kernel(case):
+    x = case.fed(np.float32([[1, np.nan, np.inf, -np.inf, np.nan, 0], [3, 2, np.inf, 1, 0, -1]]))
+    y, at = views.narrow(x, 1, 5, 6, -1), case.fed(np.array([[0, 0, 2, 2, 5, 1]] * 2))
+    folds = [(apply(f, x, y), build.reduce(f, x, [1]), build.scatter(x, at, y, 1, f)) for f in ("max", "min")]
+    sorts = [build.parts(Value(p.TopK(largest), [x], [2, k], x.dtype)) for largest in (True, False) for k in (3, 6)]
+    check(case, apply("exp", x), *(each for group in folds + sorts for each in group))
+
+
+@pytest.mark.parametrize("form", ["masked", "skipping"])
+def test_a_hidden_key_stays_hidden(case, form):
+    check(case, spoiled_attention(case, form, 3))
 
 
 def test_outputs_may_be_inputs_constants_or_each_other(case):

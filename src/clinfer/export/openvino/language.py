@@ -48,11 +48,11 @@ def with_fixed_shapes(decoder: Decoder, count: int) -> Any:
     if not 1 <= count <= decoder.context:
         raise InputError(f"a call can take from 1 to {decoder.context} tokens, which is the context, but not {count}")
     ids, position = placeholder("input_ids", [count], INT64), placeholder("position", [1], INT64)
-    positions, slots = iota(count) + position, iota(decoder.context)
+    is_inside = (position >= 0) & (position <= decoder.context)
+    start = build.require(position, is_inside, "the position is outside the context").cast(INT32)
+    positions, slots = iota(count, INT32) + start, iota(decoder.context, INT32)
     # A slot that is not yet filled counts as later than every query.
-    step = _Step(
-        decoder, ids, positions, build.concat([where(slots < position, slots, position + count), positions], 0)
-    )
+    step = _Step(decoder, ids, positions, build.concat([where(slots < start, slots, start + count), positions], 0))
     return to_model([ids, position, *step.past.values()], {"logits": step.logits, **step.new})
 
 

@@ -7,13 +7,15 @@ from typing import Any
 
 from clinfer.errors import ModelError
 from clinfer.export.openvino import scalars
+from clinfer.export.openvino.attention import spelled_out
 from clinfer.export.openvino.library import Node, convert, integers, literal, ops, ov
+from clinfer.export.openvino.ranges import LARGEST_INTEGER, Ranges, is_wide
 from clinfer.export.openvino.sizes import SizeNodes
 from clinfer.export.openvino.views import Compact, reindex
 from clinfer.export.openvino.weights import Matrix
 from clinfer.ir import build, reference, views
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Narrow, computed_as
+from clinfer.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Narrow, computed_as
 from clinfer.ir.expr import Size, product, scope_of
 from clinfer.ir.functions import identity
 from clinfer.ir.graph import in_order
@@ -65,19 +67,36 @@ def _require_known_type(value: Value) -> None:
         raise _unsupported(value, f"a tensor of type {value.dtype}")
 
 
+def _as_computed(value: Value, node: Node) -> Node:
+    if not is_wide(value.dtype):
+        return convert(node, computed_as(value.dtype))
+    # Only a conversion of the input itself sees all of its bits.
+    fits = ops.less(ops.abs(convert(node, FLOAT32)), literal(LARGEST_INTEGER, FLOAT32))
+    return _checked(node, value.dtype, fits, "an input holds an integer of more than 31 bits")
+
+
+def _checked(x: Node, dtype: DType, condition: Node, message: str) -> Node:
+    """OpenVINO has no assertion. But a scatter out of bounds fails, with the name of its node."""
+    holds = ops.reduce_logical_and(ops.reshape(condition, integers([-1]), False), integers([0]), True)
+    place = convert(ops.logical_not(holds), INT32)
+    passed = ops.scatter_update(literal([0], INT32), place, literal([1], INT32), integers(0), name=message)
+    return ops.select(ops.equal(ops.squeeze(passed, integers([0])), literal(1, INT32)), x, literal(0, dtype))
+
+
 class Lowering:
     """Half precision is held as float32, as the kernels compute it."""
 
     def __init__(self, inputs: Mapping[Value, Node]) -> None:
         self._sizes = SizeNodes([(value.shape, node) for value, node in inputs.items()])
-        self._lowered = {
-            value: Compact(convert(node, computed_as(value.dtype)), value.shape) for value, node in inputs.items()
-        }
+        self._lowered = {value: Compact(_as_computed(value, node), value.shape) for value, node in inputs.items()}
+        self._ranges = Ranges()
         self._constants: dict[Hashable, Node] = {}
         self._matrices: dict[Hashable, Matrix] = {}
 
     def result(self, name: str, value: Value) -> Node:
         # A node of its own carries the name, even if the value is an input or another result.
+        if value.dtype == FLOAT64:
+            raise _unsupported(value, "a float64 result")
         node = ops.convert(self.whole(value), ov.Type(value.dtype))
         node.output(0).set_names({name})
         return ops.result(node)
@@ -94,6 +113,8 @@ class Lowering:
         return self._lowered[root]
 
     def _lower_one(self, value: Value) -> Compact:
+        if fault := self._ranges.fault(value):
+            raise _unsupported(value, fault)
         if isinstance(value.op, p.Map | p.Cast) and value.rank > _MOST_DYNAMIC_AXES and _is_dynamic(value):
             vectors = [Value(p.Reshape(), [each], [value.size], each.dtype) for each in value.inputs]
             flat = self.whole(Value(value.op, vectors, [value.size], value.dtype))
@@ -204,10 +225,12 @@ class Lowering:
         return self._matrix(found.base, start // length, count)
 
     def _positions(self, positions: Value, extent: Size) -> Compact:
-        """Counted from the front."""
+        """Counted from the front. OpenVINO would take one that is out of range for zeros."""
         node, shape = self._compact(positions)
-        node = convert(node, INT64)
-        return Compact(ops.select(ops.less(node, integers(0)), ops.add(node, self._sizes.one(extent)), node), shape)
+        node, end = convert(node, INT64), self._sizes.one(extent)
+        node = ops.select(ops.less(node, integers(0)), ops.add(node, end), node)
+        is_inside = ops.logical_and(ops.greater_equal(node, integers(0)), ops.less(node, end))
+        return Compact(_checked(node, INT64, is_inside, "an index is out of range"), shape)
 
     @_lower.register
     def _gather(self, op: p.Gather, value: Value, data: Value, positions: Value) -> Node:
@@ -235,13 +258,8 @@ class Lowering:
 
     @_lower.register
     def _require(self, op: p.Require, value: Value, x: Value, condition: Value) -> Node:
-        """OpenVINO has no assertion. But a scatter out of bounds fails, with the name of its node."""
-        holds = ops.reduce_logical_and(self._compact(condition).node, integers(range(value.rank)))
-        place = self._sizes.reshape(convert(ops.logical_not(holds), INT32), [1])
-        passed = ops.scatter_update(literal([0], INT32), place, literal([1], INT32), integers(0), name=op.message)
         node, shape = self._compact(x)
-        is_passed = ops.equal(self._sizes.reshape(passed, []), literal(1, INT32))
-        return Compact(ops.select(is_passed, node, literal(0, value.dtype)), shape)
+        return Compact(_checked(node, x.dtype, self._compact(condition).node, op.message), shape)
 
     @_lower.register
     def _reduce(self, op: p.Reduce, value: Value, x: Value) -> Node:
@@ -253,7 +271,8 @@ class Lowering:
             return folded
         # The CPU plugin starts from the furthest finite number, so it never gives the infinity beyond.
         start = literal(identity(op.function, value.dtype), value.dtype)
-        return ops.select(ops.reduce_logical_and(ops.equal(node, start), axes, True), start, folded)
+        folded = ops.select(ops.reduce_logical_and(ops.equal(node, start), axes, True), start, folded)
+        return scalars.nan_where(ops.reduce_logical_or(scalars.is_nan(node), axes, True), folded)
 
     @_lower.register
     def _matmul(self, op: p.MatMul, value: Value, a: Value, b: Value, *bias: Value) -> Node:
@@ -273,6 +292,9 @@ class Lowering:
     def _attention(
         self, op: p.Attention, value: Value, queries: Value, keys: Value, values: Value, *bias: Value
     ) -> Node:
+        if op != p.Attention(op.scale) or len(bias) > 1:
+            return self.whole(spelled_out(op, queries, keys, values, *bias))
+
         def for_each_head(x: Value) -> Node:
             batch, shared, *rest = x.shape
             heads = queries.shape[1]
@@ -284,9 +306,6 @@ class Lowering:
 
         shape = (queries.shape[2], keys.shape[2])
         mask = bias[0].cast(FLOAT32) if bias else full([1, 1, *shape], 0, FLOAT32)
-        if op.past is not None:
-            age = views.along_axis(iota(shape[0]), 0, 2) + op.past - iota(shape[1])
-            mask = where((age >= 0) & (age < op.window) if op.window else age >= 0, mask, -math.inf)
         node, kept = self._compact(mask)
         node = node if kept[2:] == shape else ops.broadcast(node, self._sizes.vector([*kept[:2], *shape]))
         operands = (
@@ -309,7 +328,8 @@ class Lowering:
 
     @_lower.register
     def _part(self, op: p.Part, value: Value, whole: Value) -> Node:
-        return self._compact(whole).node.output(op.number)
+        results = self._compact(whole).node
+        return results[op.number] if isinstance(results, list) else results
 
     @_lower.register
     def _scatter(self, op: p.Scatter, value: Value, data: Value, positions: Value, updates: Value) -> Node:
@@ -319,7 +339,13 @@ class Lowering:
             at = self._sizes.reshape(at, [shape[axis]])
             return ops.scatter_update(self.whole(data), at, self.whole(updates), integers(axis))
         at, reduction = ops.broadcast(at, self._sizes.vector(updates.shape)), _SCATTER_REDUCTIONS[op.function]
-        return ops.scatter_elements_update(self.whole(data), at, self.whole(updates), integers(axis), reduction)
+        old, new = self.whole(data), self.whole(updates)
+        y = ops.scatter_elements_update(old, at, new, integers(axis), reduction)
+        if op.function not in ("max", "min") or value.dtype.kind != "f":
+            return y
+        old, new = (convert(scalars.is_nan(each), INT32) for each in (old, new))
+        nans = ops.scatter_elements_update(old, at, new, integers(axis), "max")
+        return scalars.nan_where(convert(nans, BOOL), y)
 
     @_lower.register
     def _scan(self, op: p.Scan, value: Value, x: Value) -> Node:
@@ -333,8 +359,19 @@ class Lowering:
 
     @_lower.register
     def _top_k(self, op: p.TopK, value: Value, x: Value) -> Node:
-        count, mode = self._sizes.scalar(value.shape[1]), "max" if op.largest else "min"
-        return ops.topk(self.whole(x), count, 1, mode, "value", "i64", stable=True)
+        def order(keys: Node, count: Size) -> Node:
+            mode = "max" if op.largest else "min"
+            return ops.topk(keys, self._sizes.scalar(count), 1, mode, "value", "i64", stable=True).output(1)
+
+        node = self.whole(x)
+        if x.dtype.kind == "f":  # a NaN would have no fixed place, so a second sort gives it one
+            is_nan = scalars.is_nan(node)
+            first = order(ops.select(is_nan, literal(0, x.dtype), node), x.shape[1])
+            second = order(ops.gather_elements(convert(is_nan, INT32), first, 1), value.shape[1])
+            places = ops.gather(first, second, integers(1), batch_dims=1)
+        else:
+            places = order(node, value.shape[1])
+        return [ops.gather(node, places, integers(1), batch_dims=1), places]
 
 
 def _is_weights(value: Value) -> bool:

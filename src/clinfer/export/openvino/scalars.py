@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
@@ -43,8 +44,16 @@ def apply(function: str, operands: list[Node], dtype: DType) -> Node:
     """`dtype` is that of the last operand."""
     if dtype == BOOL:
         return _FOR_TRUTHS[function](*operands)
+    if dtype.kind in "iu" and dtype.itemsize < 4 and function in ("add", "sub", "mul", "neg", "abs"):
+        return cast(apply(function, [convert(each, INT32) for each in operands], INT32), INT32, dtype)
     zero, half, one, two = (literal(each, dtype) for each in (0, 0.5, 1, 2))
     match function, *operands:
+        case "exp" | "max" | "min", *_ if dtype.kind == "f":
+            return nan_where(reduce(ops.logical_or, map(is_nan, operands)), _FOR_NUMBERS[function](*operands))
+        case "atan2", y, x:
+            angle = ops.select(ops.equal(y, zero), y, ops.atan(ops.divide(y, x)))
+            half_turn = apply("copysign", [literal(math.pi, dtype), y], dtype)
+            return ops.select(ops.less(apply("copysign", [one, x], dtype), zero), ops.add(angle, half_turn), angle)
         case "div" | "rem", a, b if dtype.kind != "f":
             is_zero = ops.equal(b, zero)
             b = ops.select(is_zero, one, b)
@@ -71,6 +80,16 @@ def apply(function: str, operands: list[Node], dtype: DType) -> Node:
             is_negative = ops.logical_or(ops.less(sign, zero), ops.less(ops.divide(one, sign), zero))  # -0.0 too
             return ops.select(is_negative, ops.negative(ops.abs(size)), ops.abs(size))
     return _FOR_NUMBERS[function](*operands)
+
+
+def is_nan(x: Node) -> Node:
+    """With AVX2, the CPU plugin's own IsNaN spoils its input for any other reader that is fused with it."""
+    return ops.logical_not(ops.equal(x, x))
+
+
+def nan_where(condition: Node, x: Node) -> Node:
+    """For the operations in which the CPU plugin loses a NaN."""
+    return ops.select(condition, literal(np.nan, FLOAT32), x)
 
 
 def cast(x: Node, source: DType, target: DType) -> Node:

@@ -109,3 +109,7 @@ def test_the_atan2_that_pytorch_exports_is_atan2():
     a, b = np.float32(np.meshgrid([-2, -0.5, 0, 3], [-1, 0, 4]))
     found = run(nodes, weights={"zero": np.float32(0), "pi": np.float32(np.pi)}, a=a, b=b)
     np.testing.assert_allclose(found, np.arctan2(b, a), atol=1e-6)
+
+
+def test_beside_an_infinity_log_probabilities_are_minus_infinity():
+    np.testing.assert_array_equal(run("y = LogSoftmax(x)", x=np.float32([1, np.inf, -2])), [-np.inf, np.nan, -np.inf])

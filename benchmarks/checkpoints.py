@@ -7,9 +7,10 @@ import numpy as np
 
 from benchmarks.weights import random_stored
 from benchmarks.zoo import DOWNLOADS
-from clinfer.frontends.gguf.checkpoint import Checkpoint
-from clinfer.frontends.gguf.formats import TYPES, Stored
-from clinfer.frontends.gguf.loading import load
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint
+from clinfer.frontends.checkpoints.formats import TYPES, Stored
+from clinfer.frontends.checkpoints.gguf.file import Contents
+from clinfer.frontends.checkpoints.loading import load
 
 DISTINCT_TOKENS = 1002  # of a random model; the rest of its vocabulary repeats their rows
 
@@ -29,7 +30,7 @@ def smollm2(kind: str) -> Path:
     return path
 
 
-def random_llama(kind: str, layers: int = 32, width: int = 4096, hidden: int = 14336) -> Checkpoint:
+def random_llama(kind: str, layers: int = 32, width: int = 4096, hidden: int = 14336) -> Contents:
     """By default the shape of Llama 3 8B. The layers are equal, but each has its own memory on the device."""
     generator, heads = np.random.default_rng(0), width // 128
     shapes = {
@@ -50,19 +51,39 @@ def random_llama(kind: str, layers: int = 32, width: int = 4096, hidden: int = 1
         "attention.layer_norm_rms_epsilon": 1e-5, "rope.freq_base": 5e5,
     }  # fmt: skip
     metadata = {"general.architecture": "llama"} | {f"llama.{key}": each for key, each in settings.items()}
-    return Checkpoint("random", metadata, {f"{n}.weight": x for n, x in (tensors | {"output_norm": gains}).items()})
+    return Contents(metadata, {f"{n}.weight": x for n, x in (tensors | {"output_norm": gains}).items()}, [])
 
 
 def _write_f16(checkpoint: Checkpoint, path: Path) -> None:
     import gguf
 
-    writer = gguf.GGUFWriter(path, checkpoint.metadata["general.architecture"])
-    adders = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
-    for key, each in checkpoint.metadata.items():
-        if key != "general.architecture":
-            adders.get(type(each), writer.add_array)(key, each.tolist() if isinstance(each, np.ndarray) else each)
+    settings, vocabulary, layer = checkpoint.settings, checkpoint.vocabulary(), checkpoint.settings.layers[0]
+    writer, names = (
+        gguf.GGUFWriter(path, "llama"),
+        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, len(settings.layers)),
+    )
+    writer.add_block_count(len(settings.layers))
+    writer.add_context_length(settings.context)
+    writer.add_embedding_length(settings.width)
+    writer.add_feed_forward_length(layer.hidden)
+    writer.add_head_count(layer.heads)
+    writer.add_head_count_kv(layer.kv_heads)
+    writer.add_layer_norm_rms_eps(settings.epsilon)
+    writer.add_rope_freq_base(layer.rope.frequencies[1] ** (-layer.head_size / 2))
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(vocabulary.tokens)
+    writer.add_token_types(vocabulary.types.tolist())
+    writer.add_token_merges(vocabulary.merging.merges)
+    writer.add_bos_token_id(vocabulary.tokens.index(vocabulary.roles["bos_token"]))
+    writer.add_eos_token_id(vocabulary.tokens.index(vocabulary.roles["eos_token"]))
+    writer.add_chat_template(vocabulary.template)
     for name, stored in checkpoint.tensors.items():
-        writer.add_tensor(name, stored.decoded().astype(np.float16 if stored.data.ndim > 1 else np.float32))
+        array = stored.decoded().astype(np.float16 if len(stored.shape) > 1 else np.float32)
+        if name[1] in ("query", "key"):  # GGUF's llama has RoPE's pairs side by side
+            array = array.reshape(-1, 2, layer.head_size // 2, settings.width).swapaxes(1, 2).reshape(array.shape)
+        if name[1] != "output":  # which is tied
+            writer.add_tensor(names.get_name(checkpoint.spell(name), [".weight"]), array)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -12,14 +12,14 @@ import torch
 from benchmarks import checkpoints
 from benchmarks.contenders import cuda_graph, has_cuda_peer, portable
 from benchmarks.harness import Contender, Row, check, medians
-from clinfer.frontends.gguf.checkpoint import Checkpoint
-from clinfer.frontends.gguf.reader import read
+from clinfer.frontends.checkpoints.gguf import interpret, read
+from clinfer.frontends.checkpoints.gguf.file import Contents
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
 from clinfer.runtime.devices import Device
 
 _TEXT = b"The ferry leaves at seven, and the crossing takes about forty minutes in calm weather. "
-_DECODED, _PREFILLED = 64, 512
+_DECODED, _PREFILLED, _REPLIES = 64, 512, 8
 _ROUNDED_ACTIVATIONS = 0.15  # llama.cpp rounds them to 8 bits, which moves its logits by up to half of this
 
 Generator = Callable[[list[int]], Iterator[int]]
@@ -49,7 +49,23 @@ def smollm2(device: Device) -> Iterator[Row]:
         for job, ids, count in ("prefill of 256", prompt, 1), (f"{_DECODED} tokens", prompt[:1], _DECODED):
             times = medians(_generating(_greedy(engine), ids, count), _generating(peer_tokens, ids, count))
             yield Row(f"SmolLM2 {kind}, {job}", name, *times, error)
+        yield _together(engine, f"SmolLM2 {kind}", prompt)
         engine.close()
+
+
+def _together(engine: Engine, model: str, prompt: list[int]) -> Row:
+    starts = [prompt[at : at + 1] for at in range(_REPLIES)]
+
+    def in_turn() -> list[np.ndarray]:
+        replies = zip(*map(_greedy(engine), starts), strict=True)
+        return [np.transpose(list(itertools.islice(replies, _DECODED)))]
+
+    def one_by_one() -> list[np.ndarray]:
+        return [np.array([list(itertools.islice(_greedy(engine)(each), _DECODED)) for each in starts])]
+
+    job, peer = f"{model}, {_REPLIES} replies of {_DECODED} tokens at once", "one after another"
+    ours, theirs = Contender("clinfer", in_turn), Contender(peer, one_by_one)
+    return Row(job, peer, *medians(ours, theirs), check(job, ours, theirs))
 
 
 def llama_8b(device: Device) -> Iterator[Row]:
@@ -62,7 +78,7 @@ def llama_8b(device: Device) -> Iterator[Row]:
     streamed = sum(each.data.nbytes for name, each in checkpoint.tensors.items() if name != "token_embd.weight")
     for variant, setting in ("", nullcontext), (", portable", portable):
         with setting():
-            engine = Engine(checkpoint, device, 2 * _PREFILLED)
+            engine = Engine(interpret("random", checkpoint), device, 2 * _PREFILLED)
             # A lone token has kernels of its own; the cache's halves account for the tolerance.
             logits = (engine.logits(ids)[:8, : wanted.shape[1]] for ids in (prompt, prompt[:1]))
             error = max(_checked("8B", "NumPy", each, wanted[: len(each)], 5e-3) for each in logits)
@@ -74,7 +90,7 @@ def llama_8b(device: Device) -> Iterator[Row]:
             engine.close()
 
 
-def _products(checkpoint: Checkpoint) -> Contender:
+def _products(checkpoint: Contents) -> Contender:
     shapes = [x.shape for name, x in checkpoint.tensors.items() if name.startswith("blk.") and len(x.shape) == 2]
     operands = {shape: torch.randn(shape, dtype=torch.half, device="cuda") for shape in set(shapes)}
     return cuda_graph(lambda: [operands[shape][:_PREFILLED] @ operands[shape].T for shape in shapes][-1], [])
@@ -85,7 +101,7 @@ def _greedy(engine: Engine) -> Generator:
 
 
 def _generating(tokens: Generator, prompt: Sequence[int], count: int) -> Contender:
-    firsts = itertools.cycle([100, 101])  # so that the last run's cache is of no use
+    firsts = itertools.count(100)  # so that earlier runs' prefixes are of no use
     return Contender("", lambda: list(itertools.islice(tokens([next(firsts), *prompt[1:]]), count)))
 
 
@@ -108,7 +124,7 @@ def _checked(job: str, peer: str, found: np.ndarray, wanted: np.ndarray, toleran
     return check(job, Contender("clinfer", lambda: [found]), Contender(peer, lambda: [wanted], tolerance=tolerance))
 
 
-def _reference_logits(checkpoint: Checkpoint, ids: list[int]) -> np.ndarray:
+def _reference_logits(checkpoint: Contents, ids: list[int]) -> np.ndarray:
     """Of a model from `random_llama`, for its distinct tokens."""
     tensors, count = checkpoint.tensors, len(ids)
     w = {name.split(".")[2]: each.decoded().T for name, each in tensors.items() if name.startswith("blk.0.")}

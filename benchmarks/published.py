@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx.parser
 
 from benchmarks import programs, startup, zoo
 from benchmarks.harness import Row, check, medians
@@ -40,8 +41,17 @@ def measure_model(name: str, folder: Path) -> tuple[Row, list[float]]:
     return Row(name, peer.name, *medians(ours, peer), error), seconds
 
 
+def one_node_seconds(folder: Path) -> float:
+    """What any first answer costs: the imports, and opening the device."""
+    text = '<ir_version: 9, opset_import: ["" : 19]> m (float[1] x) => (float[1] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), path := folder / "one.onnx")
+    np.savez(feeds := folder / "one.npz", x=np.ones(1, np.float32))
+    return min(startup.in_new_process("clinfer", str(path), feeds, folder / "one")["seconds"] for _ in range(4))
+
+
 def main(names: list[str], folder: Path) -> None:
     print(describe_device(choose(None)))
+    print(f"A model of one node has its warm first answer after {one_node_seconds(folder):.2f} s.")
     print(f"{'':22} {'ms':>9} {'peer ms':>9} {'speed':>7} {'error':>8} {'empty s':>8} {'warm s':>8} {'peer s':>8}")
     for name in names:
         row, seconds = (programs.race_program(name), []) if name in programs.PROGRAMS else measure_model(name, folder)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clinfer.frontends.gguf.formats import TYPES, Stored
+from clinfer.frontends.checkpoints.formats import TYPES, Stored
 
 
 def random_stored(generator, name, rows, columns, spread=1.0):

@@ -10,8 +10,8 @@ from clinfer.ir import reference
 from clinfer.ir.graph import Graph
 from clinfer.ir.sizes import Scope, concrete
 from clinfer.ir.value import constant, placeholder
+from clinfer.kernels.launch import COUNTERS
 from clinfer.runtime.devices import choose
-from clinfer.runtime.launch import COUNTERS
 from clinfer.runtime.workspace import Tensor, Workspace
 
 FLOAT32 = np.dtype(np.float32)
@@ -41,10 +41,10 @@ class Case(random.Random):
             self.generator.integers(-9 * (dtype.kind == "i"), 2 if dtype.kind == "b" else 10, shape), dtype
         )
 
-    def input(self, shape, dtype=FLOAT32, make=None):
+    def input(self, shape, dtype=FLOAT32, make=None, *, is_state=False):
         """A fed value. `make` gives its contents for a concrete shape."""
         name = f"x{len(self.inputs)}"
-        self.inputs.append(placeholder(name, shape, np.dtype(dtype)))
+        self.inputs.append(placeholder(name, shape, np.dtype(dtype), is_state=is_state))
         self._makers[name] = make or (lambda shape: self.array(shape, dtype))
         return self.inputs[-1]
 
@@ -68,7 +68,7 @@ class Case(random.Random):
     def check(self, *outputs):
         """Runs the outputs on a device, then at other sizes for which the plan claims to be right. Returns the plan."""
         workspace = ExactWorkspace(choose(None), self.precision)
-        plan = compiler.make_plan(Graph(outputs), self.inputs, self.scope, workspace)
+        plan = self.compiled(outputs, workspace)
         for symbols in self.sizes_to_try():
             feeds = self.feeds()
             workspace.arena.generation += 1  # no slot keeps an earlier size's memory
@@ -76,14 +76,28 @@ class Case(random.Random):
             for output, tensor, wanted in zip(outputs, found, reference.evaluate(outputs, feeds), strict=True):
                 assert tensor.dtype == output.dtype
                 assert_close(workspace.download(tensor), wanted)
-            assert not workspace.download(Tensor(workspace.counters, COUNTERS.shape, COUNTERS.dtype)).any()
+            assert not workspace.download(
+                Tensor(workspace.resident(COUNTERS.op.name), COUNTERS.shape, COUNTERS.dtype)
+            ).any()
         return plan
 
     def run(self, *outputs):
         workspace = ExactWorkspace(choose(None), self.precision)
-        plan = compiler.make_plan(Graph(outputs), self.inputs, self.scope, workspace)
+        plan = self.compiled(outputs, workspace)
         symbols = tuple(symbol.value for symbol in self.scope.symbols)
         return list(map(workspace.download, plan.run(symbols, list(map(workspace.upload, self.feeds().values())))))
+
+    def compiled(self, outputs, workspace):
+        """An executable that also has the `launches` that it was made from, with those of chains one by one."""
+        drafts = []
+
+        def trace(target):
+            drafts.append(compiler.draft(Graph(tuple(outputs)), self.inputs, self.scope, target))
+            return drafts[-1]
+
+        plan = compiler.executable(trace, workspace)
+        plan.launches = drafts[-1].unchained
+        return plan
 
     def check_pass(self, rewrite, *outputs):
         """Holds a pass to the reference, at each size that its guards allow. Returns the graph that it made."""

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import pytest
 
+from clinfer.compiler import store
 from clinfer.ir.recent import Recent
 from clinfer.ops import calling
 from clinfer.runtime.workspace import Workspace
@@ -61,13 +63,13 @@ def schedule(request, monkeypatch):
 def python_with(request, tmp_path):
     """Gives a python that also has a package, which is kept with its dependencies in a folder of its own."""
 
-    def install(requirement):
+    def install(requirement, *others):
         packages = request.config.cache.mkdir(f"installed-{requirement.replace('==', '-')}") / "packages"
         if not packages.exists():
             with TemporaryDirectory(dir=packages.parent) as folder:
                 draft = Path(folder) / "packages"
                 pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--target", draft, requirement]
-                subprocess.run(pip, check=True)
+                subprocess.run([*pip, *others], check=True)
                 if not packages.exists():  # another test may have been quicker
                     draft.rename(packages)
         search = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
@@ -97,6 +99,14 @@ def _kernels_are_standard(request, monkeypatch):
             return build(workspace, sources)
 
         monkeypatch.setattr(Workspace, "build", checking)
+
+
+@pytest.fixture(autouse=True)
+def stored_plans(monkeypatch):
+    """Each test has a store of its own, since a plan that another test left would hide what this one patches."""
+    entries = {}
+    monkeypatch.setattr(store, "disk", SimpleNamespace(load=entries.get, save=entries.__setitem__))
+    return entries
 
 
 @pytest.fixture(scope="session")

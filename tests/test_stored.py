@@ -37,4 +37,4 @@ def test_tuning_results_choose_the_kernel(tmp_path, monkeypatch):
     shutil.copy(STORED / "tuning.v1.json", tuning_of(choose(None)).path)
     model = parse("(float[24, 40] x) => (float[24, 40] y)", "y = MatMul(x, w)", w=np.eye(40, dtype="f"))
     (timing,) = clinfer.InferenceSession(model)._profile({"x": np.ones((24, 40), np.float32)})
-    assert timing.launch.schedule == "64x64x16 tiles, 8x4 an item"
+    assert timing.kernel.schedule == "64x64x16 tiles, 8x4 an item"

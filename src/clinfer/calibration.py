@@ -1,6 +1,7 @@
 """Measures how fast a device multiplies and copies, which decides where Strassen's method pays."""
 
 import time
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from clinfer import compiler
@@ -34,7 +35,7 @@ def rates_of(device: Device) -> Rates:
 
 def _time(output: Value, inputs: list[Value], tensors: list[Tensor], workspace: Workspace) -> tuple[Tensor, float]:
     """A result, and the seconds of the fastest of a few runs."""
-    plan, seconds = compiler.make_plan(Graph((output,)), inputs, Scope(), workspace), []
+    plan, seconds = compiler.executable(partial(compiler.draft, Graph((output,)), inputs, Scope()), workspace), []
     for _ in range(4 if inputs else 1):
         start = time.perf_counter()
         (result,) = plan.run((), tensors)

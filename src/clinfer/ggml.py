@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from clinfer.ir import graph as ir
 from clinfer.ir.dtypes import Array
 from clinfer.ir.sizes import Scope, concrete
 from clinfer.runtime.devices import Device, choose
-from clinfer.runtime.plan import Plan
+from clinfer.runtime.executable import Executable
 from clinfer.runtime.stats import Stats
 from clinfer.runtime.workspace import Workspace
 
@@ -33,7 +34,7 @@ class Graph:
 
     def __init__(self, nodes: Sequence[Tensor], device: Device | str | int | None) -> None:
         self._translation, self._device = translate(nodes), device
-        self._compiled: tuple[Workspace, Plan] | None = None  # only a run needs a device; an export does not
+        self._compiled: tuple[Workspace, Executable] | None = None  # only a run needs a device; an export does not
         self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time
 
     def run(self, feeds: Mapping[str, Any] | None = None) -> list[Array]:
@@ -60,10 +61,11 @@ class Graph:
 
         return to_model(list(self._translation.inputs.values()), self._translation.outputs)
 
-    def _compile(self) -> tuple[Workspace, Plan]:
+    def _compile(self) -> tuple[Workspace, Executable]:
         workspace, graph = Workspace(choose(self._device)), ir.Graph(tuple(self._translation.outputs.values()))
+        inputs = list(self._translation.inputs.values())
         with workspace:
-            return workspace, compiler.make_plan(graph, list(self._translation.inputs.values()), Scope(), workspace)
+            return workspace, compiler.executable(partial(compiler.draft, graph, inputs, Scope()), workspace)
 
     def _checked(self, feeds: Mapping[str, Any]) -> list[Array]:
         inputs = self._translation.inputs

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from clinfer import compiler
 from clinfer.errors import Error
-from clinfer.frontends.gguf.formats import TYPES, Stored
-from clinfer.frontends.gguf.quantizing import quantize
+from clinfer.frontends.checkpoints.formats import TYPES, Stored
+from clinfer.frontends.checkpoints.quantizing import quantize
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, Array, DType
@@ -73,7 +74,8 @@ def _conv(d: _Data, channels: int, stride: int, groups: int = 1) -> Value:
 
 def _attention(d: _Data, queries: int, keys: int) -> Value:
     k, v = (d.floats(1, 2, keys, 64, dtype=FLOAT16) for _ in range(2))
-    return build.attention(d.floats(1, 4, queries, 64), k, v, None, p.Attention(1 / 8, keys - queries))
+    ends = constant(np.arange(keys - queries, keys) + 1, INT32)
+    return build.attention(d.floats(1, 4, queries, 64), k, v, p.Attention(1 / 8), ends=ends)
 
 
 def _lstm(d: _Data, units: int) -> Value:
@@ -100,6 +102,7 @@ _CHECKS: dict[str, Callable[[_Data], Value]] = {
     "64-bit integers": lambda d: d.integers(2**62, 999) / (d.integers(1000, 999) - 500),
     "gather": lambda d: indexing.take(d.weights(300, 50), d.integers(300, 77), 0),
     "scatter": lambda d: build.scatter(d.floats(40, 33), d.integers(40, 90, 33), d.floats(90, 33), 0, "add"),
+    "write": lambda d: build.write(d.floats(40, 33), d.integers(40, 1, 1), d.floats(1, 33), 0),
     "scan": lambda d: scans.cumulative("add", d.floats(9, 700), 1),
     "softmax": lambda d: reductions.softmax(d.floats(70, 777), 1),
     "long sum": lambda d: reductions.mean(d.floats(2, 300_001) + 1, [1]),
@@ -117,6 +120,9 @@ _CHECKS: dict[str, Callable[[_Data], Value]] = {
     "attention, one query": lambda d: _attention(d, 1, 1500),
     "Q4_0, one row": lambda d: linear.project(d.floats(1, 1024), d.packed("Q4_0", 200, 1024)),
     "Q8_0, many rows": lambda d: linear.project(d.floats(70, 256), d.packed("Q8_0", 200, 256)),
+    "Q4_0, chosen matrices": lambda d: linear.project_chosen(
+        d.floats(5, 256), d.packed("Q4_0", 4, 40, 256), d.integers(4, 5)
+    ),
     "small LSTM": lambda d: _lstm(d, 16),
     "large LSTM": lambda d: _lstm(d, 256),
     "top-k": lambda d: sorting.top_k(d.floats(2, 100_000), 50, 1, largest=True)[1],
@@ -143,6 +149,6 @@ def outcomes(device: Device) -> Iterator[Outcome]:
 def _results(make: Callable[[_Data], Value], workspace: Workspace) -> tuple[Array, Array]:
     output = make(data := _Data())
     with workspace:
-        plan = compiler.make_plan(Graph((output,)), data.inputs, Scope(), workspace)
+        plan = compiler.executable(partial(compiler.draft, Graph((output,)), data.inputs, Scope()), workspace)
         (found,) = plan.run((), list(map(workspace.upload, data.feeds.values())))
         return workspace.download(found), reference.evaluate([output], data.feeds)[0]

@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from clinfer.calibration import rates_of
-from clinfer.compiler import Observer
+from clinfer.compiler import Draft, Observer, Plans
 from clinfer.errors import Error, InputError, ModelError
 from clinfer.frontends.onnx.model import Model, TensorInfo
 from clinfer.frontends.onnx.nodes import ENTROPY
 from clinfer.frontends.onnx.origin import Origin
+from clinfer.frontends.onnx.running.binding import Binding
+from clinfer.frontends.onnx.running.data import Datum, is_text, on_device, on_host
+from clinfer.frontends.onnx.running.feeds import checked
+from clinfer.frontends.onnx.running.runner import Record, Runner
+from clinfer.frontends.onnx.running.trace import Segment
 from clinfer.ir.recent import Recent
-from clinfer.running.data import Datum, is_text, on_device, on_host
-from clinfer.running.feeds import checked
-from clinfer.running.runner import Record, Runner
 from clinfer.runtime.devices import Device, choose
-from clinfer.runtime.plan import Timing
+from clinfer.runtime.executable import Timing
 from clinfer.runtime.sharing import SharedMemory
 from clinfer.runtime.stats import Stats
 from clinfer.runtime.target import as_precision
@@ -56,12 +58,13 @@ class InferenceSession:
         least = as_precision(precision)
         self._options = {"precision": precision, "strassen": strassen, "quantize_rnn": quantize_rnn}
         self._model = Model(model, quantize_rnn=quantize_rnn)
-        self._origin = Origin(model, self._model.path, self._model.external)
+        self._origin = Origin(model, self._model.path, self._model.external, self._model.digest)
         self._workspace = Workspace(choose(device), least)
         self._rates = rates_of(self.device) if strassen else None
         self._runners = Recent[Runner](_MOST_RUNNERS)
         self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time
         self._last_run = Record()
+        self._drafts: dict[int, Draft] | None = None  # for the tuner: see `Plans`
         self._entropy = zip(itertools.repeat(secrets.randbits(63)), itertools.count())
         self._is_closed = False
 
@@ -82,14 +85,21 @@ class InferenceSession:
         run_options: object = None,
         *,
         on_device: bool = False,
+        out: Mapping[str, Any] | None = None,
     ) -> list[Any]:
         """Computes the named tensors, or all outputs for None. Any tensor that the model names may be asked for.
 
         With `on_device`, the results are pyopencl arrays on `device.queue`, which may still be at work on them.
-        Inputs may be NumPy or pyopencl arrays either way.
+        Inputs may be NumPy or pyopencl arrays either way. `out` holds pyopencl arrays to write outputs into, by name.
+        One that is an input too, as a decoder's past and present may be, is updated in place.
         """
         with self._using(output_names, input_feed) as (runner, feeds):
             self._last_run = Record()
+            if out is not None:
+                binding = Binding(out, runner.outputs, self._workspace)
+                self._last_run.states = binding.states(feeds)
+                results = zip(runner.outputs, binding.deliver(runner.run(feeds, self._last_run)), strict=True)
+                return [out[name] if name in out else self._result(each, on_device) for name, each in results]
             if on_device or not self.device.shares_memory:
                 return [self._result(each, on_device) for each in runner.run(feeds, self._last_run)]
             with SharedMemory(self._workspace) as shared:
@@ -98,9 +108,9 @@ class InferenceSession:
                     for name, x in feeds.items()
                 }
                 record = Record(shared=shared)
-                results = runner.run(feeds, record)
+                made = runner.run(feeds, record)
                 self._last_run = replace(record, shared=None)
-                return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in results]
+                return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in made]
 
     def _result(self, datum: Datum, stays: bool) -> Any:
         if datum is None or isinstance(datum, list):
@@ -122,6 +132,7 @@ class InferenceSession:
             self._runners.kept.clear()
             self._origin = Origin(None, None, self._model.external)
             self._model.external.arrays.clear()
+            self._model.first_weights.clear()
             self._model.weights.update(dict.fromkeys(self._model.weights, np.empty(0)))
             self._workspace.close()
 
@@ -130,7 +141,8 @@ class InferenceSession:
             return self._pickled
         if self._is_closed:
             raise Error("the session is closed")
-        model, digest = self._origin.portable(), self._origin.digest
+        model = self._origin.portable()
+        digest = self._origin.digest if isinstance(model, str) else None  # a name may come to stand for something else
         return {"version": _PICKLE_VERSION, "model": model, "digest": digest, "options": self._options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -174,10 +186,14 @@ class InferenceSession:
                 raise Error("the session is closed")
             feeds = checked(input_feed, self._model, self._workspace)
             names = tuple(output_names or (output.name for output in self._model.outputs))
-            runner = self._runners.get(
-                (names, frozenset(feeds)), lambda: Runner(self._model, names, self._workspace, self._rates)
-            )
+            runner = self._runners.get((names, frozenset(feeds)), lambda: self._runner(names, sorted(feeds)))
             yield runner, feeds | {ENTROPY: np.array(next(self._entropy), np.uint64)}
+
+    def _runner(self, outputs: Sequence[str], inputs: Sequence[str]) -> Runner:
+        digest = None if self._rates else self._origin.digest  # rates are measured anew by each process
+        identity = digest and ascii((digest, inputs, self._options))
+        plans = Plans[Segment](self._workspace, identity, self._model.first_weights, drafts=self._drafts)
+        return Runner(self._model, outputs, self._workspace, self._rates, plans)
 
 
 def _reopened(state: Mapping[str, Any]) -> InferenceSession:

@@ -2,19 +2,22 @@
 
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from clinfer.compiler.planning import Draft, plan_of
 from clinfer.errors import DeviceError, InputError
+from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Array, DType
 from clinfer.ir.sizes import Scope, concrete
+from clinfer.ir.storage import stored_as
 from clinfer.ir.value import Value
+from clinfer.kernels.launch import Choice, Launch
 from clinfer.runtime.devices import Device, tuning_of
-from clinfer.runtime.launch import Choice, Launch, stored_as
-from clinfer.runtime.plan import Plan, Timing
+from clinfer.runtime.executable import Executable, Timing
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _TOLERANCE = 2e-3  # sums in another order may round to a neighbouring half
@@ -33,14 +36,21 @@ class Site:
     nanoseconds: int = 0
 
 
-def sites_of(timings: Iterable[Timing]) -> list[Site]:
-    """The costliest first."""
+def sites_of(timings: Iterable[Timing], drafts: Mapping[int, Draft]) -> list[Site]:
+    """The costliest first. `drafts` are those that `Plans` kept."""
     sites: dict[str, Site] = {}
+    choices = {plan: _choices(draft) for plan, draft in drafts.items()}
     for timing in timings:
-        if (choice := timing.launch.choice) and len(choice.candidates) > 1:
-            site = sites.setdefault(choice.key, Site(choice, timing.scope, timing.symbols))
+        if choice := choices[id(timing.plan)].get(timing.kernel.tuning_key or ""):
+            site = sites.setdefault(choice.key, Site(choice, drafts[id(timing.plan)].scope, timing.symbols))
             site.launches, site.nanoseconds = site.launches + 1, site.nanoseconds + timing.end - timing.start
     return sorted(sites.values(), key=lambda site: -site.nanoseconds)
+
+
+def _choices(draft: Draft) -> dict[str, Choice]:
+    """A launch that changes only some rows of its target leaves nothing whole to compare."""
+    whole = (each for each in draft.unchained if not any(isinstance(x.op, p.Input | p.Write) for x in each.writes[:1]))
+    return {each.choice.key: each.choice for each in whole if each.choice and len(each.choice.candidates) > 1}
 
 
 def batches(sites: Sequence[Site], device: Device) -> list[tuple[Site, list[str]]]:
@@ -95,8 +105,9 @@ def measure(site: Site, names: Sequence[str], workspace: Workspace) -> Iterator[
 
 class _Trial:
     def __init__(self, launch: Launch, scope: Scope, data: dict[Value, Tensor], workspace: Workspace) -> None:
-        self._plan = Plan([replace(launch, start=0)], list(data), launch.writes[:1], scope, workspace)
-        self._symbols, self._inputs = tuple(symbol.value for symbol in scope.symbols), list(data.values())
+        draft = Draft([launch], list(data), launch.writes[:1], scope)
+        self._symbols, self._inputs = draft.symbols, list(data.values())
+        self._plan = Executable(plan_of(draft), workspace, self._symbols)
 
         def poisoned(shape: tuple[int, ...], dtype: DType) -> Tensor:
             """The pool's memory may hold the right answer from the last trial."""

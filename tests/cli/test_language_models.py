@@ -5,9 +5,9 @@ import sys
 import pytest
 
 import clinfer
-from clinfer.cli import chat
+from clinfer.cli import chat, terminal, typed_messages
 from clinfer.cli.terminal import after_progress_bars, write_prose
-from clinfer.llm.engine import Engine
+from clinfer.llm.step import Step
 from tests.llm.files import write_model
 from tests.llm.folders import write_folder
 
@@ -30,8 +30,9 @@ def talk(command, monkeypatch):
             return real(model, messages, **settings)
 
         monkeypatch.setattr(clinfer.LanguageModel, "chat", spy)
-        monkeypatch.setattr(chat, "note", remarks.append)
-        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        for module in chat, terminal, typed_messages:
+            monkeypatch.setattr(module, "note", remarks.append)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode()), "utf-8"))
         monkeypatch.setattr(sys.stdin, "isatty", lambda: is_terminal)
         command(f"chat folder -t 0 {options}")
         return asked, "\n".join(remarks)
@@ -50,7 +51,7 @@ def test_generate(command, monkeypatch):
         "tokens": 5,
     }
     assert command("generate folder hello -n 5 -c 64").endswith("\n")
-    with pytest.raises(SystemExit, match="beyond the context of 64"):
+    with pytest.raises(SystemExit, match="beyond the context of 64; --context"):
         command(f"generate m.gguf {'a' * 70} -c 64")
 
 
@@ -73,7 +74,7 @@ def test_chat_remembers_until_cleared(talk):
 
 def test_ctrl_c_ends_a_reply_and_not_the_chat(talk, monkeypatch):
     whole = talk("a\nb\n", "-n 12 -c 256")[0]["b"][1]
-    steps, real = itertools.count(), Engine._run
+    steps, real = itertools.count(), Step._run
 
     def interrupted(*arguments):
         result = real(*arguments)
@@ -81,7 +82,7 @@ def test_ctrl_c_ends_a_reply_and_not_the_chat(talk, monkeypatch):
             raise KeyboardInterrupt  # not the signal, which a background job ignores
         return result
 
-    monkeypatch.setattr(Engine, "_run", interrupted)
+    monkeypatch.setattr(Step, "_run", interrupted)
     asked, _ = talk("a\nb\n/clear\na\nc\n", "-n 12 -c 256")
     assert 0 < len(asked["b"][1]) < len(whole) and whole.startswith(asked["b"][1][:-1])
     assert asked["c"][1] == whole
@@ -93,6 +94,39 @@ def test_a_full_context_forgets_old_turns(talk):
     assert "forgets" in remarks and "That message was left out" in remarks
     with pytest.raises(SystemExit, match="beyond the context"):
         talk("x" * 99, "-c 64", is_terminal=False)
+
+
+def test_nothing_that_fits_is_forgotten(talk):
+    asked, remarks = talk(f"{'x' * 170}\nb\n", "-n 4 -c 256")
+    assert asked["b"][0] == "x" * 170 and "forgets" not in remarks
+
+
+def test_a_reply_that_fills_the_context_goes_on_without_the_oldest_turns(talk):
+    _, remarks = talk(f"{'x' * 110}\nb\n", "-n 40 -c 200")
+    assert "forgets the 2 oldest" in remarks and remarks.count("cut at 40 tokens") == 2
+
+
+def test_one_question(talk):
+    assert talk("\ufeffone\r\ntwo\r\n", "-n 2 why", is_terminal=False)[0].keys() == {"?", "one\ntwo\n\nwhy"}
+    assert talk("unread", "-n 2 why")[0].keys() == {"?", "why"}
+
+
+def test_several_lines_and_help(talk):
+    asked, remarks = talk('"""a\n\n  b\n"""\n/help\n"""c"""\n', "-n 2")
+    assert asked.keys() == {"?", "a\n\n  b", "c"} and "several lines" in remarks
+
+
+def test_a_cut_reply_is_noted(command, monkeypatch):
+    monkeypatch.setattr(terminal, "note", (remarks := []).append)
+    command("generate m.gguf a -n 3")
+    assert remarks == ["The reply was cut at 3 tokens; --max-tokens allows more."]
+
+
+def test_inspect(command):
+    assert command("inspect m.gguf --json")["layers"] == 2
+    for _ in "cold", "warm":
+        assert "KERNEL project" in command("inspect folder --stage kernels")
+    assert "attention(" in command("inspect m.gguf --stage import --tokens 5")
 
 
 def test_bench(command):

@@ -39,7 +39,7 @@ def store(text):
 def schedule_in_use():
     session = clinfer.InferenceSession("m.onnx")
     assert np.array_equal(session.run(None, {"x": X})[0], X)
-    return session._profile({"x": X})[0].launch.schedule
+    return session._profile({"x": X})[0].kernel.schedule
 
 
 def test_every_candidate_is_measured_once(command, monkeypatch):
@@ -70,8 +70,8 @@ def test_a_candidate_that_is_wrong_is_never_chosen(command, monkeypatch, fault):
     """One stores nothing, and so is fast."""
     sites_of = tuner.sites_of
 
-    def spoiled(timings):
-        (site,) = sites_of(timings)
+    def spoiled(*arguments):
+        (site,) = sites_of(*arguments)
         default, good = next(iter(site.choice.candidates)), site.choice.candidates[SMALL]()
         source = good.source.replace("    store(OPERANDS", f"    if (0) {fault}")
         candidates = {default: site.choice.candidates[default], SMALL: lambda: replace(good, source=source)}

@@ -1,72 +1,56 @@
-"""Exported language models, against the NumPy reference of the decoder that the engine runs."""
-
-from functools import partial
+"""Exported language models, against the NumPy reference of their families."""
 
 import numpy as np
 import pytest
 
 from clinfer.errors import InputError
 from clinfer.export.openvino import files, language
-from clinfer.frontends.gguf import reader
-from clinfer.frontends.gguf.decoder import Decoder, as_constants
-from clinfer.ir import reference
-from clinfer.ir.value import constant, iota
+from clinfer.frontends.checkpoints import gguf
 from examples import openvino_generate as example
 from tests.cases import assert_close
 from tests.export.running import compiled
+from tests.llm.definition import by_definition
 from tests.llm.files import ARCHITECTURES, write_model
 
 FORMATS = ("Q8_0", "F16", "Q4_0", "Q5_1")
 IDS = np.random.default_rng(0).integers(0, 280, 24).tolist()
 
 
-def reference_logits(decoder, ids):
-    def attend(layer, heads):
-        kept, queries = decoder.split(heads)
-        return decoder.attention(layer, queries, kept, 0)
-
-    x = decoder.embed(as_constants(decoder.input_tensors), constant(ids))
-    for layer in decoder.layers:
-        turns = layer.rope.turns(iota(len(ids)))
-        x = decoder.apply_layer(layer, as_constants(layer.tensors), x, turns, partial(attend, layer))
-    return reference.evaluate([decoder.logits(as_constants(decoder.output_tensors), x)])[0]
-
-
-def small_decoder(folder, architecture="llama"):
-    return Decoder(reader.read(write_model(folder / "model.gguf", architecture, FORMATS)), len(IDS))
+def small_model(folder, architecture="llama"):
+    return gguf.read(write_model(folder / "model.gguf", architecture, FORMATS))
 
 
 @pytest.mark.parametrize("is_static", [False, True], ids=["state", "static"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_saved_model_goes_on_from_its_cache(tmp_path, architecture, is_static):
-    decoder, path = small_decoder(tmp_path, architecture), tmp_path / "model.xml"
+    checkpoint, path = small_model(tmp_path, architecture), tmp_path / "model.xml"
     if is_static:
         counts = {path: 1, path.with_suffix(".prefill.xml"): 5}
-        models = {each: language.with_fixed_shapes(decoder, count) for each, count in counts.items()}
+        models = {each: language.with_fixed_shapes(checkpoint, count, len(IDS)) for each, count in counts.items()}
         assert not any(model.is_dynamic() for model in models.values())
     else:
-        models = {path: language.with_state(decoder)}
+        models = {path: language.with_state(checkpoint)}
     files.save(models, path.with_suffix(".bin"))
-    model, wanted, done = example.load(path), reference_logits(decoder, IDS), 0
+    model, wanted, done = example.load(path), by_definition(checkpoint, IDS), 0
     for count in (1, 12, 1, 1, 5, 1, 3):
         assert_close(model.next_logits(IDS[done : done + count]), wanted[done + count - 1])
         done += count
 
 
 def test_state_gives_every_positions_logits_and_can_be_reset(tmp_path):
-    decoder = small_decoder(tmp_path, "gemma3")
-    request = compiled(language.with_state(decoder)).create_infer_request()
+    checkpoint = small_model(tmp_path, "gemma3")
+    request = compiled(language.with_state(checkpoint)).create_infer_request()
     for ids in (IDS, IDS[7:]):
-        assert_close(request.infer({"input_ids": np.array(ids)})["logits"], reference_logits(decoder, ids))
+        assert_close(request.infer({"input_ids": np.array(ids)})["logits"], by_definition(checkpoint, ids))
         request.reset_state()
 
 
 def test_the_cpu_device_appends_to_the_cache_in_place(tmp_path):
-    nodes = compiled(language.with_state(small_decoder(tmp_path))).get_runtime_model().get_ops()
+    nodes = compiled(language.with_state(small_model(tmp_path))).get_runtime_model().get_ops()
     attentions = [node for node in nodes if node.get_rt_info()["layerType"] == "ScaledDotProductAttention"]
     assert [node.get_output_size() for node in attentions] == [3, 3]  # the result, the keys and the values
 
 
 def test_a_fixed_call_must_fit_the_context(tmp_path):
     with pytest.raises(InputError, match="from 1 to 24 tokens"):
-        language.with_fixed_shapes(small_decoder(tmp_path), 25)
+        language.with_fixed_shapes(small_model(tmp_path), 25, 24)

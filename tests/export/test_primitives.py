@@ -134,14 +134,22 @@ def test_top_k_keeps_ties_in_order(case):
 
 @pytest.mark.seeds(96)
 def test_attention(case):
-    batch, shared, size = case.randint(1, 2), case.randint(1, 2), case.choice([8, 12])
-    new, past, heads = case.size(9, empty=0), case.size(9, empty=0.2), shared * case.randint(1, 3)
+    batch, kv_heads, size = case.randint(1, 2), case.randint(1, 2), case.choice([8, 12])
+    new, past, heads = case.size(9, empty=0), case.size(9, empty=0.2), kv_heads * case.randint(1, 3)
     case.input([past])
     queries = case.input([batch, heads, new, size])
-    keys, values = (case.input([batch, shared, past + new, each]) for each in (size, case.choice([size, 4])))
+    keys, values = (case.input([batch, kv_heads, past + new, each]) for each in (size, case.choice([size, 4])))
     bias = case.choice([None, case.input([case.choice([1, heads]), case.choice([1, new]), past + new])])
-    op = p.Attention(0.3, *case.choice([(), (past,), (past, 3)]))
-    check(case, build.attention(queries, keys, values, bias, op))
+    ends, window = case.choice([(None, None), (iota(new) + past + 1, None), (iota(new) + past + 1, 3)])
+    sinks = case.choice([None, None, case.input([heads])])
+    check(case, build.attention(queries, keys, values, p.Attention(0.3, window), ends=ends, bias=bias, sinks=sinks))
+
+
+@pytest.mark.parametrize("drops", [False, True])
+def test_writes_and_clamped_gathers(case, drops):
+    slots = case.fed(np.int32([[4], [-2], [9 if drops else 0]]))
+    written = build.write(case.input([5, 3]), build.inline(slots, slots), case.input([3, 3]), 0, drops=drops)
+    check(case, written, take(written, case.fed(np.int32([-1, 2, 7])), 0, clamps=True))
 
 
 def test_a_convolution_with_a_bias_and_pads_that_crop(case):
@@ -213,11 +221,11 @@ def test_outputs_may_be_inputs_constants_or_each_other(case):
 
 def test_what_cannot_be_exported_is_named(case):
     x = placeholder("x", [4], np.dtype("float32"))
-    bits, written = Value(p.Bitcast(), [x], [4], np.dtype("int32")), build.overwrite(x, x, 0)
+    bits, written = Value(p.Bitcast(), [x], [4], np.dtype("int32")), Value(p.Suppress(), [x], [4], x.dtype)
     written.origin = "node 7"
     for inputs, y, message in [
         ([x], bits, "the bits of float32 as int32"),
-        ([x], written, "node 7: the primitive Overwrite"),
+        ([x], written, "node 7: the primitive Suppress"),
         ([], -x, "'x', which is not among the inputs"),
         ([x], iota(case.scope.symbol(3)), "not a dimension of any input"),
     ]:

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.weights import random_stored
 from clinfer.export.openvino.library import ov
-from clinfer.frontends.gguf.formats import TYPES
+from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.ir import build, views
 from clinfer.nn.indexing import take
 from clinfer.nn.linear import project

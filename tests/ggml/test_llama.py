@@ -8,7 +8,7 @@ import pytest
 
 import clinfer
 from benchmarks.checkpoints import smollm2
-from clinfer.frontends.gguf.formats import TYPES
+from clinfer.frontends.checkpoints.formats import TYPES
 from tests.ggml.oracle import ENGINES
 
 pytestmark = pytest.mark.slow

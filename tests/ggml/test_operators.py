@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from clinfer.frontends.gguf.formats import TYPES
+from clinfer.frontends.checkpoints.formats import TYPES
 from tests.cases import assert_close
 from tests.ggml.oracle import ggml, type_number
 

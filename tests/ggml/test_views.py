@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import clinfer
-from clinfer.frontends.gguf.formats import TYPES
+from clinfer.frontends.checkpoints.formats import TYPES
 from tests.ggml.oracle import array_of, ggml, type_number
 
 F32 = type_number("F32")

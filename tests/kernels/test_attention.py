@@ -3,17 +3,35 @@ import pytest
 
 from clinfer.ir import build
 from clinfer.ir import primitives as p
-from clinfer.ir.value import where
+from clinfer.ir.value import iota, where
 from clinfer.ir.views import narrow
+from clinfer.nn.indexing import take
 
 pytestmark = pytest.mark.usefixtures("schedule")
 
 
-def attention(case, queries, keys, *, size=16, value_size=16, bias=None, dtype=np.float32, **masking):
-    batch, shared, sharing = case.size(2, empty=0), case.randint(1, 2), case.randint(1, 2)
-    q = case.operand([batch, shared * sharing, queries, size])
-    k, v = (case.input([batch, shared, keys, each], dtype) for each in (size, value_size))
-    return build.attention(q, k, v, bias, p.Attention(size**-0.5, **masking))
+def attention(case, queries, keys, *, size=16, value_size=16, dtype=np.float32, past=None, window=None, **extras):
+    batch, kv_heads, sharing = case.size(2, empty=0), case.randint(1, 2), case.randint(1, 2)
+    q = case.operand([batch, kv_heads * sharing, queries, size])
+    k, v = (case.input([batch, kv_heads, keys, each], dtype) for each in (size, value_size))
+    ends = None if past is None else build.inline(iota(queries) + past + 1)
+    return build.attention(q, k, v, p.Attention(size**-0.5, window), ends=ends, **extras)
+
+
+def paged_attention(case, queries, size, dtype, window=None):
+    """Each row has a length of its own, and blocks of 16 keys anywhere in a pool. All other memory holds NaNs."""
+    rows, width = case.randint(1, 3), case.randint(2, 20)
+    blocks = case.generator.permutation(rows * width + 2)[: rows * width].reshape(rows, width).astype(np.int32)
+    lengths = case.generator.integers(queries, 16 * width + 1, rows)
+    contents = np.full([rows * width + 2, 16, 4, size], np.nan, dtype)
+    for own, length in zip(blocks, lengths, strict=True):
+        places = np.arange(length)
+        contents[own[places // 16], places % 16] = case.array([length, 4, size], dtype)
+    pool, table = case.fed(contents), case.fed(blocks)
+    paged = build.inline(take(pool, table, 0, clamps=True), pool, table).reshape([rows, 16 * width, 4, size])
+    k, v = (narrow(paged, 2, start, 2).permute([0, 2, 1, 3]) for start in (0, 2))
+    ends = case.fed((lengths[:, None] - np.arange(queries)[::-1]).astype(np.int32))
+    return build.attention(case.input([rows, 4, queries, size]), k, v, p.Attention(size**-0.5, window), ends=ends)
 
 
 @pytest.mark.seeds(96)
@@ -22,7 +40,9 @@ def test_any_sizes_masks_and_biases(case):
     masking = case.choice([{}, {"past": past}, {"past": past, "window": case.fixed()}])
     bias = case.choice([None, case.input([past + queries]), case.input([queries, past + queries])])
     sizes = {"size": case.fixed(), "value_size": case.fixed(), "dtype": case.choice([np.float16, np.float32])}
-    y = attention(case, queries, past + queries, bias=bias, **sizes, **masking)
+    y = attention(
+        case, queries, past + queries, bias=bias, sinks=case.choice([None, case.input([1])]), **sizes, **masking
+    )
     case.check(y.permute([0, 2, 1, 3]) * 2)
 
 
@@ -62,7 +82,7 @@ def spoiled_attention(case, form, queries):
     mask, op = case.fed(is_seen), p.Attention(0.3, softcap=case.choice([None, 2.0]), skips_hidden=form == "skipping")
     bias = where(mask, case.input([70]), -np.inf if form == "skipping" else -1e4)
     inputs = case.input([1, 4, queries, 8]), case.fed(keys), case.fed(values)
-    return build.attention(*inputs, bias, op, mask if form == "masked" else None)
+    return build.attention(*inputs, op, bias=bias, mask=mask if form == "masked" else None)
 
 
 @pytest.mark.parametrize("queries", [3, 21])
@@ -78,15 +98,20 @@ def test_an_infinite_last_value_is_not_multiplied_by_zero(case, queries):
     values = case.array([1, 1, 13, 8])
     values[..., -1, 0] = np.inf
     inputs = case.input([1, 1, queries, 8]), case.input([1, 1, 13, 8]), case.fed(values)
-    assert (case.run(build.attention(*inputs, None, p.Attention(0.3)))[0][..., 0] == np.inf).all()
+    assert (case.run(build.attention(*inputs, p.Attention(0.3)))[0][..., 0] == np.inf).all()
 
 
-def test_a_cache_is_written_in_place(case):
-    cache, new, past = case.input([20, 8], np.float16), case.input([3, 8]), case.scope.symbol(5)
-    plan = case.check(narrow(build.overwrite(cache, new * 2, past * 8), 0, 0, past + 3).cast(new.dtype) + 1)
-    assert plan.launches[0].writes == (cache,)
+@pytest.mark.seeds(64)
+@pytest.mark.parametrize("queries", [1, 19])
+def test_rows_of_their_own_lengths_through_a_table_of_blocks(case, queries):
+    y = paged_attention(
+        case, queries, case.choice([8, 20]), case.choice(["float16", "float32"]), case.choice([None, 40])
+    )
+    assert len(case.check(y).launches) == 1
+    assert np.isfinite(case.run(y)[0]).all()
 
 
-def test_a_cache_is_written_at_any_address(case):
-    cache, new, start = case.input([99], np.float16), case.input([64]), case.scope.symbol(5)
-    case.check(narrow(build.overwrite(cache, new * 2, start), 0, 0, start + 64).cast(new.dtype) + 1)
+@pytest.mark.parametrize(("queries", "keys"), [(1, 9), (1, 700), (21, 70)])
+def test_a_sink_takes_a_share_of_each_head(case, queries, keys):
+    q, k, v = (case.input([2, heads, count, 8]) for heads, count in ((4, queries), (2, keys), (2, keys)))
+    case.check(build.attention(q, k, v, p.Attention(0.3), sinks=case.fed(np.float32([-200, 0, 5, 200]))))

@@ -9,9 +9,9 @@ from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.graph import Graph
 from clinfer.kernels.gemm import tiles
+from clinfer.kernels.launch import Choice
 from clinfer.nn.linear import project
 from clinfer.nn.reductions import rms_norm
-from clinfer.runtime.launch import Choice
 from clinfer.runtime.target import Limits, Target
 from tests.kernels.test_project import weights
 
@@ -30,7 +30,7 @@ INTEGRATED = Target("gpu", Limits(24, 256, 32768, 2**32, 2**30, 1, has_float64=F
 
 def attention(case, queries, keys):
     q, k, v = (case.input([1, 2, count, 8]) for count in (queries, keys, keys))
-    return build.attention(q, k, v, None, p.Attention(0.3))
+    return build.attention(q, k, v, p.Attention(0.3))
 
 
 @pytest.mark.slow

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import clinfer
-from clinfer import compiler
 from clinfer.ir import build, reference, views
-from clinfer.ir.graph import Graph, attribute
+from clinfer.ir.graph import attribute
 from clinfer.kernels import chain
 from clinfer.nn import indexing, reductions
 from clinfer.nn.activations import relu
@@ -23,7 +22,7 @@ def _on_a_cpu(monkeypatch):
 
 
 def launches(plan):
-    return [step.launch for step in plan._steps]
+    return [each.kernel for each in plan.plan.dispatches]
 
 
 def names(plan):
@@ -64,7 +63,7 @@ def test_equal_layers_share_a_program(case):
 
 def test_links_reuse_each_others_memory(case):
     plan = case.check(softmaxes(case.input([5, 17]), 9))
-    assert names(plan) == ["chain"] and len(plan._slot_sizes) <= 3
+    assert names(plan) == ["chain"] and len(plan.plan.slots) <= 3
 
 
 @pytest.mark.parametrize("patience", [0, 10**6])
@@ -75,14 +74,14 @@ def test_any_number_of_cores_share_the_work_and_may_leave(case, cores, patience,
     workspace.target = replace(workspace.target, limits=replace(workspace.limits, compute_units=cores))
     monkeypatch.setattr(chain, "_patience", lambda launches: patience)
     y = layers(case, case.input([rows, 24]), 2)
-    plan = compiler.make_plan(Graph((y,)), case.inputs, case.scope, workspace)
+    plan = case.compiled([y], workspace)
     for size, sharers in [(5001, cores), (7, 1), (4000, cores)]:
         case.scope.symbols[0].value = size
         for _ in range(5):
             feeds = case.feeds()
             (found,) = plan.run((size,), list(map(workspace.upload, feeds.values())))
             assert_close(workspace.download(found), *reference.evaluate([y], feeds))
-            assert [turn.groups for turn in plan._ready] == [sharers] * 2
+            assert [call.groups for call in plan._calls] == [sharers] * 2
 
 
 def test_a_profile_times_each_link(case):
@@ -94,13 +93,13 @@ def test_a_profile_times_each_link(case):
         with workspace.timed():
             (found,) = plan.run((), list(map(workspace.upload, feeds.values())), profile)
         assert_close(workspace.download(found), *reference.evaluate([y], feeds))
-    assert [each.launch.name for each in timings] == ["gemm", "gemm", "rows"]
+    assert [each.kernel.name for each in timings] == ["gemm", "gemm", "rows"]
 
 
 def test_a_chain_has_no_more_arguments_than_any_device_takes(case):
     plan = case.check(*(sum(case.input([3]) for _ in range(20)) for _ in range(5)))
     assert "chain" in names(plan)
-    assert max(16 * len(launch.writes + launch.reads) for launch in launches(plan)) <= 1024
+    assert max(16 * len(each.operands) for each in plan.plan.dispatches) <= 1024
 
 
 @pytest.mark.parametrize("culprit", range(3))

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from benchmarks.weights import random_stored
-from clinfer.frontends.gguf.formats import TYPES
+from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.nn.indexing import take
 
 pytestmark = pytest.mark.usefixtures("schedule")

@@ -10,14 +10,11 @@ import pyopencl as cl
 import pytest
 
 from benchmarks.weights import random_stored
-from clinfer import compiler
 from clinfer.codegen import multiply, source
-from clinfer.frontends.gguf.reader import read
+from clinfer.frontends.checkpoints.gguf import read
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
-from clinfer.ir.graph import Graph
-from clinfer.ir.sizes import Scope
-from clinfer.ir.value import constant, placeholder
+from clinfer.ir.value import constant
 from clinfer.kernels.gemm import matrix_tiles
 from clinfer.llm import engine
 from clinfer.nn import quantized
@@ -25,6 +22,8 @@ from clinfer.nn.activations import relu
 from clinfer.nn.linear import project
 from clinfer.runtime.devices import choose, target_for
 from clinfer.runtime.workspace import Workspace
+from tests.kernels.test_attention import paged_attention
+from tests.llm.definition import by_definition
 from tests.llm.files import write_model
 
 pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
@@ -32,7 +31,7 @@ pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], 
 
 @pytest.fixture(autouse=True)
 def _matrix_instructions(schedule, monkeypatch):
-    monkeypatch.setattr(multiply, "gains_by_thirds", lambda target: True)
+    monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: True)
     if multiply.has_matrix_instructions(target_for(choose(None))):
         return
     render, real = source.render, source.render_alone("codegen/ptx.cl")
@@ -76,7 +75,7 @@ def test_products(case, precision):
     ("precision", "tile"),
     [
         pytest.param(precision, x, marks=[pytest.mark.slow] * (x.rows * x.columns > most))
-        for precision, tiles, most in (("fp16", matrix_tiles.TILES, 2048), ("fp32", matrix_tiles.TILES_FOR_THIRDS, 512))
+        for precision, tiles, most in (("fp16", matrix_tiles.TILES, 2048), ("fp32", matrix_tiles.BF16X3_TILES, 512))
         for x in tiles
     ],
     ids=str,
@@ -116,13 +115,25 @@ def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held
 
 def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "has_matrix_instructions", multiply.has_matrix_instructions)
-    monkeypatch.setattr(multiply, "gains_by_thirds", lambda target: False)  # they are slow to emulate
+    monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: False)  # they are slow to emulate
     checkpoint = read(write_model(tmp_path / "model.gguf", formats=["Q8_0"], layers=1))
     engines = [engine.Engine(checkpoint, choose(None), 32, *x) for x in ([], ["fp32"])]
-    for cache in (cache for each in engines for cache in each._caches):  # whose unwritten places must not matter
-        cl.enqueue_copy(choose(None).queue, cache.buffer, np.full(cache.shape, np.nan, cache.dtype))
+    reserve = Workspace.reserve
+
+    def poisoning(workspace, name, size):  # the cache's unwritten places must not matter
+        reserve(workspace, name, size)
+        cl.enqueue_copy(workspace.queue, workspace.resident(name), np.full(size, 255, np.uint8))
+
+    monkeypatch.setattr(Workspace, "reserve", poisoning)
     found, wanted = (each.logits(range(9)) for each in engines)
     assert 1e-5 < relative_error(found, wanted) < 1e-2
+
+
+def test_a_prompt_that_overflows_halves_takes_a_wider_range(tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "has_matrix_instructions", multiply.has_matrix_instructions)
+    path = write_model(tmp_path / "model.gguf", layers=1, factors={"ffn_up": 1e6, "ffn_down": 1e-6})
+    found = engine.Engine(read(path), choose(None), 32).logits(range(9))
+    assert relative_error(found, by_definition(read(path), range(9))) < 1e-2
 
 
 def test_tf32_rounds_to_the_nearest(case):
@@ -135,44 +146,43 @@ def wide_ranging(case, *shape):
     return np.ldexp(case.generator.standard_normal(shape, np.float32), case.generator.integers(-40, 40, shape))
 
 
-def in_thirds(case, a, b):
+def in_bf16x3(case, a, b):
     case.precision = "fp32"
     product = build.matmul(case.fed(a), case.fed(b))
     assert uses_instructions(case.check(product))
     return case.run(product)[0]
 
 
-def test_thirds_lose_no_bit_of_either_operand(case):
+def test_bf16x3_lose_no_bit_of_either_operand(case):
     x, identity = wide_ranging(case, 16, 16), np.eye(16, dtype=np.float32)
-    assert (in_thirds(case, x, identity) == x).all()
-    assert (in_thirds(case, identity, x) == x).all()
+    assert (in_bf16x3(case, x, identity) == x).all()
+    assert (in_bf16x3(case, identity, x) == x).all()
 
 
-def test_a_product_of_thirds_is_within_two_units_in_the_last_place(case):
+def test_a_product_of_bf16x3_is_within_two_units_in_the_last_place(case):
     a, b = wide_ranging(case, 16, 1), wide_ranging(case, 1, 16)
-    np.testing.assert_allclose(in_thirds(case, a, b), a.astype(float) * b, rtol=2**-22)
+    np.testing.assert_allclose(in_bf16x3(case, a, b), a.astype(float) * b, rtol=2**-22)
 
 
-def test_long_sums_of_thirds_do_not_drift(case):
+def test_long_sums_of_bf16x3_do_not_drift(case):
     """As they would if the instructions, which do not round, kept the running sum."""
     a, b = (case.generator.random(shape, np.float32) for shape in ((8, 1024), (1024, 8)))
-    assert relative_error(in_thirds(case, a, b), a.astype(float) @ b) < 2**-22
+    assert relative_error(in_bf16x3(case, a, b), a.astype(float) @ b) < 2**-22
 
 
 @pytest.mark.parametrize("side", [7, 32], ids=["ragged", "whole"])
-def test_numbers_that_have_no_thirds(case, side):
+def test_numbers_that_have_no_bf16x3(case, side):
     a, b = np.full((side, 7), 2**-4, np.float32), np.full((7, side), 2**-4, np.float32)
     a[0, 1], a[2, 6], a[3, 0], a[4, 4], b[6, 5] = np.finfo(np.float32).min, np.nan, np.inf, -np.inf, np.inf
     with np.errstate(invalid="ignore"):
-        np.testing.assert_allclose(in_thirds(case, a, b), a @ b, rtol=1e-6)
+        np.testing.assert_allclose(in_bf16x3(case, a, b), a @ b, rtol=1e-6)
 
 
-def test_few_rows_take_no_thirds_yet_share_weights_which_stay_halves(case):
-    weights, workspace = case.weights([40, 24], np.float16), Workspace(choose(None))
+def test_few_rows_take_no_bf16x3_yet_share_weights_which_stay_halves(case):
+    weights, workspace, plans = case.weights([40, 24], np.float16), Workspace(choose(None)), []
     for rows in 1, 9:
-        x = placeholder("x", [rows, 40], np.dtype(np.float16))
-        plan = compiler.make_plan(Graph((build.matmul(x, weights),)), [x], Scope(), workspace)
-        assert uses_instructions(plan) == (rows > 1)
+        plans.append(case.compiled([build.matmul(case.input([rows, 40], np.float16), weights)], workspace))
+        assert uses_instructions(plans[-1]) == (rows > 1)
     assert [each.size for each in workspace.weights.buffers.values()] == [48 * 24 * 2]
     case.precision = "fp32"
     case.check(build.matmul(case.input([1, 40], np.float16), weights))
@@ -185,18 +195,28 @@ def test_a_nan_stays_in_its_own_row_and_column(case):
 
 
 @pytest.mark.parametrize(
-    ("queries", "keys", "sizes", "dtype", "masking"),
+    ("queries", "keys", "sizes", "dtype", "window"),
     [
-        (7, 9, (5, 3), np.float32, {}),
-        (69, 140, (40, 24), np.float16, {"past": 71}),
-        (20, 90, (16, 16), np.float16, {"past": 70, "window": 9}),
-        (17, 40, (256, 136), np.float16, {}),
+        (7, 9, (5, 3), np.float32, None),
+        (69, 140, (40, 24), np.float16, 999),
+        (20, 90, (16, 16), np.float16, 9),
+        (17, 40, (256, 136), np.float16, None),
     ],
 )
-def test_attention(case, queries, keys, sizes, dtype, masking):
+def test_attention(case, queries, keys, sizes, dtype, window):
     """The weights of the values are rounded to halves, each by at most 2**-11."""
     q, k = (case.fed(case.array([1, heads, n, sizes[0]], dtype)) for heads, n in ((2, queries), (1, keys)))
     v, bias = case.fed(case.array([1, 1, keys, sizes[1]], dtype)), case.fed(case.array([keys]))
-    y = build.attention(q, k, v, bias, p.Attention(0.3 / sizes[0] ** 0.5, **masking))
+    ends = window and case.fed(np.arange(keys - queries, keys) + 1)
+    op = p.Attention(0.3 / sizes[0] ** 0.5, window)
+    y = build.attention(q, k, v, op, ends=ends, bias=bias, sinks=case.fed(case.array([2])) if window == 9 else None)
     (found,), (wanted,) = case.run(y), reference.evaluate([y], case.feeds())
     assert 0 < relative_error(found, wanted) < 2**-11
+
+
+def test_attention_copies_blocks_through_a_table(case):
+    y = paged_attention(case, 21, 16, np.float16)
+    assert "copy_key(" in case.compiled([y], Workspace(choose(None), "fp16")).launches[-1].source
+    feeds = case.feeds()
+    case.feeds = lambda: feeds
+    assert 0 < relative_error(*case.run(y), *reference.evaluate([y], feeds)) < 2**-9

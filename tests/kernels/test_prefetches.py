@@ -8,8 +8,8 @@ from benchmarks.weights import random_stored
 from clinfer.codegen import source
 from clinfer.ir import build
 from clinfer.ir import primitives as p
+from clinfer.ir.storage import stored_bytes
 from clinfer.nn.linear import project
-from clinfer.runtime.launch import stored_bytes
 
 pytestmark = pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
 

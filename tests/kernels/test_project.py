@@ -1,9 +1,13 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
+import clinfer
 from benchmarks.weights import random_stored
-from clinfer.frontends.gguf.formats import TYPES
+from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.nn.activations import silu
-from clinfer.nn.linear import project
+from clinfer.nn.linear import project, project_chosen
 from clinfer.nn.reductions import rms_norm
 
 pytestmark = pytest.mark.usefixtures("schedule")
@@ -54,3 +58,27 @@ def test_a_norm_and_a_gate_are_one_launch(case):
 def test_a_gate_over_many_rows(case):
     x = case.input([case.scope.symbol(9), 96])
     case.check(silu(project(x, weights(case, "Q8_0", 40, 96))) * project(x, weights(case, "F16", 40, 96)))
+
+
+def stack(case, name, count, rows, depth):
+    stored = random_stored(case.generator, name, count * rows, depth, depth**-0.5)
+    return replace(stored, data=stored.data.reshape(count, rows, -1)).value()
+
+
+@pytest.mark.seeds(32)
+def test_each_row_reads_the_matrix_that_is_chosen_for_it(case):
+    rows, name = case.size(9, empty=0), case.choice(["Q4_0", "Q4_K", "F16"])
+    choices = case.input([rows], "int32", lambda shape: case.generator.integers(-4, 4, shape, np.int32))
+    x, columns = case.input([rows, 256]), case.choice([5, 16, 40])
+    gate, up = (project_chosen(x, stack(case, name, 4, columns, 256), choices) for _ in range(2))
+    assert [each.name for each in case.check(silu(gate) * up).launches] == ["project"]
+
+
+def test_chosen_matrices_of_floats_are_not_copied(case):
+    y = project_chosen(case.input([3, 40]), case.weights([4, 24, 40]), case.fed(np.int64([3, 0, 3])))
+    assert len(case.check(y).launches) == 1
+
+
+def test_a_choice_out_of_range_is_an_error(case):
+    with pytest.raises(clinfer.Error, match="out of range for an axis of size 4"):
+        case.run(project_chosen(case.input([2, 32]), stack(case, "Q8_0", 4, 16, 32), case.fed(np.int32([1, 4]))))

@@ -9,9 +9,15 @@ ARCHITECTURES = ("llama", "qwen2", "qwen3", "gemma3", "phi3")
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", *"abcdefghijklmnopqrstuvwxyz"]
 
 
-def write_model(path, architecture="llama", formats=("F32",), *, layers=2, width=64, seed=0, settings=(), extra=()):
-    """Matrices take the `formats` in turn. A setting of None is left out, and `extra` adds float32 tensors."""
-    generator, writer = np.random.default_rng(seed), gguf.GGUFWriter(path, architecture)
+def write_model(
+    path, architecture="llama", formats=("F32",), *, layers=2, width=64, seed=0, settings=(), extra=(), factors=(),
+    **split,
+):  # fmt: skip
+    """Matrices take the `formats` in turn, and those named in `factors` are that much larger.
+
+    A setting of None is left out, and `extra` adds float32 tensors.
+    """
+    generator, writer = np.random.default_rng(seed), gguf.GGUFWriter(path, architecture, **split)
     heads, shared, hidden = 4, 2, 2 * width
     size = width // (2 if architecture in ("qwen3", "gemma3") else heads)
     known = {
@@ -25,8 +31,9 @@ def write_model(path, architecture="llama", formats=("F32",), *, layers=2, width
         known |= {"rope.dimension_count": size * 3 // 4}
     for key, setting in (known | dict(settings)).items():
         if setting is not None:
-            add = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}[type(setting)]
-            add(f"{architecture}.{key}", setting)
+            adders = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
+            add = adders.get(type(setting), writer.add_array)
+            add(key if key.startswith("tokenizer.") else f"{architecture}.{key}", setting)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(TOKENS)
     writer.add_token_scores([0.0] * len(TOKENS))
@@ -34,7 +41,8 @@ def write_model(path, architecture="llama", formats=("F32",), *, layers=2, width
 
     def matrix(name, rows, columns):
         kind = formats[len(writer.tensors[0]) % len(formats)]
-        data = random_stored(generator, kind, rows, columns, columns**-0.5).data
+        spread = columns**-0.5 * dict(factors).get(name.rpartition(".")[2], 1)
+        data = random_stored(generator, kind, rows, columns, spread).data
         writer.add_tensor(f"{name}.weight", data, raw_dtype=gguf.GGMLQuantizationType[kind])
 
     def vector(name, length, centre=1):

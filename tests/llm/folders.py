@@ -23,7 +23,7 @@ OWN_MODULES = {
         "post_ffw_norm": "post_feedforward_layernorm",
     },
 }
-TOKENS = byte_level().metadata["tokenizer.ggml.tokens"]
+TOKENS = byte_level()["tokenizer.ggml.tokens"]
 TOKENIZER = {
     "added_tokens": [{"id": each, "content": TOKENS[each], "special": each < 5} for each in range(7)],
     "pre_tokenizer": {
@@ -62,9 +62,11 @@ def write_folder(folder, source, *, shards=1, dtype=np.float32, prefix="", confi
         "model_type": family, "num_hidden_layers": 2, "max_position_embeddings": 1024, "hidden_size": 64,
         "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": size,
         "rms_norm_eps": 1e-5, "rope_theta": 5e4, "rope_scaling": None,
+        "tie_word_embeddings": family in ("gemma3", "qwen3"),
     }  # fmt: skip
     if family == "gemma3":
         settings |= {
+            "query_pre_attn_scalar": size,
             "sliding_window": 8,
             "sliding_window_pattern": 2,
             "rope_scaling": {"rope_type": "linear", "factor": 8},

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.checkpoints import smollm2
-from clinfer.frontends.gguf.reader import read
+from clinfer.frontends.checkpoints.gguf import read
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
 from clinfer.runtime.devices import choose

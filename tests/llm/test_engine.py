@@ -5,37 +5,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from clinfer import compiler
 from clinfer.errors import DeviceError, InputError, ModelError
-from clinfer.frontends.gguf.decoder import Decoder, as_constants
-from clinfer.frontends.gguf.reader import read
-from clinfer.ir import reference
-from clinfer.ir.dtypes import FLOAT16
-from clinfer.ir.value import constant, iota
+from clinfer.frontends.checkpoints.gguf import read
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
+from clinfer.llm.step import Step
 from clinfer.runtime.devices import choose
-from clinfer.runtime.plan import Plan
+from clinfer.runtime.executable import Executable
+from tests.llm.definition import by_definition
 from tests.llm.files import ARCHITECTURES, TOKENS, write_model
 
 IDS = np.random.default_rng(0).integers(0, len(TOKENS), 700).tolist()
 
 
-def engine_for(path, context=1024):
-    return Engine(read(path), choose(None), context, "fp32")
-
-
-def by_definition(path, ids):
-    """The decoder in NumPy, with no cache."""
-    decoder = Decoder(read(path), 1024)
-    x = decoder.embed(as_constants(decoder.input_tensors), constant(ids))
-    for layer in decoder.layers:
-
-        def attend(heads, layer=layer):
-            kept, queries = decoder.split(heads)
-            return decoder.attention(layer, queries, kept.cast(FLOAT16), 0)
-
-        x = decoder.apply_layer(layer, as_constants(layer.tensors), x, layer.rope.turns(iota(len(ids))), attend)
-    return reference.evaluate([decoder.logits(as_constants(decoder.output_tensors), x)])[0]
+def engine_for(path, context=1024, precision="fp32"):
+    return Engine(read(path), choose(None), context, precision)
 
 
 def first(count, tokens):
@@ -58,9 +43,9 @@ def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, archi
     engine = engine_for(path)
     tokens = first(8, engine.tokens(IDS[:11], Sampling()))
     assert engine.stats().launches <= 8 * 2 + 8
-    wanted = by_definition(path, IDS[:11] + tokens)
+    wanted = by_definition(read(path), IDS[:11] + tokens)
     assert tokens == wanted[10:-1].argmax(1).tolist()
-    np.testing.assert_allclose(engine.logits(IDS[:11] + tokens), wanted, atol=2e-3)
+    np.testing.assert_allclose(engine.logits(IDS[:11] + tokens), wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -73,18 +58,9 @@ def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedu
     assert launches(4) - launches(2) <= 2 * 8
 
 
-def test_yarns_own_settings(tmp_path):
-    """With these turns and 8 pairs, the ramp runs from pair 1 to pair 3."""
-    scaling = {"type": "yarn", "factor": 4.0, "yarn_beta_fast": 16.0, "yarn_beta_slow": 4.0, "yarn_attn_factor": 1.5}
-    path = write_model(tmp_path / "model.gguf", settings={f"rope.scaling.{key}": x for key, x in scaling.items()})
-    rope = Decoder(read(path), 1024).layers[0].rope
-    np.testing.assert_allclose(rope.frequencies, 5e4 ** -(np.arange(8) / 8) * [1, 1, 0.625, *[0.25] * 5])
-    assert rope.magnitude == 1.5
-
-
 def test_a_prompt_of_several_chunks(schedule, path):
-    engine, wanted = engine_for(path), by_definition(path, IDS[:577])
-    np.testing.assert_allclose(engine.logits(IDS[:577]), wanted, atol=2e-3)
+    engine, wanted = engine_for(path), by_definition(read(path), IDS[:577])
+    np.testing.assert_allclose(engine.logits(IDS[:577]), wanted, atol=1e-4)
     assert next(engine.tokens(IDS[:577], Sampling())) == wanted[-1].argmax()
 
 
@@ -114,15 +90,89 @@ def test_replies_may_interleave(engine):
         assert list(pool.map(lambda prompt: first(12, engine.tokens(prompt, Sampling())), prompts)) == wanted
 
 
+@pytest.mark.parametrize("count", [2, 7])
+def test_replies_that_are_read_in_turn_share_steps(tmp_path, schedule, monkeypatch, count):
+    path = write_model(tmp_path / "model.gguf", "gemma3", ["Q8_0"])
+    engine, steps, run = engine_for(path), [], Step.run
+    hows = Sampling(), Sampling(1.0, seed=1), Sampling(2.0, top_k=5, repetition_penalty=2, seed=2)
+    jobs = [(IDS[: 5 + 9 * n], hows[n % 3]) for n in range(count)]
+    wanted = [first(20, engine.tokens(*job)) for job in jobs]
+    monkeypatch.setattr(Step, "run", lambda step, works: steps.append(len(works)) or run(step, works))
+    found = first(20, zip(*(engine.tokens(*job) for job in jobs), strict=True))
+    assert np.transpose(found).tolist() == wanted
+    assert steps == [1] * count + [count] * 19
+
+
+def test_long_rope_goes_by_the_length(tmp_path):
+    factors = {"rope_factors_long.weight": np.arange(6) + 2, "rope_factors_short.weight": np.ones(6)}
+    path = write_model(
+        tmp_path / "m.gguf", "phi3", extra=factors, settings={"rope.scaling.original_context_length": 36}
+    )
+    engine, tokens = engine_for(path), IDS[:33]
+    for token in first(8, engine.tokens(tokens, Sampling())):
+        assert token == by_definition(read(path), tokens)[-1].argmax()
+        tokens.append(token)
+    for count in 36, 37:
+        np.testing.assert_allclose(engine.logits(IDS[:count]), by_definition(read(path), IDS[:count]), atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize(
+    ("large", "small"), [("attn_v", "attn_output"), ("attn_k", "attn_q"), ("attn_q", "attn_k"), ("ffn_up", "ffn_down")]
+)
+def test_numbers_beyond_half_precision(tmp_path, precision, large, small):
+    path = write_model(tmp_path / "model.gguf", factors={large: 1e5, small: 1e-5})
+    tokens = first(6, engine_for(path, precision=precision).tokens(IDS[:20], Sampling()))
+    wanted = by_definition(read(path), IDS[:20] + tokens)
+    assert tokens == wanted[19:-1].argmax(1).tolist()
+    np.testing.assert_allclose(engine_for(path, precision=precision).logits(IDS[:20] + tokens), wanted, atol=2e-2)
+
+
+@pytest.mark.parametrize("how", [Sampling(), Sampling(1.0)])
+def test_logits_that_are_not_finite_are_an_error(tmp_path, schedule, how):
+    bias = np.where(np.arange(len(TOKENS)) == 200, np.nan, 0)
+    engine = engine_for(write_model(tmp_path / "model.gguf", extra={"output.bias": bias}), precision="fp16")
+    with pytest.raises(ModelError, match="not finite"):
+        next(engine.tokens(IDS[:1], how))
+    with pytest.raises(ModelError, match="not finite"):
+        engine.logits(IDS[:1])
+
+
+def test_memory_is_taken_as_it_is_used_and_a_window_keeps_only_itself(tmp_path):
+    def growth(**settings):
+        engine = engine_for(write_model(tmp_path / "m.gguf", settings={"context_length": 2**20, **settings}), None)
+        tokens = engine.tokens(IDS[:1], Sampling())
+        first(10, tokens)
+        before = engine.stats().device_bytes
+        assert before < 1e6 and engine.context == 2**20
+        first(600, tokens)
+        return engine.stats().device_bytes - before
+
+    assert growth() > 1e5 > 1e3 > growth(**{"attention.sliding_window": 40})
+
+
+def test_the_default_context_is_what_memory_allows(path, monkeypatch):
+    monkeypatch.setenv("CLINFER_LIMITS", "memory=500000")
+    assert 256 < engine_for(path, None).context < 1024
+
+
+def test_a_warm_start_traces_nothing(path, monkeypatch):
+    wanted = first(3, engine_for(path).tokens(IDS[:9], Sampling()))
+    monkeypatch.setattr(compiler, "lower", None)
+    engine = engine_for(path)
+    assert first(3, engine.tokens(IDS[:9], Sampling())) == wanted
+    assert len(first(3, engine.tokens(IDS[:20], Sampling()))) == 3
+
+
 def test_an_interrupted_step_is_done_again(engine, monkeypatch):
-    wanted, run = first(5, engine.tokens(IDS[:9], Sampling())), Plan.run
+    wanted, run = first(5, engine.tokens(IDS[:9], Sampling())), Executable.run
 
     def interrupted(*arguments):
         run(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Plan, "run", interrupted)
+        patch.setattr(Executable, "run", interrupted)
         next(engine.tokens(IDS[:4] + IDS[20:30], Sampling()))
     assert first(5, engine.tokens(IDS[:9], Sampling())) == wanted
 
@@ -173,31 +223,11 @@ def test_a_model_too_large_for_the_device(path, monkeypatch):
         Engine(read(path), choose(None), 1024)
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"architecture": "mamba"}, "has the architecture 'mamba'; clinfer runs llama, "),
-        ({"settings": {"block_count": 2**31}}, "lacks the tensor 'blk.2."),
-        ({"settings": {"block_count": 1}}, "has the tensor 'blk.1."),
-        ({"settings": {"embedding_length": None}}, "llama.embedding_length, but has None"),
-        ({"settings": {"attention.head_count": 0}}, "from 1 up as its llama.attention.head_count"),
-        ({"settings": {"attention.head_count_kv": 3}}, "share 3 keys"),
-        ({"settings": {"feed_forward_length": 96}}, r"of shape \[128, 64\], but its settings call for \[96, 64\]"),
-        ({"settings": {"expert_count": 8}}, "mixture of experts"),
-        ({"settings": {"rope.dimension_count": 64}}, "turns 64 features"),
-        ({"settings": {"rope.scaling.type": "new"}}, "scaling of type 'new'"),
-    ],
-)
-def test_a_file_that_does_not_add_up(tmp_path, changes, message):
-    with pytest.raises(ModelError, match=message):
-        engine_for(write_model(tmp_path / "model.gguf", **changes))
-
-
 def test_a_token_takes_the_same_kernels_after_other_plans(path, schedule):
     def kernels(engine):
         with engine.timed() as timings:
             first(1, engine.tokens(IDS[:1], Sampling()))
-        return [each.launch.source for each in timings]
+        return [each.kernel.source for each in timings]
 
     used = engine_for(path)
     used.logits(IDS[:20])

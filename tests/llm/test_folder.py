@@ -12,13 +12,14 @@ import tokenizers
 from huggingface_hub.utils import filter_repo_objects
 from safetensors.numpy import load_file, save_file
 
+import clinfer
 from clinfer.errors import InputError, ModelError
-from clinfer.frontends.gguf.decoder import Decoder
-from clinfer.frontends.gguf.formats import TYPES, Stored
-from clinfer.frontends.gguf.loading import load
-from clinfer.frontends.gguf.quantizing import quantize
-from clinfer.llm.tokenizer import Tokenizer
-from tests.llm import test_reader
+from clinfer.frontends.checkpoints.decoder import tensors_of
+from clinfer.frontends.checkpoints.formats import TYPES, Stored
+from clinfer.frontends.checkpoints.loading import load
+from clinfer.frontends.checkpoints.quantizing import quantize
+from clinfer.llm.text.tokenizer import Tokenizer
+from tests.llm.definition import by_definition
 from tests.llm.files import ARCHITECTURES, write_model
 from tests.llm.folders import TOKENIZER, edit, write_folder
 
@@ -33,17 +34,13 @@ def test_a_folder_loads_as_its_gguf_file(tmp_path, architecture):
     file = write_model(tmp_path / "m.gguf", architecture)
     found, wanted = load(write_folder(tmp_path / "folder", file, shards=3)), load(file)
     assert found.tensors.keys() == wanted.tensors.keys()
-    for name, tensor in wanted.tensors.items():
-        np.testing.assert_allclose(found.tensors[name].decoded(), tensor.decoded(), rtol=0, atol=2**-24)
-    settings = {key: value for key, value in wanted.metadata.items() if key.startswith(architecture)}
-    assert {key: found.metadata[key] for key in settings} == pytest.approx(settings)
-    Decoder(found, 64)
+    np.testing.assert_allclose(by_definition(found, range(20)), by_definition(wanted, range(20)), atol=2e-5)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("F16", np.float16), ("BF16", ml_dtypes.bfloat16)])
 def test_matrices_keep_their_type_and_vectors_widen(tmp_path, name, dtype):
-    file = write_model(tmp_path / "m.gguf")
-    found = load(write_folder(tmp_path / "folder", file, dtype=dtype, config={"model_type": "mistral"})).tensors
+    file = write_model(tmp_path / "m.gguf", "qwen2")
+    found = load(write_folder(tmp_path / "folder", file, dtype=dtype)).tensors
     for key, tensor in load(file).tensors.items():
         assert found[key].type is TYPES[name if len(tensor.shape) > 1 else "F32"]
         assert np.array_equal(found[key].decoded(), tensor.decoded().astype(dtype))
@@ -59,27 +56,72 @@ def test_gemma_leaves_its_model_for_images_behind(tmp_path):
         "rope_parameters": {"full_attention": {"rope_theta": 7}, "sliding_attention": {"rope_theta": 5}},
     }
     (folder / "config.json").write_text(json.dumps({"model_type": "gemma3", "text_config": text}))
-    found = load(folder)
-    assert [layer.window for layer in Decoder(found, 64).layers] == [None, 8]
-    assert (found.metadata["gemma3.rope.freq_base"], found.metadata["gemma3.rope.freq_base_swa"]) == (7, 5)
+    full, local = load(folder).settings.layers
+    assert (full.window, local.window) == (None, 8)
+    assert (full.rope.frequencies[1], local.rope.frequencies[1]) == pytest.approx((7 ** -(1 / 16) / 8, 5 ** -(1 / 16)))
 
 
-def test_rope_factors(folder):
-    edit(
-        folder / "config.json",
-        rope_scaling={"rope_type": "llama3", "factor": 32, "original_max_position_embeddings": 256},
+def settings_with(folder, **entries):
+    edit(folder / "config.json", **entries)
+    return load(folder).settings
+
+
+def test_rope_scalings(folder):
+    plain, shorter = 5e4 ** -(np.arange(8) / 8), {"original_max_position_embeddings": 256}
+    rope = settings_with(folder, rope_scaling={"rope_type": "llama3", "factor": 32, **shorter}).layers[0].rope
+    smooth = np.clip((256 * plain / (2 * np.pi) - 1) / 3, 0, 1)
+    np.testing.assert_allclose(rope.frequencies, plain * ((1 - smooth) / 32 + smooth))
+
+    scaling = {"type": "longrope", "long_factor": [2] * 8, "short_factor": [1.5] * 8, **shorter}
+    rope = settings_with(folder, rope_scaling=scaling).layers[0].rope
+    assert (rope.long_frequencies[0], rope.frequencies[0], rope.longest_short) == (1 / 2, 1 / 1.5, 256)
+    assert rope.magnitude == pytest.approx(1.25**0.5)
+
+    yarn = {"type": "yarn", "factor": 8, **shorter}
+    usual = settings_with(folder, rope_scaling=yarn)
+    changed = settings_with(folder, rope_scaling=yarn | {"mscale": 2, "mscale_all_dim": 2, "truncate": False})
+    assert (usual.context, usual.layers[0].rope.magnitude) == (2048, pytest.approx(1 + 0.1 * np.log(8)))
+    assert changed.layers[0].rope.magnitude == 1
+    assert changed.layers[0].rope.frequencies != usual.layers[0].rope.frequencies
+
+
+@pytest.mark.parametrize(
+    ("entries", "windows"),
+    [
+        ({"sliding_window": 8}, [None, None]),
+        ({"model_type": "mistral"}, [4096, 4096]),
+        ({"model_type": "mistral", "sliding_window": None}, [None, None]),
+        ({"model_type": "phi3", "sliding_window": 8}, [8, 8]),
+        ({"model_type": "qwen2", "sliding_window": 8, "max_window_layers": 1}, [None, None]),
+        ({"model_type": "qwen2", "sliding_window": 8, "max_window_layers": 1, "use_sliding_window": True}, [None, 8]),
+    ],
+)
+def test_windows(folder, entries, windows):
+    assert [each.window for each in settings_with(folder, **entries).layers] == windows
+
+
+@pytest.mark.usefixtures("manuals_family")
+def test_the_manual_adds_a_family_in_one_file(tmp_path, stored_plans):
+    folder = write_folder(tmp_path / "folder", write_model(tmp_path / "m.gguf", "gemma3"))
+    weights = load_file(folder / "model.safetensors")
+    save_file(
+        {k: v for k, v in weights.items() if "input_" not in k and ".pre_" not in k}, folder / "model.safetensors"
     )
-    wavelengths = 2 * np.pi * 5e4 ** (np.arange(8) / 8)
-    smooth = np.clip((256 / wavelengths - 1) / 3, 0, 1)
-    np.testing.assert_allclose(
-        load(folder).tensors["rope_freqs.weight"].decoded(), 1 / ((1 - smooth) / 32 + smooth), 1e-6
-    )
+    edit(folder / "config.json", model_type="exaone4", layer_types=["sliding_attention", "full_attention"])
+    with clinfer.LanguageModel(folder, precision="fp32") as model:
+        np.testing.assert_allclose(model.logits(range(20)), by_definition(load(folder), range(20)), atol=1e-4)
+    assert not stored_plans  # since nothing would notice a change to its file
 
-    scaling = {"type": "longrope", "long_factor": [2] * 8, "short_factor": [1.5] * 8}
-    edit(folder / "config.json", rope_scaling=scaling, original_max_position_embeddings=256)
-    found = load(folder)
-    assert [found.tensors[f"rope_factors_{each}.weight"].decoded()[0] for each in ("long", "short")] == [2, 1.5]
-    assert found.metadata["llama.rope.scaling.attn_factor"] == pytest.approx(1.25**0.5)
+
+def test_a_missing_tensor_is_not_replaced(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["lm_head.weight"]
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(ModelError, match=r"lacks the tensor 'lm_head\.weight'"):
+        tensors_of(load(folder))
+    edit(folder / "config.json", tie_word_embeddings=True)
+    tensors = load(folder).tensors
+    assert tensors[None, "output"] is tensors[None, "embeddings"]
 
 
 @pytest.mark.parametrize("name", ["Q8_0", "Q4_0"])
@@ -99,7 +141,7 @@ def test_bfloat16_is_quantised_as_its_float32_is():
 
 def test_what_is_quantised(folder, tmp_path):
     kinds = {key: each.type.format.name for key, each in load(folder, "q4_0").tensors.items()}
-    assert [kinds[f"{each}.weight"] for each in ("blk.1.attn_q", "output", "output_norm")] == ["Q4_0", "Q8_0", "F32"]
+    assert [kinds[1, "query"], kinds[None, "output"], kinds[None, "output_norm"]] == ["Q4_0", "Q8_0", "F32"]
     with pytest.raises(InputError, match="must be Q8_0 or Q4_0"):
         load(folder, "Q4_K")
     with pytest.raises(InputError, match="quantised already"):
@@ -107,7 +149,7 @@ def test_what_is_quantised(folder, tmp_path):
 
 
 def spelled(folder, text):
-    tokenizer = Tokenizer(load(folder))
+    tokenizer = Tokenizer(load(folder).vocabulary())
     return " ".join(map(tokenizer.text_of, tokenizer.encode(text)))
 
 
@@ -129,7 +171,7 @@ def test_a_sentencepiece_tokenizer(folder):
     edit(
         folder / "tokenizer.json",
         added_tokens=[{"id": 1, "content": "</s>", "special": True, "rstrip": True}],
-        pre_tokenizer={"type": "Metaspace", "prepend_scheme": "first"},
+        pre_tokenizer={"type": "Metaspace", "prepend_scheme": "first", "split": False},
         model={
             "vocab": {text: each for each, text in enumerate(tokens)},
             "merges": [["b", "c"], ["a", "b"], ["▁", "a"]],
@@ -137,6 +179,11 @@ def test_a_sentencepiece_tokenizer(folder):
         },
     )
     assert spelled(folder, "abc!</s> ab") == "▁a bc <0x21> </s> ab"
+    added = {"6": {"content": "c", "special": True, "lstrip": True}}
+    edit(
+        folder / "tokenizer_config.json", tokenizer_class="LlamaTokenizerFast", legacy=True, added_tokens_decoder=added
+    )
+    assert spelled(folder, " a  ca") == "▁a c ▁a"
 
 
 def test_templates_and_ends(folder):
@@ -144,11 +191,11 @@ def test_templates_and_ends(folder):
         folder / "tokenizer_config.json",
         chat_template=[{"name": each, "template": each} for each in ("tools", "default")],
     )
-    assert load(folder).metadata["tokenizer.chat_template"] == "default"
+    assert load(folder).vocabulary().template == "default"
     (folder / "chat_template.jinja").write_text("é", "utf-8-sig")
     (folder / "generation_config.json").write_text('{"eos_token_id": [1, 40]}')
-    assert load(folder).metadata["tokenizer.chat_template"] == "é"
-    assert Tokenizer(load(folder)).ends == {1, 3, 40}
+    assert load(folder).vocabulary().template == "é"
+    assert load(folder).vocabulary().ends == {1, 40}
 
 
 @pytest.mark.parametrize(
@@ -160,7 +207,17 @@ def test_templates_and_ends(folder):
         ("config.json", {"model_type": "gpt2"}, "architecture 'gpt2'"),
         ("config.json", {"hidden_size": None}, "lacks the entry 'hidden_size'"),
         ("config.json", {"num_attention_heads": 0}, "num_attention_heads, but has 0"),
-        ("config.json", {"hidden_act": "relu"}, "activation 'relu'"),
+        ("config.json", {"hidden_act": "mish"}, "activation 'mish'"),
+        ("config.json", {"is_causal": False}, "is_causal = False"),
+        ("config.json", {"attention_bias": True}, "lacks the tensor .*bias.*attention_bias"),
+        ("config.json", {"num_hidden_layers": 2**30}, "has tensors for 2"),
+        ("config.json", {"rope_parameters": {"rope_theta": 9}, "rope_scaling": {"type": "default"}}, "one entry"),
+        ("generation_config.json", b'{"no_repeat_ngram_size": 3}', "no_repeat_ngram_size = 3"),
+        ("generation_config.json", b'{"bad_words_ids": [[1, 2]]}', "bad_words_ids"),
+        ("generation_config.json", b'{"eos_token_id": "end"}', "is damaged"),
+        ("tokenizer_config.json", {"split_special_tokens": True}, "split_special_tokens"),
+        ("tokenizer.json", {"model": TOKENIZER["model"] | {"dropout": 0.1}}, "sets dropout"),
+        ("tokenizer.json", {"added_tokens": [{"id": 5, "content": "x", "single_word": True}]}, "single_word"),
         ("config.json", {"quantization_config": {"quant_method": "awq"}}, "quantised by awq"),
         ("config.json", {"rope_scaling": {"type": "novel"}}, "RoPE scaling of type 'novel'"),
         ("tokenizer.json", None, "cannot read .*tokenizer.json"),
@@ -188,7 +245,7 @@ def test_bad_folders_name_their_cause(folder, file, change, cause):
 @pytest.mark.parametrize(
     ("name", "dtype", "cause"),
     [
-        ("model.layers.0.mlp.experts.0.weight", "f4", "experts.*a llama model does not"),
+        ("model.layers.0.mlp.experts.0.weight", "f4", "experts.*clinfer does not know"),
         ("lm_head.weight", "i1", "format I8"),
     ],
 )
@@ -230,9 +287,10 @@ def test_only_what_is_needed_is_downloaded(tmp_path, hub):
 def test_all_parts_of_a_gguf_file_are_downloaded(hub):
     repo, fetched = hub
     repo.mkdir()
-    test_reader.write(repo / "m.gguf", split_max_tensors=8)
+    whole = load(write_model(repo.with_name("whole.gguf")))
+    write_model(repo / "m.gguf", split_max_tensors=12)
     (repo / "other.gguf").touch()
-    test_reader.assert_whole(load("hf:owner/repo/m-00001-of-00002.gguf"))
+    assert load("hf:owner/repo/m-00001-of-00002.gguf").tensors.keys() == whole.tensors.keys()
     assert len(fetched()) == 2
     with pytest.raises(ModelError, match="name one: hf:owner/repo/FILE"):
         load("hf:owner/repo")
@@ -247,7 +305,7 @@ def test_smollm_tokens_equal_those_of_its_own_tokenizer():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     own = tokenizers.Tokenizer.from_pretrained(name).compile()
     text = "<|im_start|>user\nIt's  2024, naïve 🦙!\n\n\tif x<1: 日本語<|im_end|>\n"
-    assert Tokenizer(load(f"hf:{name}")).encode(text) == own.encode(text).ids
+    assert Tokenizer(load(f"hf:{name}").vocabulary()).encode(text) == own.encode(text).ids
 
 
 def test_bfloat16_loads_without_the_slow_import_of_ml_dtypes(tmp_path):

@@ -1,15 +1,18 @@
+import gc
 import itertools
+import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import clinfer
 from clinfer.errors import ContextError, InputError, ModelError
-from clinfer.llm.reply import Reply
-from clinfer.llm.tokenizer import Tokenizer
+from clinfer.llm.text.reply import Reply
 from tests.llm.files import write_model
-from tests.llm.folders import write_folder
-from tests.llm.vocabularies import sentencepiece
+from tests.llm.folders import edit, write_folder
+from tests.llm.vocabularies import sentencepiece, tokenizer_of
 
 HELLO = [{"role": "user", "content": "hello"}]
 
@@ -48,11 +51,15 @@ def test_chat_continues_the_rendered_prompt(model):
         ("hello é</s>hello", None, [], "hello é", "model"),
         ("hello é", 3, [], "hello ", "max_tokens"),
         ("hello hello é", None, ["o é"], "hello hell", "stop"),
+        ("hello<|user|>hello", None, ["<|user|>"], "hello", "stop"),
+        ("hello<|user|>hello", None, ["lo<|user|> h"], "hel", "stop"),
+        ("hello<|user|>hello", None, ["<|user|>x"], "hello hello", "context"),
+        ("hello<|user|>hello", None, ["user"], "hello hello", "context"),
         ("hello hello", None, ["o é"], "hello hello", "context"),
     ],
 )
 def test_endings(said, limit, stops, text, ending):
-    tokenizer = Tokenizer(sentencepiece(add_bos_token=False))
+    tokenizer = tokenizer_of(sentencepiece(add_bos_token=False))
     reply = Reply([], iter(tokenizer.encode(said)), tokenizer, limit, stops, starts_text=True)
     assert ("".join(reply), reply.ending) == (text, ending)
 
@@ -93,6 +100,46 @@ def test_bad_models(file):
         model.chat(HELLO)
     with pytest.raises(clinfer.Error, match="closed"):
         next(model.generate("a"))
+
+
+def test_what_a_folder_asks_of_replies(tmp_path, file, model):
+    usual = model.generate("hello", 6)
+    text = "".join(usual)
+
+    def reply(**asked):
+        (folder / "generation_config.json").write_text(json.dumps(asked))
+        made = clinfer.LanguageModel(folder, context=64).generate("hello", 6)
+        return "".join(made), made.ids
+
+    folder = write_folder(tmp_path / "folder", file)
+    assert not set(reply(suppress_tokens=usual.ids)[1]) & set(usual.ids)
+    assert usual.ids[1] not in reply(bad_words_ids=[usual.ids[1:2]])[1]
+    assert reply(begin_suppress_tokens=usual.ids[:1])[1][0] != usual.ids[0]
+    assert reply(begin_suppress_tokens=usual.ids[1:2])[1] == usual.ids
+    assert reply(eos_token_id=[2, 3, 4, usual.ids[2]])[1] == usual.ids[:3]
+    assert reply(stop_strings=text[-1])[0] == text.partition(text[-1])[0]
+
+
+def test_a_folders_prompt_is_what_its_template_writes(tmp_path, file):
+    folder = write_folder(tmp_path / "folder", file)
+    single = [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]
+    edit(folder / "tokenizer.json", post_processor={"type": "TemplateProcessing", "single": single})
+    with clinfer.LanguageModel(folder) as model:
+        assert (model.tokenize("hello")[0], model.chat(HELLO).prompt[0], model.context) == (0, 2, 1024)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's maps so")
+@pytest.mark.parametrize("kind", ["Q8_0", "F16", "BF16"])
+def test_closing_unmaps_the_file(tmp_path, kind):
+    path = write_model(tmp_path / "m.gguf", formats=[kind])
+    gc.disable()
+    try:
+        with clinfer.LanguageModel(path) as model:
+            list(model.generate("hello", 2))
+        assert str(path) not in Path("/proc/self/maps").read_text()
+    finally:
+        gc.enable()
+    assert model.detokenize(model.tokenize("hello")) == "hello"
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.weights import random_stored
 from clinfer.errors import ModelError
-from clinfer.frontends.gguf.formats import TYPES
-from clinfer.frontends.gguf.reader import read
+from clinfer.frontends.checkpoints.formats import TYPES
+from clinfer.frontends.checkpoints.gguf.file import read
 
 VALUES = {
     "uint8": 200, "int8": -100, "uint16": 60000, "int16": -30000, "uint32": 2**32 - 1, "int32": -(2**31),

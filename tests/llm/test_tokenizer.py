@@ -7,20 +7,20 @@ import numpy as np
 import pytest
 
 from clinfer.errors import Error, InputError, ModelError
-from clinfer.frontends.gguf.reader import read
-from clinfer.llm.streaming import stream_text
-from clinfer.llm.tokenizer import Tokenizer
-from tests.llm.vocabularies import byte_level, sentencepiece, with_metadata
+from clinfer.frontends.checkpoints.gguf.file import read
+from clinfer.llm.text.streaming import stream_text
+from tests.llm.vocabularies import byte_level, sentencepiece, tokenizer_of
 
 
-def spelled(checkpoint, text):
-    tokenizer = Tokenizer(checkpoint)
+def spelled(metadata, text):
+    tokenizer = tokenizer_of(metadata)
     return " ".join(map(tokenizer.text_of, tokenizer.encode(text)))
 
 
 @pytest.mark.parametrize(
     ("pre", "tokens"),
     [
+        ("default", "123 4 Ġ aB ' s Ċ Ċ w h o l e"),
         ("gpt-2", "1234 Ġ aB 's Ċ Ċ w h o l e"),
         ("smollm", "1 2 3 4 Ġ aB 's Ċ Ċ w h o l e"),
         ("qwen2", "1 2 3 4 Ġ aB 's ĊĊ w h o l e"),
@@ -38,14 +38,12 @@ def test_sentencepiece():
     assert spelled(sentencepiece(), "hello é</s>he") == "<s> ▁hello ▁ <0xC3> <0xA9> </s> ▁ he"
     assert spelled(sentencepiece(), "<s>hello") == "<s> ▁hello"
     assert spelled(sentencepiece(add_space_prefix=False, add_bos_token=False), "hello<think>") == "hello <think>"
-    assert (
-        spelled(with_metadata(sentencepiece(), {"general.name": "Phi-3"}), "<|user|>\n hello") == "<s> <|user|> ▁hello"
-    )
+    assert spelled(sentencepiece() | {"general.name": "Phi-3"}, "<|user|>\n hello") == "<s> <|user|> ▁hello"
 
 
-@pytest.mark.parametrize("checkpoint", [byte_level(), byte_level("llama-bpe"), sentencepiece()])
-def test_decoding_undoes_encoding(checkpoint):
-    tokenizer, generator = Tokenizer(checkpoint), random.Random(0)
+@pytest.mark.parametrize("metadata", [byte_level(), byte_level("llama-bpe"), sentencepiece()])
+def test_decoding_undoes_encoding(metadata):
+    tokenizer, generator = tokenizer_of(metadata), random.Random(0)
     bits = ["hello", " ", "\n", "\0", "é", "🦙", "日本", "</s>", "<think>", "<0x41>", "<|im_", "12", "\xad"]
     for _ in range(100):
         text = "".join(generator.choices(bits, k=generator.randrange(8)))
@@ -53,41 +51,53 @@ def test_decoding_undoes_encoding(checkpoint):
 
 
 def test_ends_are_known_by_number_and_by_text():
-    tokenizer = Tokenizer(byte_level(eot_token_id=4))
-    assert sorted(map(tokenizer.text_of, tokenizer.ends)) == ["</s>", "<|im_end|>", "<|user|>"]
+    tokenizer = tokenizer_of(byte_level(eot_token_id=4))
+    assert sorted(map(tokenizer.text_of, tokenizer.vocabulary.ends)) == ["</s>", "<|im_end|>", "<|user|>"]
+
+
+def test_an_html_tag_is_no_end():
+    metadata = byte_level(eos_token_id=3)
+    metadata["tokenizer.ggml.token_type"][1] = 4
+    tokenizer = tokenizer_of(metadata)
+    assert (tokenizer.vocabulary.ends, tokenizer.piece(1)) == ({3}, b"</s>")
+
+
+def test_a_file_may_end_every_text():
+    assert spelled(sentencepiece(add_eos_token=True), "hello") == "<s> ▁hello </s>"
 
 
 def test_only_text_shows_in_a_reply():
-    tokenizer = Tokenizer(sentencepiece())
+    tokenizer = tokenizer_of(sentencepiece())
     assert b"".join(map(tokenizer.piece, [*tokenizer.encode("<think>hello<|user|>"), 10**6])) == b"<think> hello"
 
 
 @pytest.mark.parametrize(
-    ("checkpoint", "cause"),
+    ("metadata", "cause"),
     [
         (byte_level(model="bert"), "tokenizer 'bert'"),
         (byte_level("novel"), "pre-tokenizer 'novel'"),
-        (byte_level("default"), "convert it again"),
+        (sentencepiece(remove_extra_whitespaces=True), "remove_extra_whitespaces"),
+        (byte_level(add_space_prefix=True), "add_space_prefix"),
         (byte_level(merges=["no such"]), "vocabulary is damaged"),
         (byte_level(merges=3), "tokenizer.ggml.merges"),
         (byte_level(bos_token_id="1"), "bos_token_id"),
         (sentencepiece(scores=np.zeros(3)), "but 3 in tokenizer.ggml.scores"),
     ],
 )
-def test_bad_vocabularies(checkpoint, cause):
+def test_bad_vocabularies(metadata, cause):
     with pytest.raises(ModelError, match=cause):
-        Tokenizer(checkpoint)
+        tokenizer_of(metadata)
 
 
 def test_half_a_character_is_refused():
     with pytest.raises(InputError, match="after 'a'"):
-        Tokenizer(byte_level()).encode("a\udcff")
+        tokenizer_of(byte_level()).encode("a\udcff")
 
 
 def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(Error, match=r"clinfer\[llm\]"):
-        Tokenizer(byte_level())
+        tokenizer_of(byte_level())
 
 
 def test_streamed_text_does_not_depend_on_how_tokens_cut_it():
@@ -132,7 +142,7 @@ def llama_cpp_vocabularies(request):
 def test_tokens_equal_those_of_llama_cpp(llama_cpp_vocabularies):
     for name in ("llama-spm", "llama-bpe", "qwen2", "phi-3", "gpt-2", "starcoder", "refact", "command-r", "mpt"):
         path = llama_cpp_vocabularies / f"ggml-vocab-{name}.gguf"
-        tokenizer = Tokenizer(with_metadata(read(path), {"tokenizer.ggml.add_bos_token": False}))
+        tokenizer = tokenizer_of(read(path).metadata | {"tokenizer.ggml.add_bos_token": False})
         texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
         lines = path.with_suffix(".gguf.out").read_text().splitlines()
         assert len(texts) == len(lines) > 40

@@ -1,9 +1,10 @@
-"""Small vocabularies of both kinds, as a checkpoint's metadata."""
+"""Small vocabularies of both kinds, as a GGUF file's metadata."""
 
 import numpy as np
 from gguf.vocab import bytes_to_unicode
 
-from clinfer.frontends.gguf.checkpoint import Checkpoint
+from clinfer.frontends.checkpoints.gguf import tokens
+from clinfer.llm.text.tokenizer import Tokenizer
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -17,20 +18,20 @@ PIECES = ["he", "ll", "hell", "hello", "▁hello", "▁▁", "▁▁▁", "<s", 
 
 def byte_level(pre="qwen2", **more):
     ordinary = [*bytes_to_unicode().values(), *(each.replace(" ", "") for each in MERGES[:-1]), "whole"]
-    return _checkpoint(ordinary, [1] * len(ordinary), {"model": "gpt2", "pre": pre, "merges": MERGES, **more})
+    return _metadata(ordinary, [1] * len(ordinary), {"model": "gpt2", "pre": pre, "merges": MERGES, **more})
 
 
 def sentencepiece(**more):
     ordinary = [*(f"<0x{byte:02X}>" for byte in range(256)), *PIECES]
     scores = -np.arange(len(CONTROLS + ADDED + ordinary), dtype=np.float32)
-    return _checkpoint(ordinary, [6] * 256 + [1] * len(PIECES), {"model": "llama", "scores": scores, **more})
+    return _metadata(ordinary, [6] * 256 + [1] * len(PIECES), {"model": "llama", "scores": scores, **more})
 
 
-def with_metadata(checkpoint, more):
-    return Checkpoint(checkpoint.name, {**checkpoint.metadata, **more}, checkpoint.tensors)
+def tokenizer_of(metadata):
+    return Tokenizer(tokens.read("small", metadata))
 
 
-def _checkpoint(ordinary, types, entries):
+def _metadata(ordinary, types, entries):
     types = np.array([3] * len(CONTROLS) + [4] * len(ADDED) + types)
     entries = {
         "tokens": CONTROLS + ADDED + ordinary,
@@ -38,4 +39,4 @@ def _checkpoint(ordinary, types, entries):
         "bos_token_id": 0,
         "eos_token_id": 1,
     } | entries
-    return Checkpoint("small", {f"tokenizer.ggml.{key}": value for key, value in entries.items()}, {})
+    return {f"tokenizer.ggml.{key}": value for key, value in entries.items()}

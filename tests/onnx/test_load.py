@@ -11,7 +11,7 @@ import pytest
 import clinfer
 from benchmarks.graphs import BLOCKS, repeated
 from clinfer import session as session_module
-from clinfer.running import runner
+from clinfer.compiler import cache
 from clinfer.runtime import workspace
 from clinfer.runtime.plan import Plan
 from tests.models import parse
@@ -42,7 +42,7 @@ def test_changing_shapes_take_no_more_device_memory(case):
 
 
 def test_plans_and_programs_are_bounded(monkeypatch):
-    monkeypatch.setattr(runner, "_MOST_VARIANTS", 2)
+    monkeypatch.setattr(cache, "_MOST_VARIANTS", 2)
     monkeypatch.setattr(session_module, "_MOST_RUNNERS", 2)
     monkeypatch.setattr(workspace, "_MOST_PROGRAMS", 3)
     nodes = "a = Neg(x) b = Exp(x) c = Sin(x)"
@@ -95,7 +95,8 @@ def calls_to_answer(model):
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_ten_times_the_nodes_take_about_ten_times_the_calls(block):
+def test_ten_times_the_nodes_take_about_ten_times_the_calls(block, stored_plans):
     small = repeated(block, 30)
     calls_to_answer(small)  # which imports, and loads templates
+    stored_plans.clear()
     assert calls_to_answer(repeated(block, 300)) < 13 * calls_to_answer(small)

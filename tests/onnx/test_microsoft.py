@@ -3,9 +3,11 @@
 import numpy as np
 import onnx
 import pytest
+from pyopencl.array import to_device
 
 import clinfer
 from clinfer import compiler
+from tests.cases import assert_close
 from tests.models import check_against_onnxruntime, of_node
 
 _SIZES = [(2, 3), (3, 5)]  # rows and positions
@@ -197,9 +199,39 @@ def test_group_query_attention(case, schedule, nodes):
     _check(nodes, [_step(case, *step) for step in steps], "y a1 a2", sink=case.array([4]), **_angles(case, 8))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_step_takes_four_launches_and_a_shared_cache_is_not_copied(case, schedule, dtype, length):
+    def cast(arrays):
+        return {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+
+    feeds = cast(_step(case, length, 30, [9]))
+    nodes = _grouped(", do_rotary=1", "qkv, , , pk, pv, last, total, cos, sin")
+    session = clinfer.InferenceSession(_model(nodes, feeds, "y a1 a2", **cast(_angles(case, 8))))
+    wanted = session.run(None, feeds)
+    assert len(session._profile(feeds)) <= 4
+
+    caches = {name: to_device(session.device.queue, feeds[name]) for name in ("pk", "pv")}
+    y, keys, values = session.run(None, feeds | caches, out={"a1": caches["pk"], "a2": caches["pv"]})
+    assert keys is caches["pk"] and values is caches["pv"] and session.stats().launches <= 4
+    assert_close(y, wanted[0])
+    for name, present in zip(caches, wanted[1:], strict=True):
+        # A copy would have zeros after the new positions.
+        assert_close(caches[name].get(), np.concatenate([present[:, :, :9], feeds[name][:, :, 9:]], 2))
+
+
+def test_lengths_that_do_not_fit_leave_a_shared_cache_as_it_was(case):
+    feeds = _step(case, 1, 8, [5]) | {"last": np.int32([6])}
+    session = clinfer.InferenceSession(_model(_grouped(), feeds, "y a1 a2"))
+    keys = to_device(session.device.queue, feeds["pk"])
+    with pytest.raises(clinfer.Error, match="seqlens_k does not fit"):
+        session.run(None, feeds | {"pk": keys}, out={"a1": keys})
+    assert (keys.get() == feeds["pk"]).all()
+
+
 def test_a_growing_cache_needs_no_new_plan(case, monkeypatch):
-    plans, lower = [], compiler.lower
-    monkeypatch.setattr(compiler, "lower", lambda *arguments: plans.append(arguments) or lower(*arguments))
+    plans, draft = [], compiler.draft
+    monkeypatch.setattr(compiler, "draft", lambda *arguments: plans.append(arguments) or draft(*arguments))
     feeds = [_step(case, 1, past, [past + 1]) for past in range(5, 10)]
     nodes = _grouped(", do_rotary=1", "q, k, v, pk, pv, last, total, cos, sin")
     _check(nodes, feeds, "y a1 a2", **_angles(case, 8))

@@ -49,14 +49,14 @@ def _images(case, channels, rank, dtype):
 @pytest.fixture
 def uploads(monkeypatch):
     """The size in bytes of each constant that reaches the device."""
-    sizes, upload = [], Weights._upload
+    sizes, upload = [], Weights.compute
 
     def record(self, value):
         buffer = upload(self, value)
         sizes.append(buffer.size)
         return buffer
 
-    monkeypatch.setattr(Weights, "_upload", record)
+    monkeypatch.setattr(Weights, "compute", record)
     return sizes
 
 

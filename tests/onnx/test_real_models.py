@@ -12,7 +12,7 @@ import pytest
 import clinfer
 from benchmarks.zoo import MODELS, phonemes, sentences
 from clinfer.cli.check import TOLERANCE, relative_error
-from clinfer.running import runner
+from clinfer.frontends.onnx.running import runner
 
 pytestmark = pytest.mark.slow
 

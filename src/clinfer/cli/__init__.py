@@ -6,7 +6,7 @@ import sys
 import typer
 
 from clinfer.cli import bench, chat, devices, execute, export, generate, inspect, profile, run, tune
-from clinfer.cli.terminal import printable
+from clinfer.cli.terminal import explain, printable
 from clinfer.errors import Error
 
 app = typer.Typer(
@@ -30,4 +30,4 @@ def main() -> None:
     try:
         app(prog_name="clinfer")
     except Error as failure:
-        sys.exit(f"clinfer: {printable(' '.join(str(failure).split()))}")
+        sys.exit(f"clinfer: {printable(explain(failure))}")

@@ -11,7 +11,7 @@ from clinfer.cli.options import DeviceName, Inputs, Json, Precision, Quantize, S
 from clinfer.cli.terminal import describe_device, print_json, say
 from clinfer.cli.token_rates import bench_language_model
 from clinfer.errors import InputError
-from clinfer.frontends.gguf.loading import load, names_language_model
+from clinfer.frontends.checkpoints.loading import load, names_language_model
 from clinfer.llm.engine import Engine
 from clinfer.runtime.devices import choose
 from clinfer.session import InferenceSession

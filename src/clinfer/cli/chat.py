@@ -1,26 +1,27 @@
 """`clinfer chat`"""
 
 import contextlib
-import functools
-import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from clinfer.cli import options
-from clinfer.cli.terminal import after_progress_bars, note, write_prose
+from clinfer.cli import options, typed_messages
+from clinfer.cli.terminal import after_progress_bars, explain, note, note_ending, piped_text, write_prose
 from clinfer.errors import ContextError, InputError
 from clinfer.llm.model import LanguageModel
-from clinfer.llm.reply import Reply
 from clinfer.llm.sampling import Sampling
-from clinfer.llm.template import Message
+from clinfer.llm.text.reply import Reply
+from clinfer.llm.text.template import Message
 
 
 def chat(
     model: options.LanguageModelName,
+    question: Annotated[
+        str | None, typer.Argument(help="Answer only this, about any text that is piped in.", show_default=False)
+    ] = None,
     system: Annotated[str | None, typer.Option("--system", "-s", help="Instructions for the whole chat.")] = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = 0.7,
@@ -30,92 +31,85 @@ def chat(
     repetition_penalty: options.RepetitionPenalty = Sampling.repetition_penalty,
     seed: options.Seed = None,
     stop: options.Stops = None,
-    context: options.Context = 4096,
+    context: options.Context = None,
     quantize: options.Quantize = None,
     precision: options.Precision = None,
     device: options.DeviceName = None,
 ) -> None:
-    """Talk to a language model. Each line is a message."""
+    """Talk to a language model, or ask it one question."""
     sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
+    if question is not None and not sys.stdin.isatty() and (piped := piped_text().strip("\n")):
+        question = f"{piped}\n\n{question}"
     with LanguageModel(model, device, context, quantize, precision or "fp16") as loaded:
-        ask = functools.partial(loaded.chat, max_tokens=max_tokens, **sampling, stop=stop or ())
-        conversation = _Conversation(ask, loaded.context, system)
-        for line in _lines():
-            if line == "/clear":
+        conversation = _Conversation(loaded, system, max_tokens, {**sampling, "stop": stop or ()})
+        if question is not None:
+            conversation.answer(question)
+            return
+        for message in typed_messages.messages():
+            if message == typed_messages.CLEAR:
                 conversation.clear()
                 continue
             try:
-                conversation.answer(line)
+                conversation.answer(message)
             except InputError as failure:
                 if not sys.stdin.isatty():  # a script must not take the next answer for this one's
                     raise
-                note(f"That message was left out: {failure}")
+                note(f"That message was left out: {explain(failure)}")
 
 
 class _Conversation:
-    def __init__(self, ask: Callable[[list[Message]], Reply], context: int, system: str | None) -> None:
-        self._ask, self._context = ask, context
+    """It forgets its oldest turns only when the context is full."""
+
+    def __init__(self, model: LanguageModel, system: str | None, limit: int | None, settings: dict[str, Any]) -> None:
+        self._model, self._limit, self._settings = model, limit, settings
         self._opening: list[Message] = [] if system is None else [{"role": "system", "content": system}]
         self._turns: list[Message] = []
-        ask([*self._opening, {"role": "user", "content": "?"}])  # fails now what would fail after the user has typed
+        self._ask(0, "?")  # fails now what would fail after the user has typed
 
     def clear(self) -> None:
         self._turns = []
 
-    def answer(self, text: str) -> None:
+    def answer(self, question: str) -> None:
         """Ctrl-C ends the reply, and what was shown of it stays in the conversation."""
-        question, shown = {"role": "user", "content": text}, ""
-        try:
-            reply = self._fitting_reply(question)
-            for piece in after_progress_bars(reply):
-                shown += piece
-                write_prose(piece)
-            is_cut = reply.ending == "context"
-        except KeyboardInterrupt:
-            is_cut = False
+        shown, ending = "", None
+        with contextlib.suppress(KeyboardInterrupt):
+            for reply in self._replies(question):
+                for piece in after_progress_bars(reply):
+                    shown += piece
+                    write_prose(piece)
+                ending = reply.ending
         write_prose("\n")
-        if is_cut:
-            note(f"The reply ended because the context of {self._context} tokens is full.")
+        note_ending(ending, self._limit, self._model.context)
         if shown:
-            self._turns += [question, {"role": "assistant", "content": shown}]
+            self._turns += [{"role": "user", "content": question}, {"role": "assistant", "content": shown}]
 
-    def _fitting_reply(self, question: Message) -> Reply:
-        """Once a quarter of the context is no longer free for the reply, it frees half. Forgetting only what is
-        needed would have the whole conversation read again at every turn."""
-        for first in range(0, len(self._turns), 2):
+    def _replies(self, question: str) -> Iterator[Reply]:
+        """The reply, and what goes on from it each time that it fills the context."""
+        try:
+            reply = self._ask(0, question)
+        except ContextError:
+            reply = self._forgetting(question, 0)
+        yield reply
+        made: list[int] = []
+        while reply.ending == "context" and self._turns:
+            made += reply.ids
+            prompt, left = self._forgetting(question, len(made)).prompt, self._limit and self._limit - len(made)
+            if len(prompt) + len(made) > self._model.context:
+                return
+            yield (reply := self._model.generate(prompt + made, left, **self._settings))
+
+    def _forgetting(self, question: str, made: int) -> Reply:
+        """Frees an eighth of the context. Freeing less would have the whole conversation read again at every turn."""
+        for first in range(2, len(self._turns), 2):
             with contextlib.suppress(ContextError):
-                reply = self._ask([*self._opening, *self._turns[first:], question])
-                if len(reply.prompt) <= self._context * (0.5 if first else 0.75):
+                if len((reply := self._ask(first, question)).prompt) + made <= self._model.context * 7 / 8:
                     break
         else:
-            first, reply = len(self._turns), self._ask([*self._opening, question])
-        if first:
-            note(f"To stay within {self._context} tokens, the model forgets the {first} oldest messages.")
-            del self._turns[:first]
+            first, reply = len(self._turns), self._ask(len(self._turns), question)
+        note(f"To stay within {self._model.context} tokens, the model forgets the {first} oldest messages.")
+        del self._turns[:first]
         return reply
 
-
-def _lines() -> Iterator[str]:
-    is_interactive = sys.stdin.isatty()
-    if is_interactive:
-        with contextlib.suppress(ImportError):
-            importlib.import_module("readline")  # gives input() editing and a history
-        note("Ctrl-C ends a reply, /clear starts afresh, and Ctrl-D or /exit leaves.")
-    while True:
-        try:
-            line = input("> " if is_interactive else "").removeprefix("\ufeff").strip()
-        except EOFError:
-            write_prose("\n" * is_interactive)
-            return
-        except UnicodeDecodeError as failure:
-            raise InputError(f"standard input is not in the encoding {failure.encoding}") from failure
-        except KeyboardInterrupt:  # it may have been meant for a reply that had just ended
-            if not is_interactive:
-                raise
-            write_prose("\n")
-            note("Ctrl-D or /exit leaves.")
-            continue
-        if line == "/exit":
-            return
-        if line:
-            yield line
+    def _ask(self, first: int, question: str) -> Reply:
+        messages = [*self._opening, *self._turns[first:], {"role": "user", "content": question}]
+        return self._model.chat(messages, max_tokens=self._limit, **self._settings)

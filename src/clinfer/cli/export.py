@@ -36,28 +36,25 @@ def export(
     if prefill and not static:
         raise InputError("--prefill needs --static: without it, a call takes any number of tokens")
     from clinfer.export.openvino import files, language
-    from clinfer.frontends.gguf.decoder import Decoder
-    from clinfer.frontends.gguf.loading import load
-    from clinfer.llm.tokenizer import Tokenizer
+    from clinfer.frontends.checkpoints.loading import load
+    from clinfer.llm.text.tokenizer import Tokenizer
 
     checkpoint = load(model)
-    decoder, tokenizer = (
-        Decoder(checkpoint, context or (_STATIC_CONTEXT if static else _CONTEXT)),
-        Tokenizer(checkpoint),
-    )
+    tokenizer, settings = Tokenizer(checkpoint.vocabulary()), checkpoint.settings
+    context = min(context or (_STATIC_CONTEXT if static else _CONTEXT), settings.context)
     if static:
-        counts = {output: 1, output.with_suffix(".prefill.xml"): prefill or min(_PREFILL, decoder.context)}
-        models = {path: language.with_fixed_shapes(decoder, count) for path, count in counts.items()}
+        counts = {output: 1, output.with_suffix(".prefill.xml"): prefill or min(_PREFILL, context)}
+        models = {path: language.with_fixed_shapes(checkpoint, count, context) for path, count in counts.items()}
     else:
-        models = {output: language.with_state(decoder)}
+        models = {output: language.with_state(checkpoint)}
     weights, vocabulary = output.with_suffix(".bin"), output.with_suffix(".vocabulary.json")
     files.save(models, weights)
     described = {
-        "pieces": [tokenizer.piece(token).decode("latin-1") for token in range(decoder.vocabulary)],
-        "start": tokenizer.encode(""),
-        "ends": sorted(tokenizer.ends),
+        "pieces": [tokenizer.piece(token).decode("latin-1") for token in range(settings.vocabulary)],
+        "start": tokenizer.with_start([]),
+        "ends": sorted(tokenizer.vocabulary.ends),
         "prefix": " " if tokenizer.prefixes_space else "",
-        "context": decoder.context,
+        "context": context,
     }
     try:
         vocabulary.write_text(json.dumps(described))

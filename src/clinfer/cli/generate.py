@@ -1,14 +1,12 @@
 """`clinfer generate`"""
 
-import sys
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from clinfer.cli import options
-from clinfer.cli.terminal import after_progress_bars, note, print_json, write_prose
-from clinfer.errors import InputError
+from clinfer.cli.terminal import after_progress_bars, note_ending, piped_text, print_json, write_prose
 from clinfer.llm.model import LanguageModel
 from clinfer.llm.sampling import Sampling
 
@@ -24,7 +22,7 @@ def generate(
     repetition_penalty: options.RepetitionPenalty = Sampling.repetition_penalty,
     seed: options.Seed = None,
     stop: options.Stops = None,
-    context: options.Context = 4096,
+    context: options.Context = None,
     quantize: options.Quantize = None,
     precision: options.Precision = None,
     device: options.DeviceName = None,
@@ -32,7 +30,7 @@ def generate(
 ) -> None:
     """Continue a text with a language model."""
     sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
-    text = _standard_input() if prompt == "-" else prompt
+    text = piped_text() if prompt == "-" else prompt
     with LanguageModel(model, device, context, quantize, precision or "fp16") as loaded:
         reply = loaded.generate(text, max_tokens, **sampling, stop=stop or ())
         if as_json:
@@ -46,12 +44,4 @@ def generate(
                 write_prose(piece)
         finally:
             write_prose("\n")
-        if reply.ending == "context":
-            note(f"The context of {loaded.context} tokens is full.")
-
-
-def _standard_input() -> str:
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError as failure:
-        raise InputError(f"standard input must be UTF-8, and byte {failure.start} is not") from failure
+        note_ending(reply.ending, max_tokens, loaded.context)

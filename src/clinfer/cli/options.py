@@ -30,7 +30,9 @@ LanguageModelName = Annotated[
         help="A .gguf file, a Hugging Face folder, hf:owner/repo or hf:owner/repo/file.gguf.", show_default=False
     ),
 ]
-Context = Annotated[int, typer.Option("--context", "-c", min=2, help="How many tokens the model can look back on.")]
+Context = Annotated[
+    int | None, typer.Option("--context", "-c", min=2, help="How many tokens to look back on: the model's own length.")
+]
 Quantize = Annotated[str | None, typer.Option("--quantize", "-q", help="Q8_0 or Q4_0, for a model of floats.")]
 MaxTokens = Annotated[int | None, typer.Option("--max-tokens", "-n", min=0, help="The longest reply, in tokens.")]
 Temperature = Annotated[float, typer.Option("--temperature", "-t", help="0 always takes the likeliest token.")]

@@ -11,7 +11,7 @@ import typer
 from clinfer.cli import arrays, feeds
 from clinfer.cli.options import DeviceName, Inputs, Json, Model, Precision, Shapes
 from clinfer.cli.terminal import describe_device, print_json, print_table, say
-from clinfer.runtime.plan import Timing
+from clinfer.runtime.executable import Timing
 from clinfer.session import InferenceSession
 
 
@@ -59,9 +59,9 @@ def profile(
 def _summary(repeats: Sequence[Timing]) -> dict[str, Any]:
     timing, nanoseconds = repeats[0], max(statistics.median(each.end - each.start for each in repeats), 1)
     return {
-        "kernel": timing.launch.name,
-        "schedule": timing.launch.schedule,
-        "nodes": timing.launch.origins,
+        "kernel": timing.kernel.name,
+        "schedule": timing.kernel.schedule,
+        "nodes": timing.kernel.origins,
         "ms": nanoseconds / 1e6,
         "gflop_per_s": timing.operations / nanoseconds,
         "gb_per_s": timing.bytes_moved / nanoseconds,
@@ -72,8 +72,8 @@ def _trace(timings: Sequence[Timing], device: str) -> dict[str, Any]:
     """The Trace Event format, which counts in microseconds."""
     events = [
         {
-            "name": next(iter(timing.launch.origins), timing.launch.name),
-            "cat": timing.launch.name,
+            "name": next(iter(timing.kernel.origins), timing.kernel.name),
+            "cat": timing.kernel.name,
             "ph": "X",
             "ts": (timing.start - timings[0].start) / 1e3,
             "dur": (timing.end - timing.start) / 1e3,

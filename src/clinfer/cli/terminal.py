@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from clinfer.errors import ContextError, Error, InputError
 from clinfer.runtime.devices import Device
 
 # Control characters but for tabs and line feeds, and those that reorder the text around them.
@@ -40,6 +41,26 @@ def after_progress_bars(reply: Iterator[str]) -> Iterator[str]:
 def note(text: str) -> None:
     """A remark to the user that is no part of the output."""
     print(printable(text), file=sys.stderr)
+
+
+def explain(failure: Error) -> str:
+    advice = "; --context sets it, up to the model's own length" * isinstance(failure, ContextError)
+    return " ".join(str(failure).split()) + advice
+
+
+def piped_text() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as failure:
+        raise InputError(f"standard input must be UTF-8, and byte {failure.start} is not") from failure
+
+
+def note_ending(ending: str | None, max_tokens: int | None, context: int) -> None:
+    """Says so if a reply was cut short."""
+    if ending == "context":
+        note(f"The reply ended because the context of {context} tokens is full.")
+    elif ending == "max_tokens":
+        note(f"The reply was cut at {max_tokens} tokens; --max-tokens allows more.")
 
 
 def print_json(report: object) -> None:

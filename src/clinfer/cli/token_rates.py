@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from clinfer.cli.terminal import describe_device, print_json, say
-from clinfer.errors import ContextError
+from clinfer.errors import InputError
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
 
@@ -16,7 +16,7 @@ def bench_language_model(engine: Engine, prefill: int, decode: int, runs: int, a
     """On random ids, so that a file needs no tokenizer, and a token that would end a reply does not end a run."""
     device, needed = engine.device, prefill + decode
     if engine.context < needed:
-        raise ContextError(f"--prefill and --decode need {needed} tokens, but the model's context is {engine.context}")
+        raise InputError(f"--prefill and --decode need {needed} tokens, but the model's context is {engine.context}")
     prompt = np.random.default_rng(0).integers(engine.vocabulary, size=prefill)
 
     def measure(run: int) -> tuple[float, float]:

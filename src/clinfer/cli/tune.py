@@ -10,12 +10,14 @@ from clinfer import tuner
 from clinfer.cli import feeds
 from clinfer.cli.options import DeviceName, Inputs, Json, Precision, Quantize, Shapes
 from clinfer.cli.terminal import describe_device, print_json, print_table, say
+from clinfer.compiler import Draft
 from clinfer.errors import InputError
-from clinfer.frontends.gguf.loading import load, names_language_model
+from clinfer.frontends.checkpoints.loading import load, names_language_model
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
+from clinfer.llm.step import Record
 from clinfer.runtime.devices import Device, choose, tuning_of
-from clinfer.runtime.plan import Timing
+from clinfer.runtime.executable import Timing
 from clinfer.runtime.progress import track
 from clinfer.session import InferenceSession
 
@@ -35,18 +37,20 @@ def tune(
     """Find the fastest kernels for a model on this device. All later runs there use them."""
     chosen = choose(device)
     tuning_of(chosen).read()  # a file that cannot be read is reported now, not after the work
+    drafts: dict[int, Draft] = {}
     if names_language_model(model):
         if inputs or shapes:
             raise InputError("--input and --shape are not for language models")
-        timings = _language_model_timings(model, quantize, chosen, precision or "fp16")
+        timings = _language_model_timings(model, quantize, chosen, precision or "fp16", drafts)
     else:
         if quantize:
             raise InputError("--quantize is only for language models")
         session = InferenceSession(model, device=chosen, precision=precision or "fp32")
+        session._drafts = drafts
         fed = feeds.gather(session, inputs, shapes)
         session.run(None, fed)
         timings = session._profile(fed)
-    sites, deadline = tuner.sites_of(timings), time.monotonic() + seconds
+    sites, deadline = tuner.sites_of(timings, drafts), time.monotonic() + seconds
     batches = tuner.batches(sites, chosen)
     for site, names in track(batches, "Tuning", len(batches)):
         if time.monotonic() >= deadline:
@@ -55,9 +59,11 @@ def tune(
     _report(sites, chosen, as_json)
 
 
-def _language_model_timings(model: str, quantize: str | None, device: Device, precision: str) -> list[Timing]:
+def _language_model_timings(
+    model: str, quantize: str | None, device: Device, precision: str, drafts: dict[int, Draft]
+) -> list[Timing]:
     """Of a long prompt and one more token."""
-    engine = Engine(load(model, quantize), device, _CONTEXT, precision)
+    engine = Engine(load(model, quantize), device, _CONTEXT, precision, Record(drafts))
     with engine.timed() as timings:
         list(itertools.islice(engine.tokens([0] * min(_PROMPT, engine.context - 1), Sampling()), 2))
     engine.close()

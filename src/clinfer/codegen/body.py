@@ -6,7 +6,7 @@ are adjacent in memory, all the same, or scattered; only scattered ones are visi
 
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from clinfer.codegen import scalars
@@ -19,8 +19,8 @@ from clinfer.ir.dtypes import FLOAT16, DType
 from clinfer.ir.expr import Size, depends_on, is_multiple, never_negative, stride, substitute, variable
 from clinfer.ir.graph import in_order
 from clinfer.ir.indexing import Index, flatten
+from clinfer.ir.storage import inlined_by, is_generated, stored_as
 from clinfer.ir.value import Value
-from clinfer.runtime.launch import is_generated, stored_as
 
 LANE = "lane"
 
@@ -65,14 +65,47 @@ class Body:
         elif stride(offset, LANE) == 1:
             self._line(self._vector_access("store", buffer, offset, dtype, term.code) + ";")
         else:
-            array = self._name()
-            self._line(f"{self.signature.type(dtype)} {array}[{self._lanes}];")
-            self._line(f"vstore{self._lanes}({term.code}, 0, {array});")
-            with self._each_lane():
-                self._line(_store_one(buffer, self.signature.index(offset), dtype, f"{array}[lane]"))
+            self._lane_by_lane(term, partial(self.store, value, index))
+
+    def write(self, write: Value, index: Index, term: Term) -> None:
+        """Puts an element of the copy that holds a write's rows in its slot, if it is within those rows."""
+        rows = write.inputs[2]
+        axes = zip(index, rows.shape, views.base_of(rows).shape, strict=True)
+        tests = self._for_whole_vectors([size - 1 - at for at, size, whole in axes if size != whole])
+        if self._varies(tests):
+            self._lane_by_lane(term, partial(self.write, write, index))
+            return
+        with self._block(self._if(tests)) if tests else nullcontext():
+            self._put(write, index, term)
+
+    def _put(self, write: Value, index: Index, term: Term) -> None:
+        assert isinstance(write.op, p.Write)
+        slot, axis = self.element(write.inputs[1], index), write.op.axis
+        if slot.lanes > 1:
+            self._lane_by_lane(term, partial(self._put, write, index))
+            return
+        position, is_outside = self.position(slot, write.shape[axis], None if write.op.drops else write)
+        with self._block(f"if (!({is_outside}))"):
+            self.store(write, views.replaced(index, axis, position), term)
+
+    def access(self, value: Value, index: Index) -> views.Access:
+        """Where an element lies, even behind inlined gathers, provided that all lanes take the same position."""
+
+        def through(step: Value, at: Index) -> Index | None:
+            if isinstance(step.op, p.Inline):
+                self._computed.update(inlined_by(step))
+                return at
+            is_gather = isinstance(step.op, p.Gather) and step.op.clamps and step in self._computed
+            return self.addressed(step, at) if is_gather and self.element(step.inputs[1], at).lanes == 1 else None
+
+        return views.access(value, index, through)
+
+    def reads(self, value: Value) -> bool:
+        """Whether it takes the value from memory."""
+        return not (views.is_view(value) or is_generated(value) or value in self._computed)
 
     def _compute(self, value: Value, index: Index) -> Term:
-        if views.is_view(value) or is_generated(value) or value in self._computed:
+        if not self.reads(value):
             return self._compute_in_place(value, index)
         if value.is_constant and value.size == 1:
             return literal(reference.evaluate([value])[0].item(), value.dtype)
@@ -91,12 +124,15 @@ class Body:
                 )
             case p.Copy():
                 return self.element(value.inputs[0], index)
+            case p.Inline():
+                self._computed.update(inlined_by(value))
+                return self.element(value.inputs[0], index)
             case p.Reshape() | p.Reindex():
                 return self._view(value, index)
             case p.Concat(axis):
                 return self._concat(value, axis, index)
-            case p.Gather(axis):
-                return self._gather(value, axis, index)
+            case p.Gather():
+                return self._gather(value, index)
             case p.Require():
                 return self._require(value, index)
             case p.Dequantize():
@@ -111,11 +147,21 @@ class Body:
 
     def _map(self, function: str, value: Value, index: Index) -> Term:
         if function == "add" and (argument := self._of_erf_plus_one(value, index)):
-            return self._call_helper(["fade", "erf_plus_one"], argument)
+            return self._call_helper(["exp2", "erf_plus_one"], argument)
+        if function == "where" and any(map(self._is_optional_gather, value.inputs[1:])):
+            condition = self.element(value.inputs[0], index)
+            if condition.lanes == 1:
+                reads = (partial(self.element, each, index) for each in value.inputs[1:])
+                return self._branch(list(zip((f"if ({condition.code})", ""), reads, strict=True)), value.dtype, index)
         operands = [self.element(each, index) for each in value.inputs]
         if function in scalars.INLINED_ON_CPUS and self.signature.target.is_cpu and scalars.is_float32(value.dtype):
             return self._call_helper(scalars.INLINED_ON_CPUS[function], operands[0])
         return self._define(scalars.call(function, operands), value.dtype, max(each.lanes for each in operands))
+
+    def _is_optional_gather(self, value: Value) -> bool:
+        """Whether it is worth a branch, and can raise no fault that skipping it would hide."""
+        base = views.base_of(value)
+        return isinstance(base.op, p.Gather) and base.op.clamps and base in self._computed
 
     def _of_erf_plus_one(self, value: Value, index: Index) -> Term | None:
         """The argument, if a sum is this part of GELU."""
@@ -168,27 +214,36 @@ class Body:
             self._line(f"if (any({code if self._is_partial else holds.code} == (uchar)0)) {flag} = 1;")
         return self.element(value.inputs[0], index)
 
-    def _gather(self, value: Value, axis: int, index: Index) -> Term:
+    def _gather(self, value: Value, index: Index) -> Term:
         if self.element(value.inputs[1], index).lanes > 1:
-            return self._per_lane(index, value.dtype, partial(self._gather, value, axis, index))
-        return self.element(value.inputs[0], self.addressed(value, axis, index))
+            return self._per_lane(index, value.dtype, partial(self._gather, value, index))
+        return self.element(value.inputs[0], self.addressed(value, index))
 
-    def addressed(self, value: Value, axis: int, index: Index) -> Index:
-        """The index in its data that a gather or a scatter means. One out of range raises a flag, and becomes 0."""
-        data, positions = value.inputs[:2]
-        position = self.element(positions, index)
-        extent, name = self.signature.index(data.shape[axis]), self._name()
-        wide = self._define(f"(long){position.code} + ({position.code} < 0 ? {extent} : 0)", positions.dtype, 1, "long")
-        is_outside = f"{wide.code} < 0 || {wide.code} >= {extent}"
-        self._line(f"if ({is_outside}) {self.signature.fault_flag(value)} = 1;")
-        self._line(f"const index {name} = {is_outside} ? 0 : {wide.code};")
-        return views.replaced(index, axis, variable(name, data.shape[axis]))
+    def addressed(self, value: Value, index: Index) -> Index:
+        """The index in its data that a gather or a scatter means."""
+        assert isinstance(value.op, p.Gather | p.Scatter)
+        (data, positions, *_), axis = value.inputs, value.op.axis
+        check = None if isinstance(value.op, p.Gather) and value.op.clamps else value
+        return views.replaced(index, axis, self.position(self.element(positions, index), data.shape[axis], check)[0])
+
+    def position(self, given: Term, size: Size, check: Value | None) -> tuple[Size, str]:
+        """A position along an axis, and C for whether it was outside, in which case the last one stands in for it.
+
+        Given a value to `check`, a negative one counts from the end, and one that is outside raises that value's flag.
+        """
+        extent, name = self.signature.index(size), self._name()
+        if check:
+            wide = self._define(f"(long){given.code} + ({given.code} < 0 ? {extent} : 0)", given.dtype, 1, "long")
+            at, is_outside = wide.code, f"{wide.code} < 0 || {wide.code} >= {extent}"
+            self._line(f"if ({is_outside}) {self.signature.fault_flag(check)} = 1;")
+        else:
+            at, is_outside = given.code, f"{given.code} < 0 || {given.code} >= {extent}"
+        self._line(f"const index {name} = {is_outside} ? {extent} - 1 : {at};")
+        return variable(name, size), is_outside
 
     def _choose(self, options: Sequence[tuple[list[Size], Callable[[], Term]]], dtype: DType, index: Index) -> Term:
         """The first option whose conditions are all at least zero, or else the last. Only that one is read."""
-        lanes = self._lanes if self._varies(index) else 1
-        # Dividing by the width keeps the sign, and drops the lane where a vector never straddles the edge.
-        tests = [[each // lanes if self._varies([each]) else each for each in conditions] for conditions, _ in options]
+        tests = [self._for_whole_vectors(conditions) for conditions, _ in options]
         if any(map(self._varies, tests[:-1])):
             return self._per_lane(index, dtype, partial(self._choose, options, dtype, index))
         branches = []
@@ -197,12 +252,18 @@ class Body:
                 branches.append(("", read))
                 break
             if not any(never_negative(-each - 1) for each in test):
-                branches.append(
-                    ("if (" + " && ".join(f"{self.signature.index(each)} >= 0" for each in test) + ")", read)
-                )
-        if len(branches) == 1:
-            return branches[0][1]()
-        name = self._name()
+                branches.append((self._if(test), read))
+        return branches[0][1]() if len(branches) == 1 else self._branch(branches, dtype, index)
+
+    def _for_whole_vectors(self, conditions: Sequence[Size]) -> list[Size]:
+        """Dividing by the width keeps the sign, and drops the lane where a vector never straddles the edge."""
+        return [each // self._lanes if self._varies([each]) else each for each in conditions]
+
+    def _if(self, conditions: Sequence[Size]) -> str:
+        return f"if ({' && '.join(f'{self.signature.index(each)} >= 0' for each in conditions)})"
+
+    def _branch(self, branches: Sequence[tuple[str, Callable[[], Term]]], dtype: DType, index: Index) -> Term:
+        name, lanes = self._name(), self._lanes if self._varies(index) else 1
         self._line(f"{self.signature.type(dtype, lanes)} {name};")
         for place, (header, read) in enumerate(branches):
             with self._block(("else " if place else "") + header):
@@ -228,7 +289,7 @@ class Body:
         if self._is_partial:
             helper = self.signature.helper(f"{verb}_part", memory_type(dtype), self._lanes)
             return f"{helper}({', '.join([*stored, pointer, 'count'])})"
-        if not is_multiple(first + self.signature.start if stored else first, self._lanes):
+        if not is_multiple(first, self._lanes):
             if dtype == FLOAT16:
                 helper = self.signature.helper(f"{verb}_unaligned", "half", self._lanes)
                 return f"{helper}({', '.join([*stored, pointer])})"
@@ -253,6 +314,13 @@ class Body:
         with self._each_lane():
             self._line(f"{array}[lane] = {compute().code};")
         return self._define(f"vload{self._lanes}(0, {array})", dtype, self._lanes)
+
+    def _lane_by_lane(self, term: Term, use: Callable[[Term], None]) -> None:
+        array = self._name()
+        self._line(f"{self.signature.type(term.dtype)} {array}[{self._lanes}];")
+        self._line(f"vstore{self._lanes}({term.widened(self._lanes).code}, 0, {array});")
+        with self._each_lane():
+            use(Term(f"{array}[lane]", term.dtype))
 
     @contextmanager
     def _each_lane(self) -> Iterator[None]:

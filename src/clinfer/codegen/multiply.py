@@ -51,10 +51,10 @@ def matrix_type(dtype: DType, of_bytes: bool, target: Target) -> MatrixType | No
     if not (of_bytes or computed_as(dtype) == FLOAT32) or not has_matrix_instructions(target):
         return None
     wanted: MatrixType = "bytes" if of_bytes else target.precision
-    return wanted if wanted != "fp32" or gains_by_thirds(target) else None
+    return wanted if wanted != "fp32" or gains_by_bf16x3(target) else None
 
 
-def gains_by_thirds(target: Target) -> bool:
+def gains_by_bf16x3(target: Target) -> bool:
     """Whether six matrix instructions outrun the multiply-adds that they replace. On most cards they do not."""
     return target.probe(source.render_alone("codegen/matrix_rate_probe.cl", ptx=_TAKES_PTX))
 

@@ -11,15 +11,23 @@
 // Each operand is a buffer and an offset into it. Hooks take them all, and use what they need.
 #define OPERANDS {{ (pointers | list + sizes | list) | join(", ") }}
 #define OPERAND_LIST {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ name }}{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
-#define KERNEL_ARGUMENTS {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ "restrict " if not signature.may_overlap }}{{ name }}, ulong {{ name }}_at{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
+#define KERNEL_ARGUMENTS {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ "restrict " if not signature.may_overlap }}{{ name }}, ulong {{ name }}_at{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor %} LAST_ARGUMENT
 #define FIND_OPERANDS(){% for name in pointers %} {{ name }} += {{ name }}_at{{ ";" if not loop.last }}{% endfor +%}
 
 #define HOOK static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 {% if signature.target.is_cpu %}
+#ifdef IS_LINK  // of a chain, which calls it for each work-item; PoCL would compile an inlined one three times
+#define KERNEL static __attribute__((noinline)) FULL_WIDTH void
+#define LAST_ARGUMENT , index link_item
+#define WORK_ITEM link_item
+#else
 // The hint stops a runtime from vectorising again across work-items, and the width stops it from halving ours.
 #define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float{{ signature.target.lanes }}))) FULL_WIDTH void
+#define LAST_ARGUMENT
+#define WORK_ITEM get_global_id(0)
+#endif
 // A prefetch must stay within its buffer. Beyond it, each may walk the page tables, and a kernel takes 20 times as long.
 #ifdef __clang__
 #define FULL_WIDTH __attribute__((min_vector_width({{ 32 * signature.target.lanes }})))
@@ -40,6 +48,8 @@
 {% else %}
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
 {% endif %}
+#define LAST_ARGUMENT
+#define WORK_ITEM get_global_id(0)
 #define FOR_LANES(lanes) UNROLL for (index lane = 0; lane < lanes; lane++)
 {% endif %}
 

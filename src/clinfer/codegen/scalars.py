@@ -99,7 +99,7 @@ _UNSIGNED = _ANY | {
 
 # Float32 functions that helpers.cl spells out for CPUs, whose runtimes call a library for each lane or vector.
 # Each is listed after the helper that it builds on.
-INLINED_ON_CPUS = {"exp": ["exp"], "erf": ["fade", "erf"], "tanh": ["exp", "tanh"], "round": ["round"]}
+INLINED_ON_CPUS = {"exp": ["exp"], "erf": ["exp2", "erf"], "tanh": ["exp", "tanh"], "round": ["round"]}
 
 
 def call(function: str, operands: Sequence[Term]) -> str:

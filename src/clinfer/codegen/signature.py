@@ -18,9 +18,9 @@ from clinfer.ir.expr import (
     variables,
 )
 from clinfer.ir.sizes import current
+from clinfer.ir.storage import is_alias, is_plain, memory_of, stored_as
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
-from clinfer.runtime.launch import is_alias, is_plain, stored_as
 from clinfer.runtime.target import Target
 
 T = TypeVar("T")
@@ -35,7 +35,6 @@ class Signature:
         self.index_type: DType = INT32  # until a size or an index needs more
         self._spelled: dict[Size, str] = {}
         self.writes: dict[str, Value] = {}
-        self.start: Size = 0  # of the result within its buffer, which decides how stores are aligned
         self.reads: dict[str, Value] = {}
         self.sizes: dict[str, Size] = {}
         self.checks: dict[Value, int] = {}
@@ -49,13 +48,14 @@ class Signature:
         """The name of a stored value, which becomes an argument if it is not one yet."""
         if is_alias(value):
             return f"((global const int *){self.buffer(value.inputs[0])})"
+        value = memory_of(value)
         known = (name for name, each in (self.writes | self.reads).items() if each is value)
         return next(known, None) or _add(self.reads, "x", value)
 
     def read_plainly(self, **values: Value) -> None:
         """Gives the template pointers of these names. With no hook between, the values must lie as it expects."""
         assert all(map(is_plain, values.values()))
-        self.reads |= {name: base_of(value) for name, value in values.items()}
+        self.reads |= {name: memory_of(base_of(value)) for name, value in values.items()}
 
     def fault_flag(self, check: Value) -> str:
         return f"faults[{self.checks.setdefault(check, len(self.checks))}]"

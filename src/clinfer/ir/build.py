@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from clinfer.errors import InputError, ModelError
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import FLOAT32, INT64
-from clinfer.ir.expr import Size, total
+from clinfer.ir.dtypes import FLOAT32, INT64, computed_as
+from clinfer.ir.expr import total
 from clinfer.ir.formats import Format
 from clinfer.ir.functions import FUNCTIONS
 from clinfer.ir.sizes import equal, same_shape, show
@@ -33,8 +34,21 @@ def concat(pieces: Sequence[Value], axis: int) -> Value:
     return Value(p.Concat(axis), pieces, replaced(first.shape, axis, total(x.shape[axis] for x in pieces)), dtype)
 
 
-def gather(data: Value, positions: Value, axis: int) -> Value:
-    return Value(p.Gather(_indexed_axis(data, positions, axis)), [data, positions], positions.shape, data.dtype)
+def gather(data: Value, positions: Value, axis: int, *, clamps: bool = False) -> Value:
+    return Value(p.Gather(_indexed_axis(data, positions, axis), clamps), [data, positions], positions.shape, data.dtype)
+
+
+def write(target: Value, slots: Value, rows: Value, axis: int, *, drops: bool = False) -> Value:
+    """The slots broadcast to the rows. Float32 rows may go into halves."""
+    slots = slots.broadcast_to(rows.shape)
+    op = p.Write(_indexed_axis(target, slots, axis), drops)
+    if computed_as(rows.dtype) != computed_as(target.dtype):
+        common_type([target, rows])
+    return target if 0 in rows.shape else Value(op, [target, slots, rows], target.shape, target.dtype)
+
+
+def inline(value: Value, *operands: Value) -> Value:
+    return Value(p.Inline(), [value, *operands], value.shape, value.dtype)
 
 
 def scatter(data: Value, positions: Value, updates: Value, axis: int, function: str | None = None) -> Value:
@@ -98,23 +112,27 @@ def dequantize(format: Format, floats: Value, words: Value) -> Value:
     return Value(p.Dequantize(format), [floats, words], [*words.shape[:-2], words.shape[-2] * format.length], FLOAT32)
 
 
-def overwrite(state: Value, new: Value, start: Size) -> Value:
-    """The caller sees to it that the new elements fit, and that nothing reads the old state afterwards."""
-    return Value(p.Overwrite(start), [state, new.cast(state.dtype).copy()], state.shape, state.dtype)
-
-
 def attention(
-    queries: Value, keys: Value, values: Value, bias: Value | None, op: p.Attention, mask: Value | None = None
-) -> Value:
+    queries: Value, keys: Value, values: Value, op: p.Attention,
+    *, ends: Value | None = None, bias: Value | None = None, mask: Value | None = None, sinks: Value | None = None,
+) -> Value:  # fmt: skip
     """The result is float32, as the inputs are computed."""
     inputs = [queries, keys, values]
     if any(each.rank != 4 for each in inputs) or int(queries.shape[1]) % int(keys.shape[1]):
         raise InputError(f"queries of shape {show(queries.shape)} do not fit keys of shape {show(keys.shape)}")
     require_shape(keys, (queries.shape[0], *keys.shape[1:3], queries.shape[3]), "the keys")
     require_shape(values, (*keys.shape[:3], values.shape[3]), "the values")
-    assert bias or not mask
-    inputs += [each.broadcast_to((*queries.shape[:3], keys.shape[2])) for each in (bias, mask) if each]
-    return Value(op, inputs, (*queries.shape[:3], values.shape[3]), FLOAT32)
+    assert (bias or not mask) and (ends or not op.window)
+    batch, heads, count, _ = scores = (*queries.shape[:3], keys.shape[2])
+    given = {"ends": (ends, (batch, count)), "bias": (bias, scores), "mask": (mask, scores), "sinks": (sinks, (heads,))}
+    extras = {name: each.broadcast_to(shape) for name, (each, shape) in given.items() if each}
+    op = replace(op, extras=tuple(extras))
+    return Value(op, [*inputs, *extras.values()], (batch, heads, count, values.shape[3]), FLOAT32)
+
+
+def extras_of(attention: Value) -> dict[str, Value]:
+    assert isinstance(attention.op, p.Attention)
+    return dict(zip(attention.op.extras, attention.inputs[3:], strict=True))
 
 
 def attention_logits(op: p.Attention, scores: Value, bias: Value | None = None, mask: Value | None = None) -> Value:

@@ -33,10 +33,14 @@ class Symbol(Atom):
 
     value: int
 
-    def __new__(cls, name: str, value: int, least: int, scope: Scope) -> Self:
+    def __new__(cls, name: str, value: int, least: int, scope: Scope | None) -> Self:
         self = super().__new__(cls, name)
         self.value, self.least, self.scope = value, least, scope
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A stored size can be evaluated, but records no more guards."""
+        return Symbol, (str(self), self.value, self.least, None)
 
 
 class Variable(Atom):
@@ -49,6 +53,9 @@ class Variable(Atom):
         self = super().__new__(cls, f"{name}<{extent}>")
         self.name, self.extent, self.variables = name, extent, frozenset([self])
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, (self.name, self.extent)
 
 
 class Quotient(Atom):
@@ -64,6 +71,9 @@ class Quotient(Atom):
         if not self.variables and (least := _least(numerator)) is not None:
             self.least = least // denominator if isinstance(denominator, int) else min(least, 0)
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quotient, (self.numerator, self.denominator)
 
     @cached_property
     def bounds(self) -> tuple[Size, Size] | None:
@@ -103,6 +113,9 @@ class Expr:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.terms == other.terms
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.terms,)  # without its hash, which differs between processes
 
     def __repr__(self) -> str:
         return render(self.terms, str)

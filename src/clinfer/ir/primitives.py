@@ -23,12 +23,13 @@ class Primitive:
 @dataclass(frozen=True, slots=True)
 class Input(Primitive):
     name: str
+    is_state: bool = False  # whether the plan may change it in place
 
 
 @dataclass(frozen=True, slots=True)
 class Constant(Primitive):
     key: Hashable  # stands for the contents, and outlives a trace so that plans can share weights
-    array: Array = field(compare=False)
+    array: Array = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,13 +95,6 @@ class Dequantize(Primitive):
 
 
 @dataclass(frozen=True, slots=True)
-class Overwrite(Primitive):
-    """An input of the plan, changed in place: from element `start` on, it now holds the second input, a `Copy`."""
-
-    start: Size
-
-
-@dataclass(frozen=True, slots=True)
 class Concat(Primitive):
     axis: int
 
@@ -118,6 +112,27 @@ class Gather(Primitive):
     """
 
     axis: int
+    clamps: bool = False  # instead, a position outside the axis means its last element
+
+
+@dataclass(frozen=True, slots=True)
+class Write(Primitive):
+    """The first input, with the third's rows put at the slots of the second, where a `Gather` would read them.
+
+    It is the epilogue of the kernel that computes the rows. `passes/writes.py` decides whether it is in place.
+    """
+
+    axis: int
+    drops: bool = False  # whether a slot that is negative or past the axis drops its row, rather than being an error
+    is_in_place: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Inline(Primitive):
+    """Its first input, which is never stored: each reader computes it anew from the other inputs.
+
+    This is how a kernel gets an operand through a gather, or an index that costs less than a launch.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,25 +164,30 @@ class MatMul(Primitive):
 class Project(Primitive):
     """[M, K] times the transposes of `Dequantize`d matrices [N, K], with the results side by side.
 
-    With an `epsilon`, the rows first go through an RMS norm, whose gain [K] is the last input.
+    With an `epsilon`, the rows first go through an RMS norm, whose gain [K] is the last input. If it `is_indexed`, the
+    matrices are stacks [E, N, K], and the last input says which of them each row takes [M].
     """
 
     epsilon: float | None = None
+    is_indexed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Attention(Primitive):
-    """softmax(scale * Q K' + bias) V, for Q [B, H, T, D], K [B, G, S, D], V [B, G, S, E] and any bias [B, H, T, S].
+    """softmax(scale * Q K') V, for Q [B, H, T, D], K [B, G, S, D] and V [B, G, S, E].
 
-    Each H / G neighbouring heads share keys and values. Given `past`, query t sees only the keys up to past + t, and
-    given a `window` too, only that many of them. Where a mask, which follows the bias, is false, the bias stands alone.
+    Each H / G neighbouring heads share keys and values. Further inputs are named by `extras`:
+    - "ends" [B, T]: a query sees only that many keys, from 1 to S and never fewer than the query before it. Given a
+      `window`, it sees only the last so many of those.
+    - "bias" [B, H, T, S] is added to the scores. Where "mask" is false, the bias stands alone.
+    - "sinks" [H] is the logit of one more key, whose value is 0.
     """
 
     scale: float
-    past: Size | None = None
     window: int | None = None
     softcap: float | None = None  # the scaled scores go through softcap * tanh(x / softcap)
     skips_hidden: bool = False  # whether a key whose bias is -inf is left out, rather than given a weight of 0
+    extras: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,10 +100,17 @@ def _dequantize(op: p.Dequantize, value: Value, floats: Array, words: Array) -> 
 
 
 @_compute.register
-def _overwrite(op: p.Overwrite, value: Value, state: Array, new: Array) -> Array:
-    result = state.copy()
-    result.reshape(-1)[current(op.start) :][: new.size] = new.ravel()
+def _write(op: p.Write, value: Value, target: Array, slots: Array, rows: Array) -> Array:
+    result = target.astype(computed_as(value.dtype) if isinstance(value.dtype, Narrow) else value.exact_type)
+    is_kept = (slots >= 0) & (slots < target.shape[op.axis]) | (not op.drops)
+    places = _addressed(target, np.where(is_kept, slots, 0), op.axis)
+    result[tuple(np.broadcast_to(each, slots.shape)[is_kept] for each in places)] = rows[is_kept]
     return result
+
+
+@_compute.register
+def _inline(op: p.Inline, value: Value, x: Array, *operands: Array) -> Array:
+    return x
 
 
 @_compute.register
@@ -144,11 +151,13 @@ def _concat(op: p.Concat, value: Value, *parts: Array) -> Array:
 
 @_compute.register
 def _gather(op: p.Gather, value: Value, data: Array, positions: Array) -> Array:
-    return np.asarray(data[_addressed(data, positions, op.axis)])
+    return np.asarray(data[_addressed(data, positions, op.axis, clamps=op.clamps)])
 
 
-def _addressed(data: Array, positions: Array, axis: int) -> tuple[Array, ...]:
+def _addressed(data: Array, positions: Array, axis: int, *, clamps: bool = False) -> tuple[Array, ...]:
     extent = data.shape[axis]
+    if clamps:
+        positions = np.where((positions < 0) | (positions >= extent), extent - 1, positions)
     outside = positions[(positions < -extent) | (positions >= extent)]
     if outside.size:
         raise InputError(f"index {outside[0]} is out of range for an axis of size {extent}")
@@ -182,22 +191,30 @@ def _matmul(op: p.MatMul, value: Value, *inputs: Array) -> Array:
 def _project(op: p.Project, value: Value, x: Array, *matrices: Array) -> Array:
     if op.epsilon is not None:
         x, matrices = x / np.sqrt(np.mean(x * x, 1, keepdims=True) + op.epsilon) * matrices[-1], matrices[:-1]
+    if op.is_indexed:
+        stack = np.concatenate(matrices[:-1], 1)
+        return np.asarray(np.einsum("mk,mnk->mn", x, stack[_addressed(stack, matrices[-1], 0)[0]]))
     return np.asarray(x @ np.concatenate(matrices).T)
 
 
 @_compute.register
 def _attention(op: p.Attention, value: Value, *inputs: Array) -> Array:
-    queries, keys, values, *changes = _widen(*inputs)
-    bias, mask = changes[0] if changes else np.float32(0), changes[1] if changes[1:] else np.True_
+    queries, keys, values, *others = _widen(*inputs)
+    extras = dict(zip(op.extras, others, strict=True))
+    bias, mask = extras.get("bias", np.float32(0)), extras.get("mask", np.True_)
     keys, values = (np.repeat(each, queries.shape[1] // each.shape[1], 1) for each in (keys, values))
     scores, is_skipped = queries @ keys.swapaxes(2, 3) * op.scale, op.skips_hidden & (bias == -np.inf)
     scores = np.tanh(scores / op.softcap) * op.softcap if op.softcap else scores
     logits = np.where(mask & ~is_skipped, scores + bias, bias)
-    if op.past is not None:
-        age = current(op.past) + np.arange(queries.shape[2])[:, None] - np.arange(keys.shape[2])
-        logits = np.where((age >= 0) & (age < (op.window or math.inf)), logits, -np.inf)
-    powers = np.exp(logits - logits.max(3, keepdims=True))
-    weights = powers / powers.sum(3, keepdims=True)
+    if "ends" in extras:
+        age = extras["ends"][:, None, :, None] - 1 - np.arange(keys.shape[2])
+        is_seen = (age >= 0) & (age < (op.window or math.inf))
+        logits = np.where(is_seen, logits, -np.inf)
+        values = np.where(is_seen.any(2)[..., None], values, 0)  # what no query of a row sees is never read
+    sinks = extras["sinks"][:, None, None] if "sinks" in extras else np.float32(-np.inf)
+    largest = np.maximum(logits.max(3, keepdims=True), sinks)
+    powers = np.exp(logits - largest)
+    weights = powers / (powers.sum(3, keepdims=True) + np.exp(sinks - largest))
     if not is_skipped.any():
         return np.asarray(weights @ values)
     return np.asarray(np.where(weights[..., None] == 0, 0, weights[..., None] * values[:, :, None]).sum(3))

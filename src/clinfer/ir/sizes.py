@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from clinfer.ir.expr import Expr, Size, Symbol, evaluate, never_negative, scope_of, terms
@@ -52,32 +53,38 @@ class Scope:
         self.is_zero(size - current(size))
         return current(size)
 
-    @contextmanager
-    def at(self, values: Sequence[int]) -> Iterator[None]:
-        """Gives the first symbols other values for a while."""
-        traced = [symbol.value for symbol in self.symbols]
-        try:
-            self._set(values)
-            yield
-        finally:
-            self._set(traced)
-
-    def _set(self, values: Sequence[int]) -> None:
-        for symbol, value in zip(self.symbols, values, strict=False):
-            symbol.value = value
-
     def checker(self) -> Callable[..., bool]:
-        """A fast function from the symbols' values to whether all guards hold."""
-        return self._function(" and ".join(self.guards) or "True")
+        return checker(len(self.symbols), self.guards)
 
-    def evaluator(self, sizes: Iterable[Size]) -> Callable[..., list[int]]:
-        """A fast function from the symbols' values to those of `sizes`."""
-        return self._function(f"[{', '.join(map(str, sizes))}]")
 
-    def _function(self, body: str) -> Callable[..., Any]:
-        # The text holds only integers and the symbol names made above: nothing from a model reaches it.
-        function: Callable[..., Any] = eval(f"lambda {', '.join(self.symbols)}: {body}")
-        return function
+def checker(symbols: int, guards: Iterable[str]) -> Callable[..., bool]:
+    """A fast function from the values of that many symbols to whether all the guards hold."""
+    return _function(symbols, " and ".join(guards) or "True")
+
+
+def evaluator(symbols: int, sizes: Iterable[Size | str]) -> Callable[..., list[int]]:
+    """A fast function from the values of that many symbols to those of sizes, or of their texts."""
+    return _function(symbols, f"[{', '.join(map(str, sizes))}]")
+
+
+@lru_cache(256)
+def _function(symbols: int, body: str) -> Callable[..., Any]:
+    # The text holds only integers and the symbol names made above: nothing from a model reaches it.
+    function: Callable[..., Any] = eval(f"lambda {', '.join(f's{n}' for n in range(symbols))}: {body}")
+    return function
+
+
+@contextmanager
+def assuming(symbols: Sequence[Symbol], values: Sequence[int]) -> Iterator[None]:
+    """Gives symbols other values for a while."""
+    traced = [symbol.value for symbol in symbols]
+    try:
+        for symbol, value in zip(symbols, values, strict=True):
+            symbol.value = value
+        yield
+    finally:
+        for symbol, value in zip(symbols, traced, strict=True):
+            symbol.value = value
 
 
 def current(size: Size) -> int:

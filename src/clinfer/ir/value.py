@@ -30,14 +30,13 @@ class Value:
             and all(each.is_constant for each in self.inputs)
             and all(isinstance(size, int) for size in self.shape)
             and not (isinstance(op, p.Reindex) and any(map(scope_of, op.index)))
-            and not (isinstance(op, p.Attention) and isinstance(op.past, Expr))
             and not (isinstance(op, p.Conv | p.Depthwise) and any(map(scope_of, op.window.before + op.window.after)))
         )
         self.exact_type: DType = self._exact_type()
 
     def _exact_type(self) -> DType:
         """The narrowest that is known to hold its elements: a computed half has not been rounded yet."""
-        if isinstance(self.op, p.Reshape | p.Reindex | p.Copy | p.Overwrite):
+        if isinstance(self.op, p.Reshape | p.Reindex | p.Copy | p.Write):
             return self.inputs[0].exact_type
         if isinstance(self.op, p.Constant):
             dtype: DType = self.op.array.dtype
@@ -65,7 +64,15 @@ class Value:
         if tuple(inputs) == self.inputs:
             return self
         value = Value(self.op, inputs, self.shape, self.dtype)
-        value.origin, value.order = self.origin, self.order
+        value.origin, value.order, value.is_halved = self.origin, self.order, self.is_halved
+        return value
+
+    def laid_out(self, order: tuple[int, ...] | None, *, is_halved: bool = False) -> Value:
+        """The same elements, held otherwise in memory. This value is left as it is, since plans may share it."""
+        if (order, is_halved) == (self.order, self.is_halved):
+            return self
+        value = Value(self.op, self.inputs, self.shape, self.dtype)
+        value.origin, value.order, value.is_halved = self.origin, order, is_halved
         return value
 
     def cast(self, dtype: DType) -> Value:
@@ -152,8 +159,8 @@ class Value:
 Operand: TypeAlias = Value | Expr | Number
 
 
-def placeholder(name: str, shape: Sequence[Size], dtype: DType) -> Value:
-    return Value(p.Input(name), [], shape, _supported(dtype))
+def placeholder(name: str, shape: Sequence[Size], dtype: DType, *, is_state: bool = False) -> Value:
+    return Value(p.Input(name, is_state), [], shape, _supported(dtype))
 
 
 def constant(data: Any, dtype: DType | None = None, *, key: Hashable = None) -> Value:

@@ -1,6 +1,6 @@
 """Views: building them, and following an index through them in either direction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from clinfer.errors import InputError
@@ -131,11 +131,12 @@ class Access:
     fills: frozenset[Number | None]
 
 
-def access(value: Value, index: Index) -> Access:
+def access(value: Value, index: Index, through: Callable[[Value, Index], Index | None] = lambda *_: None) -> Access:
+    """It looks through views, and through any other step for which `through` gives an index in its first input."""
     conditions: list[Size] = []
     fills = set()
-    while is_view(value):
-        index = source_index(value, index)
+    while (source := source_index(value, index) if is_view(value) else through(value, index)) is not None:
+        index = source
         if (own := inside_conditions(value, index)) and isinstance(value.op, p.Reindex):
             conditions += own
             fills.add(value.op.fill)

@@ -1,6 +1,7 @@
 """Kernel families. Each has a schedule in Python and its OpenCL C in templates."""
 
 from clinfer.ir import primitives as p
+from clinfer.ir.storage import memory_of
 from clinfer.kernels import (
     attention,
     depthwise,
@@ -16,12 +17,18 @@ from clinfer.kernels import (
     topk,
 )
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.winograd import cpu as cpu_winograd
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 
 def emit(group: Group, target: Target) -> list[Launch]:
+    write = group.write
+    starts = [pointwise.fill(write, write.inputs[0], target)] if write and memory_of(write) is write else []
+    return starts + _by_family(group, target)
+
+
+def _by_family(group: Group, target: Target) -> list[Launch]:
     match (group.anchor or group.result).op:
         case p.MatMul():
             return [gemm.emit(group, target)]

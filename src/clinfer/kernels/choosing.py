@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from clinfer.runtime.launch import Choice, Launch
+from clinfer.kernels.launch import Choice, Launch
 from clinfer.runtime.target import Target
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """A group is the values that one kernel computes. Only its result reaches memory."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,9 +13,10 @@ from clinfer.ir.expr import Size, total
 from clinfer.ir.graph import in_order
 from clinfer.ir.indexing import Index
 from clinfer.ir.sizes import Shape, current
+from clinfer.ir.storage import memory_of, sources_of, stored_as
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
-from clinfer.runtime.launch import Launch, stored_as
+from clinfer.kernels.launch import Launch
 from clinfer.runtime.target import Target
 
 
@@ -32,8 +34,8 @@ class Group:
     reductions: dict[Value, Index] = field(default_factory=dict)
     # What reaches memory instead, if the result is a standalone primitive.
     parts: Sequence[Value] = ()
-    # The element of a state at which the result is stored, if it is written in place.
-    start: Size = 0
+    # A write whose rows are the result, which is then stored only in their slots, or are its first part.
+    write: Value | None = None
 
     def values(self) -> list[Value]:
         """What it computes and the views that it looks through, in order."""
@@ -47,14 +49,23 @@ class Group:
         writes = writes or {"result": self.result}
         operands = [each for value in self.values() for each in value.inputs]
         signature = Signature(target, list({value.size: None for value in [*writes.values(), *operands]}))
-        signature.writes, signature.start = writes, self.start
+        signature.writes = writes
+        if self.write:
+            signature.writes = {"target" if self._keeps_result else "result": memory_of(self.write)}
+            signature.writes |= {name: each for name, each in writes.items() if name not in signature.writes}
         return signature
+
+    @property
+    def _keeps_result(self) -> bool:
+        return self.write is None or self.write.inputs[2] is not self.result
 
     def store(self, hook: Hook, index: Index) -> str:
         """Finishes a hook that stores the result, given an index of the value at the end of `views`."""
         for view in reversed(self.views):
             index = hook.body.invert(view, index)
-        return hook.store(self.result, index)
+        if self.write:
+            hook.body.write(self.write, index, hook.body.element(self.result, index))
+        return hook.store(self.result, index) if self._keeps_result else hook.function("void")
 
     def launch(
         self,
@@ -88,16 +99,19 @@ class Group:
             operations=operations,
             bytes_moved=self._bytes_moved([*signature.writes.values(), *signature.reads.values()]),
             repeats=repeats,
-            start=self.start,
         )
 
     def _bytes_moved(self, operands: Sequence[Value]) -> Size:
-        """An operand that is sliced or gathered from counts only as far as it is read."""
-        read: dict[Value, Size] = {}
+        """An operand that is sliced, gathered from or written to counts only as far as it is touched."""
+        touched = [(self.write, self.write.inputs[2].size)] if self.write else []
         for value in self.computed:
             for each in value.inputs:
-                sizes = [value.size if isinstance(value.op, p.Gather) else each.size, each.size]
-                read[base_of(each)] = read.get(base_of(each), 0) + min(sizes, key=current)
+                size = min(value.size if isinstance(value.op, p.Gather) else each.size, each.size, key=current)
+                sources = sources_of(base_of(each)) if isinstance(base_of(each).op, p.Inline) else [each]
+                touched += [(source, size) for source in sources]
+        read: dict[Value, Size] = defaultdict(int)
+        for value, size in touched:
+            read[memory_of(base_of(value))] += size
         counts = (min(each.size, read.get(each, each.size), key=current) for each in operands)
         return total(count * stored_as(each).itemsize for count, each in zip(counts, operands, strict=True))
 

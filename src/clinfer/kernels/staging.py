@@ -10,8 +10,8 @@ from clinfer.ir import views
 from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size, depends_on, is_multiple, stride, substitute
 from clinfer.ir.indexing import Index
+from clinfer.ir.storage import stored_as
 from clinfer.ir.value import Value
-from clinfer.runtime.launch import is_generated, stored_as
 
 CHUNK_BYTES = 16
 
@@ -27,10 +27,10 @@ class Operand:
         """A hook that starts to copy a chunk as it lies in memory, if all of them lie there whole and aligned."""
         length = CHUNK_BYTES // dtype.itemsize
         hook = Hook(signature, f"copy_{self.name}", self.axes, vector=along, lanes=length)
-        found = views.access(self.value, self.ordered(hook.index))
+        found = hook.body.access(self.value, self.ordered(hook.index))
         first, tests = substitute(found.offset, {LANE: 0}), [each // length for each in found.conditions]
         tests = [test if depends_on(own, LANE) else own for own, test in zip(found.conditions, tests, strict=True)]
-        is_stored = not is_generated(found.base) and stored_as(found.base) == dtype and found.fills <= {0}
+        is_stored = hook.body.reads(found.base) and stored_as(found.base) == dtype and found.fills <= {0}
         is_whole = is_multiple(self.axes[along], length) and not any(depends_on(test, LANE) for test in tests)
         if not (is_stored and is_whole and stride(found.offset, LANE) == 1 and is_multiple(first, length)):
             return None

@@ -1,120 +1,85 @@
-"""Runs a decoder on token ids, with its keys and values kept on the device from call to call."""
+"""Runs a model on token ids. It joins the cache, the step and the scheduler, and shares out the device's memory."""
 
-import itertools
-import math
+import bisect
+import hashlib
 import secrets
-import threading
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from clinfer import compiler
 from clinfer.codegen.multiply import has_matrix_instructions
-from clinfer.errors import DeviceError, Error, InputError
-from clinfer.frontends.gguf.checkpoint import Checkpoint
-from clinfer.frontends.gguf.decoder import Decoder
-from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, Array
-from clinfer.ir.graph import Graph
-from clinfer.ir.recent import Recent
-from clinfer.ir.sizes import Scope
-from clinfer.ir.value import placeholder
-from clinfer.ir.views import narrow
-from clinfer.llm import sampling
-from clinfer.llm.sampling import Sampling
-from clinfer.llm.stack import Stack, as_symbol, cache_shape, count, stored_parts
+from clinfer.errors import ContextError, Error, InputError, ModelError
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint
+from clinfer.frontends.checkpoints.decoder import Decoder
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, Array
+from clinfer.llm.batch import Work
+from clinfer.llm.budget import Budget
+from clinfer.llm.cache import Cache, Pool
+from clinfer.llm.residents import Residents
+from clinfer.llm.sampling import Draw, Sampling
+from clinfer.llm.scheduler import Scheduler
+from clinfer.llm.step import Arithmetic, Record, Step
+from clinfer.models import FAMILIES
 from clinfer.runtime.devices import Device
-from clinfer.runtime.launch import stored_bytes
-from clinfer.runtime.plan import Plan, Timing
+from clinfer.runtime.executable import Timing
 from clinfer.runtime.stats import Stats
-from clinfer.runtime.target import as_precision
-from clinfer.runtime.weights import recipe
-from clinfer.runtime.workspace import Tensor, Workspace
-
-_CHUNK = 512  # tokens of a prompt at a time
-_GPU_ROWS = (32, 128, _CHUNK)  # a GPU's tiles depend on the rows, so it has a plan for each of these
-_LOGIT_ROWS = 64
-_MOST_PLANS = 16
+from clinfer.runtime.target import Target, as_precision
+from clinfer.runtime.workspace import Workspace
 
 
 class Engine:
-    def __init__(self, checkpoint: Checkpoint, device: Device, context: int, precision: str = "fp16") -> None:
-        decoder = self.decoder = Decoder(checkpoint, context)
-        self.device, self.context, self.vocabulary = device, decoder.context, decoder.vocabulary
-        workspace = self._workspace = Workspace(device, as_precision(precision))
-        if not has_matrix_instructions(workspace.target):  # the weights are the traffic, so halves would save nothing
-            workspace.target = replace(workspace.target, precision="fp32")
-        stack = self._stack = Stack(decoder, workspace)
-        self._lock, self._is_closed = threading.Lock(), False
-        self._plans = Recent[Plan](_MOST_PLANS)
-        self._held: list[int] = []  # the tokens whose keys and values are in the cache
-        self._launches = 0
-        self._timings: list[Timing] | None = None
-
-        groups = stack.input_weights, stack.output_weights, *stack.layer_weights
-        parts = {recipe(part): part for weights in groups for part in stored_parts(weights)}
-        weights = sum(map(stored_bytes, parts.values()))
-        cache = len(decoder.layers) * math.prod(cache_shape(decoder)) * FLOAT16.itemsize
-        if weights + cache > device.limits.memory:
-            raise DeviceError(
-                f"'{checkpoint.name}' is too large for {device.name}, which has {device.limits.memory / 1e6:,.0f} MB: "
-                f"its weights take {weights / 1e6:,.0f} MB, and a context of {self.context} takes {cache / 1e6:,.0f} MB"
-            )
-        with workspace:
-            self._caches = [workspace.reserve(cache_shape(decoder), FLOAT16) for _ in decoder.layers]
-            self._weights = workspace.weights.load(parts.values())
+    def __init__(
+        self, checkpoint: Checkpoint, device: Device, context: int | None = None, precision: str = "fp16",
+        record: Record | None = None,
+    ) -> None:  # fmt: skip
+        self.device, self.vocabulary = device, checkpoint.settings.vocabulary
+        self._record = record or Record()
+        self._workspace = Workspace(device, as_precision(precision))
+        self._model = _Model(checkpoint, context, self._workspace, self._record)
+        self.context, self._scheduler = self._model.context, Scheduler(self._model)
 
     def logits(self, ids: Sequence[int]) -> Array:
         tokens = self._checked(ids)
         found = np.empty((len(tokens), self.vocabulary), np.float32)
         with self._using():
-            self._held.clear()
-            for x, first in self._feed(tokens):
-                for row in range(0, x.shape[0], _LOGIT_ROWS):
-                    rows = min(_LOGIT_ROWS, x.shape[0] - row)
-                    symbols = (as_symbol(row), rows) if rows > 1 else (as_symbol(row),)
-                    make = partial(self._logits_plan, rows > 1)
-                    result = self._run(("logits", rows > 1), make, symbols, [x])
-                    found[first + row :][:rows] = self._workspace.download(result)
+            self._scheduler.logits(tokens, found)
         return found
 
     def tokens(self, prompt: Sequence[int], how: Sampling) -> Iterator[int]:
         """What follows the prompt, until the context is full."""
-        tokens, seed = self._checked(prompt), secrets.randbits(64) if how.seed is None else how.seed
+        tokens, seed = self._checked(prompt), secrets.randbits(64) if how.seed is None else int(how.seed)
         if not tokens:
             raise InputError("the prompt is empty")
 
-        def generate() -> Iterator[int]:
-            for step in range(self.context + 1 - len(tokens)):
+        def generate(made: Iterator[int]) -> Iterator[int]:
+            while True:
                 with self._using():
-                    tokens.append(self._next(tokens, how, np.array([seed, step], np.uint64)))
-                yield tokens[-1]
+                    token = next(made, None)
+                if token is None:
+                    return
+                yield token
 
-        return generate()
+        return generate(self._scheduler.tokens(tokens, how, seed))
 
     def stats(self) -> Stats:
-        with self._lock:
-            return Stats(self._workspace.builds, self._launches, [], self._workspace.device_bytes)
+        with self._scheduler.turn():
+            return Stats(self._workspace.builds, self._record.launches, [], self._workspace.device_bytes)
 
     @contextmanager
     def timed(self) -> Iterator[list[Timing]]:
         """Collects the launches of whatever runs meanwhile."""
-        self._timings = []
+        self._record.timings = []
         try:
             with self._workspace.timed():
-                yield self._timings
+                yield self._record.timings
         finally:
-            self._timings = None
+            self._record.timings = None
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            self._plans.kept.clear()
-            self._caches.clear()
-            self._workspace.close()
+        with self._scheduler.turn():
+            self._model.close()
 
     def _checked(self, ids: Sequence[int]) -> list[int]:
         try:
@@ -124,67 +89,83 @@ class Engine:
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             raise InputError("token ids must be a list of integers")
         if array.size > self.context:
-            raise InputError(f"the prompt has {array.size} tokens, which is beyond the context of {self.context}")
+            raise ContextError(f"the prompt has {array.size} tokens, which is beyond the context of {self.context}")
         if (outside := array[(array < 0) | (array >= self.vocabulary)]).size:
             raise InputError(f"the token id {outside[0]} is outside the vocabulary of {self.vocabulary}")
         return list(map(int, array))
 
     @contextmanager
     def _using(self) -> Iterator[None]:
-        with self._workspace, self._lock:
-            if self._is_closed:
-                raise Error("the model is closed")
-            self._launches = 0
+        with self._workspace:
+            self._model.require_open()
+            self._record.launches = 0
             yield
 
-    def _feed(self, tokens: list[int]) -> Iterator[tuple[Tensor, int]]:
-        """Brings the cache up to these tokens, and gives each new chunk's output and position. The last is new."""
-        held, workspace = self._held, self._workspace
-        del held[len(tokens) - 1 :]
-        if held != tokens[: len(held)]:
-            del held[next(place for place, token in enumerate(held) if token != tokens[place]) :]
-        while chunk := tokens[(past := len(held)) : past + _CHUNK]:
-            if len(chunk) == 1:
-                rows, symbol, ids = 1, as_symbol(chunk[0]), None
-            else:
-                rows = _CHUNK if workspace.target.is_cpu else next(most for most in _GPU_ROWS if len(chunk) <= most)
-                symbol, ids = len(chunk), workspace.upload(np.array(chunk, np.int32))
-            make = partial(self._stack.plan, min(rows, self.context))
-            x = self._run(rows, make, (as_symbol(past), symbol), [ids, *self._caches])
-            held += chunk  # only now, so that an interrupted chunk is computed again
-            yield x, past
 
-    def _next(self, tokens: list[int], how: Sampling, entropy: Array) -> int:
-        candidates, is_penalised = how.candidates(self.vocabulary), how.repetition_penalty != 1
-        recent = np.fromiter(
-            itertools.islice(itertools.cycle(tokens[-sampling.PENALISED :]), sampling.PENALISED), INT32
-        )
-        wanted = (how.numbers(), candidates > 1 or is_penalised), (recent, is_penalised), (entropy, candidates > 1)
-        settings = [self._workspace.upload(array) if is_used else None for array, is_used in wanted]
-        x, _ = deque(self._feed(tokens), maxlen=1).pop()
-        make = partial(self._sampling_plan, candidates, is_penalised)
-        chosen = self._run((candidates, is_penalised), make, (as_symbol(x.shape[0] - 1),), [x, *settings])
-        return int(self._workspace.download(chosen).item())
+class _Model:
+    """The step and its cache, as the scheduler sees them."""
 
-    def _run(
-        self, key: Hashable, make: Callable[[], Plan], symbols: tuple[int, ...], inputs: Sequence[Tensor | None]
-    ) -> Tensor:
-        plan = self._plans.get(key, partial(compiler.fitted, make, self._workspace))
-        assert plan.serves(*symbols)
-        (result,) = plan.run(symbols, inputs, self._timings)
-        self._launches += plan.launch_count
-        return result
+    def __init__(self, checkpoint: Checkpoint, context: int | None, workspace: Workspace, record: Record) -> None:
+        settings, residents = checkpoint.settings, Residents(checkpoint)
+        self._name, self._workspace = checkpoint.name, workspace
+        self._arithmetics = _arithmetics(workspace.target)
+        self._budget = Budget(settings, residents.size, workspace.limits)
+        self.context = self._budget.context(context, self._arithmetics[0].cache_type, checkpoint.name, workspace.device)
+        self._lengths = sorted({each.rope.longest_short for each in settings.layers if each.rope.longest_short})
+        # The digest of clinfer's own files does not cover a family from elsewhere, so its plans are not stored.
+        is_ours = type(FAMILIES[settings.family]).__module__.startswith("clinfer.")
+        described = ascii((settings, checkpoint.generation, residents.forms))
+        self._identity = hashlib.sha256(described.encode()).hexdigest() if is_ours else None
+        with workspace:
+            weights = residents.load(workspace)
+        self._step: Step | None = Step(Decoder(settings), weights, checkpoint.generation, workspace, record)
+        self._start()
 
-    def _logits_plan(self, has_many_rows: bool) -> Plan:
-        scope, x = Scope(), placeholder("x", [_CHUNK, self.decoder.width], FLOAT32)
-        rows = narrow(x, 0, count(scope, 0), scope.symbol(min(_LOGIT_ROWS, self.context)) if has_many_rows else 1)
-        logits = self.decoder.logits(self._stack.output_weights, rows)
-        return compiler.make_plan(Graph((logits,)), [x], scope, self._workspace)
+    def require_open(self) -> Step:
+        if self._step is None:
+            raise Error("the model is closed")
+        return self._step
 
-    def _sampling_plan(self, candidates: int, is_penalised: bool) -> Plan:
-        scope, x = Scope(), placeholder("x", [_CHUNK, self.decoder.width], FLOAT32)
-        numbers, recent = placeholder("numbers", [4], FLOAT32), placeholder("recent", [sampling.PENALISED], INT32)
-        entropy = placeholder("entropy", [2], np.dtype(np.uint64))
-        logits = self.decoder.logits(self._stack.output_weights, narrow(x, 0, count(scope, 0), 1))
-        chosen = sampling.choose(logits, candidates, numbers, recent if is_penalised else None, entropy)
-        return compiler.make_plan(Graph((chosen,)), [x, numbers, recent, entropy], scope, self._workspace)
+    def salt(self, length: int) -> bytes:
+        return bytes(bisect.bisect_left(self._lengths, length))
+
+    def choose(self, works: list[Work], draws: list[Draw]) -> list[int]:
+        step = self.require_open()
+        x = step.run(works)
+        return step.choose(x, draws) if draws else []
+
+    def score(self, work: Work, out: Array) -> None:
+        step = self.require_open()
+        step.logits(step.run([work]), out)
+
+    def forget(self) -> None:
+        most = self._budget.blocks(self.context, self._arithmetics[0].cache_type)
+        self.cache = Cache({window: Pool(count, partial(self._resize, window)) for window, count in most.items()})
+
+    def widen(self) -> Error | None:
+        if len(self._arithmetics) == 1:
+            return ModelError(f"'{self._name}' gives logits that are not finite: its weights may be damaged")
+        del self._arithmetics[0]
+        self._start()
+        return None
+
+    def close(self) -> None:
+        self._step = None
+        self._workspace.close()
+
+    def _start(self) -> None:
+        self.require_open().start(self._arithmetics[0], self._identity)
+        self.forget()
+
+    def _resize(self, window: int | None, blocks: int) -> None:
+        self.require_open().resize(window, blocks)
+
+
+def _arithmetics(target: Target) -> list[Arithmetic]:
+    """The fastest that the caller accepts, and then those to fall back on when halves overflow."""
+    if target.precision == "fp32":
+        return [Arithmetic("fp32", FLOAT32)]
+    if not has_matrix_instructions(target):  # the weights are the traffic, so operands in halves would save nothing
+        return [Arithmetic("fp32", FLOAT16), Arithmetic("fp32", FLOAT32)]
+    wide = [Arithmetic("tf32", FLOAT16), Arithmetic("tf32", FLOAT32)]
+    return [Arithmetic("fp16", FLOAT16), *wide] if target.precision == "fp16" else wide

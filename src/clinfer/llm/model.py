@@ -6,16 +6,17 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
-from clinfer.errors import ContextError, InputError
-from clinfer.frontends.gguf.checkpoint import Checkpoint
-from clinfer.frontends.gguf.loading import load
+from clinfer.errors import Error, InputError
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint
+from clinfer.frontends.checkpoints.loading import load
 from clinfer.ir.dtypes import Array
 from clinfer.llm.engine import Engine
-from clinfer.llm.merging import require_library
-from clinfer.llm.reply import Reply
 from clinfer.llm.sampling import Sampling
-from clinfer.llm.template import ChatTemplate, Message
-from clinfer.llm.tokenizer import Tokenizer
+from clinfer.llm.text.merging import require_library
+from clinfer.llm.text.renderer import Renderer
+from clinfer.llm.text.reply import Reply
+from clinfer.llm.text.template import ChatTemplate, Message
+from clinfer.llm.text.tokenizer import Tokenizer
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.stats import Stats
 
@@ -24,25 +25,28 @@ class LanguageModel:
     """A language model on an OpenCL device.
 
     `model` is a GGUF file, a Hugging Face folder of safetensors, "hf:owner/repo" or "hf:owner/repo/file.gguf".
-    `device` is as for `InferenceSession`. `context` is how many tokens the model looks back on, and is cut
-    to what the model was trained for. `quantize` is "Q8_0" or "Q4_0", for a model whose weights are floats.
-    `precision` is the least that the caller accepts for a prompt's products, on a GPU with matrix instructions.
+    `device` is as for `InferenceSession`. `context` is how many tokens the model looks back on: at most, and by
+    default, what it was trained for, as far as memory allows. `quantize` is "Q8_0" or "Q4_0", for a model whose weights
+    are floats. `precision` is the least that the caller accepts for the cache and for a prompt's products.
     """
 
     def __init__(
         self,
         model: str | os.PathLike[str],
         device: Device | str | int | None = None,
-        context: int = 4096,
+        context: int | None = None,
         quantize: str | None = None,
         precision: str = "fp16",
     ) -> None:
-        _check_count("context", context, least=1)
+        if context is not None:
+            _check_count("context", context, least=1)
         require_library()
         self.device = choose(device)
         checkpoint = load(model, quantize)
-        self._engine = Engine(checkpoint, self.device, int(context), precision)
-        self._description = Checkpoint(checkpoint.name, checkpoint.metadata, {})  # lets `close` free the weights
+        self._engine = Engine(checkpoint, self.device, context and int(context), precision)
+        self._checkpoint: Checkpoint | None = checkpoint  # which keeps the files mapped, but not in memory
+        self._read_vocabulary, self._own_stops = checkpoint.vocabulary, checkpoint.generation.stops
+        self._asked_context, self._renderer = context and int(context), Renderer()
 
     @property
     def context(self) -> int:
@@ -59,7 +63,7 @@ class LanguageModel:
 
     def logits(self, ids: Iterable[int]) -> Array:
         """float32 [len(ids), vocabulary], from an empty cache."""
-        return self._engine.logits(self._fitting(self._checked(ids)))
+        return self._engine.logits(self._checked(ids))
 
     def generate(
         self,
@@ -98,10 +102,12 @@ class LanguageModel:
         """An `openvino.Model` whose cache is its state; or, given a `length` of tokens, one whose shapes are fixed."""
         from clinfer.export.openvino import language
 
+        if self._checkpoint is None:
+            raise Error("the model is closed")
         if length is None:
-            return language.with_state(self._engine.decoder)
+            return language.with_state(self._checkpoint)
         _check_count("length", length, least=1)
-        return language.with_fixed_shapes(self._engine.decoder, int(length))
+        return language.with_fixed_shapes(self._checkpoint, int(length), self._asked_context or language.CONTEXT)
 
     def stats(self) -> Stats:
         return self._engine.stats()
@@ -109,6 +115,8 @@ class LanguageModel:
     def close(self) -> None:
         """Frees the weights and the cache."""
         self._engine.close()
+        self._renderer.close()
+        self._checkpoint = None
 
     def __enter__(self) -> Self:
         return self
@@ -119,11 +127,11 @@ class LanguageModel:
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         """Made when first needed, since `logits` needs none."""
-        return Tokenizer(self._description)
+        return Tokenizer(self._read_vocabulary())
 
     @cached_property
     def _template(self) -> ChatTemplate:
-        return ChatTemplate(self._description, self._tokenizer)
+        return ChatTemplate(self._tokenizer, self._renderer)
 
     def _reply(
         self, ids: list[int], sampling: Sampling, max_tokens: int | None, stop: Any, *, starts_text: bool
@@ -134,8 +142,8 @@ class LanguageModel:
         stops = [stop] if isinstance(stop, str) else () if stop is None else stop
         if not isinstance(stops, list | tuple | set) or not all(isinstance(each, str) and each for each in stops):
             raise InputError(f"stop must be a string or a list of strings, none of them empty, not {stop!r:.80}")
-        tokens = self._engine.tokens(self._fitting(ids), sampling)
-        return Reply(ids, tokens, self._tokenizer, max_tokens, tuple(stops), starts_text=starts_text)
+        tokens = self._engine.tokens(ids, sampling)
+        return Reply(ids, tokens, self._tokenizer, max_tokens, (*stops, *self._own_stops), starts_text=starts_text)
 
     def _checked(self, ids: Any) -> list[int]:
         try:
@@ -146,11 +154,6 @@ class LanguageModel:
             if not isinstance(each, Integral) or not 0 <= int(each) < self._engine.vocabulary:
                 raise InputError(f"token ids are integers from 0 to {self._engine.vocabulary - 1}, not {each!r:.40}")
         return list(map(int, listed))
-
-    def _fitting(self, ids: list[int]) -> list[int]:
-        if len(ids) > self.context:
-            raise ContextError(f"the prompt has {len(ids)} tokens, which is beyond the context of {self.context}")
-        return ids
 
 
 def _check_count(name: str, value: object, least: int) -> None:

@@ -1,22 +1,26 @@
 """Choosing the next token on the device. The filters come in llama.cpp's order, with the temperature last."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import NamedTuple
 
 import numpy as np
 
 from clinfer.errors import InputError
+from clinfer.frontends.checkpoints.checkpoint import Generation
 from clinfer.ir import build
-from clinfer.ir.dtypes import Array
-from clinfer.ir.value import Value, apply, iota, where
+from clinfer.ir.dtypes import FLOAT32, INT32, UINT64, Array
+from clinfer.ir.value import Value, apply, constant, iota, placeholder, where
 from clinfer.ir.views import narrow
 from clinfer.nn import random
 from clinfer.nn.reductions import softmax
 from clinfer.nn.scans import cumulative
 from clinfer.nn.sorting import top_k
 
-PENALISED = 64  # the last tokens, which the repetition penalty counts
+_PENALISED = 64  # the last tokens, which the repetition penalty counts
+_LEAST_CANDIDATES = 64  # so that the usual values of top_k share a plan
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,6 @@ class Sampling:
     def candidates(self, vocabulary: int) -> int:
         return min(int(self.top_k) or vocabulary, vocabulary) if self.temperature else 1
 
-    def numbers(self) -> Array:
-        """What may change without another build."""
-        return np.array([max(self.temperature, 1e-20), self.top_p, self.min_p, self.repetition_penalty], np.float32)
-
 
 def _require(name: str, given: object, kind: type, least: float, most: float) -> None:
     if not (isinstance(given, kind) and least <= given <= most):  # type: ignore[operator]
@@ -50,22 +50,75 @@ def _require(name: str, given: object, kind: type, least: float, most: float) ->
         raise InputError(f"{name} is {given!r}, but must be {number} from {least} to {most}")
 
 
-def choose(logits: Value, candidates: int, numbers: Value, recent: Value | None, entropy: Value) -> Value:
-    """The id that follows logits [1, vocabulary]. `recent` ids are penalised, and `entropy` is a seed and a count."""
-    temperature, top_p, min_p, penalty = (narrow(numbers, 0, place, 1) for place in range(4))
-    if recent is not None:
-        is_match = apply("equal", recent.reshape([recent.size, 1]), iota(logits.size, recent.dtype))
-        logits = where(
-            build.reduce("max", is_match, [0]), where(logits > 0, logits / penalty, logits * penalty), logits
-        )
-    best, ids = top_k(logits, candidates, 1, largest=True)
-    if candidates == 1:
-        return ids
-    chances, first = softmax(best, 1), narrow(best, 1, 0, 1)
-    is_kept = (cumulative("add", chances, 1, exclusive=True) < top_p) & (apply("exp", best - first) >= min_p)
-    # The largest of scores with Gumbel noise is a draw from their softmax.
-    noise = -apply("log", -apply("log", random.uniform(best.shape, random.key(entropy, 0, None))))
-    scores = where(is_kept | (iota(candidates) < 1), (best - first) / temperature + noise, -math.inf).copy()
-    is_chosen = apply("equal", scores, build.reduce("max", scores, [1])) & (scores > -math.inf)
-    drawn = build.reduce("max", where(is_chosen, ids, -1), [1])
-    return where(drawn < 0, narrow(ids, 1, 0, 1), drawn)
+class Draw(NamedTuple):
+    """One token to choose."""
+
+    how: Sampling
+    seed: int
+    tokens: Sequence[int]  # all that come before it
+    made: int  # how many of those the reply made
+
+
+class Needs(NamedTuple):
+    """What some draws need of a plan. Everything else about them may change without another build."""
+
+    candidates: int
+    is_penalised: bool
+    is_first_special: bool
+
+    @classmethod
+    def of(cls, draws: Sequence[Draw], vocabulary: int, generation: Generation) -> "Needs":
+        most = max(each.how.candidates(vocabulary) for each in draws)
+        candidates = 1 if most == 1 else min(max(1 << (most - 1).bit_length(), _LEAST_CANDIDATES), vocabulary)
+        is_penalised = any(each.how.repetition_penalty != 1 for each in draws)
+        return cls(candidates, is_penalised, bool(generation.suppressed_first))
+
+
+def pack(draws: Sequence[Draw], needs: Needs, vocabulary: int) -> dict[str, Array]:
+    """The residents that `choose` reads."""
+    found = {}
+    if needs != (1, False, False):
+        numbers = [
+            (max(x.temperature, 1e-20), x.top_p, x.min_p, x.repetition_penalty, x.candidates(vocabulary), not made)
+            for x, _, _, made in draws
+        ]
+        found["numbers"] = np.array(numbers, FLOAT32)
+    if needs.is_penalised:
+        found["recent"] = np.array([np.resize(each.tokens[-_PENALISED:], _PENALISED) for each in draws], INT32)
+    if needs.candidates > 1:
+        found["entropy"] = np.array([[each.seed for each in draws], [each.made for each in draws]], UINT64)
+    return found
+
+
+def choose(logits: Value, needs: Needs, generation: Generation) -> Value:
+    """The id that follows each row of logits, or -1 where they are not finite."""
+    (rows, vocabulary), numbers = logits.shape, placeholder("numbers", [logits.shape[0], 6], FLOAT32)
+    temperature, top_p, min_p, penalty, own_k, is_first = (narrow(numbers, 1, place, 1) for place in range(6))
+    if needs.is_penalised:
+        is_match = apply("equal", placeholder("recent", [rows, _PENALISED, 1], INT32), iota(vocabulary, INT32))
+        is_recent = build.reduce("max", is_match, [1]).reshape(logits.shape)
+        logits = where(is_recent, where(logits > 0, logits / penalty, logits * penalty), logits)
+    if generation.suppressed:
+        logits = where(constant(np.isin(range(int(vocabulary)), generation.suppressed)), -math.inf, logits)
+    if needs.is_first_special:
+        is_barred = constant(np.isin(range(int(vocabulary)), generation.suppressed_first)) & (is_first > 0)
+        logits = where(is_barred, -math.inf, logits)
+    best, ids = top_k(logits, needs.candidates, 1, largest=True)
+    first, chosen = narrow(best, 1, 0, 1), narrow(ids, 1, 0, 1)
+    if needs.candidates > 1:
+        ranks = iota(needs.candidates, INT32).cast(FLOAT32)
+        best = where(ranks < own_k, best, -math.inf)
+        is_likely = cumulative("add", softmax(best, 1), 1, exclusive=True) < top_p
+        is_kept = (is_likely & (apply("exp", best - first) >= min_p)) | (ranks < 1)
+        drawn = _drawn(where(is_kept, (best - first) / temperature, -math.inf), ids)
+        chosen = where(drawn < 0, chosen, drawn)
+    return where(apply("abs", first) < math.inf, chosen, -1)  # a NaN counts as the largest
+
+
+def _drawn(scores: Value, ids: Value) -> Value:
+    """The largest of scores with Gumbel noise is a draw from their softmax. A row's noise is the same in any batch."""
+    rows, candidates = scores.shape
+    key = random.key(placeholder("entropy", [2, rows, 1], UINT64), 0, None)
+    noisy = (scores - apply("log", -apply("log", random.uniform([candidates], key)))).copy()
+    is_chosen = apply("equal", noisy, build.reduce("max", noisy, [1])) & (noisy > -math.inf)
+    return build.reduce("max", where(is_chosen, ids, -1), [1])

@@ -4,13 +4,13 @@ import math
 
 from clinfer.errors import InputError
 from clinfer.ir import build
-from clinfer.ir.dtypes import FLOAT32, INT64
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT64
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import equal, show
+from clinfer.ir.storage import converted
 from clinfer.ir.value import Operand, Value, apply, iota, require_shape, where
 from clinfer.ir.views import along_axis, narrow, pad_axis
 from clinfer.nn import reductions
-from clinfer.nn.activations import clip
 
 
 def split_heads(x: Value, heads: int) -> Value:
@@ -28,12 +28,12 @@ def merge_heads(x: Value) -> Value:
 def _grouped_product(a: Value, b: Value) -> Value:
     """The heads of `a` that share a head of `b` count as more rows, so that `b` is never repeated."""
     batch, heads, rows, depth = a.shape
-    shared = int(b.shape[1])
-    if int(heads) % shared or not equal(b.shape[0], batch):
+    kv_heads = int(b.shape[1])
+    if int(heads) % kv_heads or not equal(b.shape[0], batch):
         raise InputError(
             f"{show(a.shape[:2])} rows and heads of queries do not fit {show(b.shape[:2])} of keys or values"
         )
-    product = build.matmul(a.reshape([batch, shared, int(heads) // shared * rows, depth]), b)
+    product = build.matmul(a.reshape([batch, kv_heads, int(heads) // kv_heads * rows, depth]), b)
     return product.reshape([batch, heads, rows, b.shape[3]])
 
 
@@ -60,8 +60,8 @@ def causal(logits: Value, past: Operand) -> Value:
     return hide_unless(key_positions(logits.shape[3]) <= query_positions(logits.shape[2], past), logits)
 
 
-def shares(logits: Value, sink: Value | None = None) -> Value:
-    """The softmax over the keys. A `sink` is the logit of one more key, whose share is left out."""
+def softmax(logits: Value, sink: Value | None = None) -> Value:
+    """The softmax over the keys. A `sink` is the logit of one more key, whose probability is left out."""
     if sink is None:
         return reductions.softmax(logits, -1)
     top = apply("max", build.reduce("max", logits, [-1]), sink)
@@ -71,13 +71,13 @@ def shares(logits: Value, sink: Value | None = None) -> Value:
 
 def attend(logits: Value, values: Value, sink: Value | None = None) -> Value:
     """The values' weighted means. A `sink` is the logit of one more key, whose value is 0."""
-    return _grouped_product(shares(logits, sink).cast(values.dtype), values)
+    return _grouped_product(softmax(logits, sink).cast(values.dtype), values)
 
 
 def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
-    """Turns pairs of each head's first features by angles [batch or 1, positions, pairs].
+    """Rotates pairs of each head's first features by angles [batch or 1, positions, pairs].
 
-    A pair is two neighbours if `interleaved`, and else lies half of the turned features apart.
+    A pair is two neighbours if `interleaved`, and else lies half of the rotated features apart.
     """
     pairs, size = int(cos.shape[2]), int(x.shape[3])
     if 2 * pairs > size:
@@ -94,10 +94,11 @@ def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
     return build.concat([*halves, narrow(x, 3, 2 * pairs, size - 2 * pairs)], 3)
 
 
-def write_cache(past: Value | None, new: Value, starts: Value, length: Size) -> Value:
-    """`length` positions: each row's past up to its start [batch, 1, 1, 1], then the new ones, then zeros."""
+def extended_cache(past: Value | None, new: Value, starts: Value, length: Size) -> Value:
+    """A new cache of `length` positions: each row's past up to its start [batch, 1, 1, 1], the new ones, and zeros."""
     batch, heads, count, size = new.shape
     offsets = along_axis(iota(length, INT64), 2, 4) - starts
-    placed = build.gather(new, clip(offsets, 0, count - 1).broadcast_to([batch, heads, length, size]), 2)
-    placed = where(offsets < count, placed, 0)
-    return placed if past is None else where(offsets < 0, pad_axis(past, 2, 0, length - past.shape[2]), placed)
+    placed = build.gather(new, offsets.broadcast_to([batch, heads, length, size]), 2, clamps=True)
+    earlier = 0 if past is None else where(offsets < 0, pad_axis(past, 2, 0, length - past.shape[2]), 0)
+    cache = build.inline(where((offsets >= 0) & (offsets < count), placed, earlier), *filter(None, [past, new, starts]))
+    return (converted(cache, FLOAT16) if cache.dtype == FLOAT16 else cache).copy()

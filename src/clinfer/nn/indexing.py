@@ -6,10 +6,10 @@ from clinfer.ir.value import Value
 from clinfer.ir.views import replaced
 
 
-def take(x: Value, positions: Value, axis: int) -> Value:
+def take(x: Value, positions: Value, axis: int, *, clamps: bool = False) -> Value:
     """NumPy's `take`: the axis is replaced by the shape of `positions`."""
     axis = x.axis(axis)
     shape = (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
     spread = replaced(x.shape, axis, positions.size)
     flat = positions.reshape([positions.size]).reindex(spread, [axes_of(spread)[axis]])
-    return build.gather(x, flat, axis).reshape(shape)
+    return build.gather(x, flat, axis, clamps=clamps).reshape(shape)

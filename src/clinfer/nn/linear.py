@@ -7,6 +7,7 @@ from clinfer.ir import build
 from clinfer.ir.sizes import equal, show
 from clinfer.ir.value import Value, apply, full, iota, where
 from clinfer.ir.views import along_axis, narrow
+from clinfer.nn.indexing import take
 from clinfer.nn.reductions import arg_extreme
 
 
@@ -22,6 +23,13 @@ def as_matrices(multiply: Callable[[Value, Value], Value], a: Value, b: Value) -
 def project(x: Value, *weights: Value) -> Value:
     """Times the transposes of matrices [outputs, inputs], with the results side by side."""
     return build.matmul(x, build.concat(weights, 0).permute([1, 0]))
+
+
+def project_chosen(x: Value, stack: Value, choices: Value) -> Value:
+    """Each row of `x` times the transpose of the matrix that is chosen for it from [matrices, outputs, inputs]."""
+    rows, depth = x.shape
+    y = build.matmul(x.reshape([rows, 1, depth]), take(stack, choices, 0).permute([0, 2, 1]))
+    return y.reshape([rows, stack.shape[1]])
 
 
 def determinant(x: Value) -> Value:

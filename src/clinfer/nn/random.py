@@ -14,7 +14,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 def key(entropy: Value, stream: int, seed: float | None) -> Value:
     """From a session's own random number, or else a seed, and from its count of runs."""
-    own, runs = (narrow(entropy, 0, place, 1).reshape([]) for place in (0, 1))
+    own, runs = (narrow(entropy, 0, place, 1).reshape(entropy.shape[1:]) for place in (0, 1))
     start = own + stream if seed is None else scalar(struct.unpack("Q", struct.pack("d", seed))[0], UINT64)
     return _mixed(_mixed(start) + runs)
 

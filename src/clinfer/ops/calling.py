@@ -1,16 +1,16 @@
 """Runs a function of values on arrays. It is traced and compiled once for each signature."""
 
-import math
 import operator
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from clinfer import compiler
 from clinfer.errors import InputError
-from clinfer.ir.dtypes import is_supported
+from clinfer.ir.dtypes import DType, is_supported
 from clinfer.ir.expr import total
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
@@ -18,48 +18,50 @@ from clinfer.ir.recent import Recent
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope
 from clinfer.ir.value import Value, placeholder
 from clinfer.runtime import devices
-from clinfer.runtime.plan import Plan
+from clinfer.runtime.target import Target
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
 
 DeviceChoice: TypeAlias = devices.Device | str | int | None
 Function: TypeAlias = Callable[..., Sequence[Value]]
 Free: TypeAlias = Callable[[int], Sequence[int]] | None  # from an array's rank to the axes whose sizes may vary
+Form: TypeAlias = tuple[tuple[int | None, ...], DType]
 
 _MOST_SIGNATURES = 128  # for each device
-_MOST_VARIANTS = 16  # for each signature
 _MOST_DEVICES = 8  # users' queues count as devices, and may come and go
 
 
 class _Engine:
     def __init__(self, device: devices.Device) -> None:
         self.workspace, self.lock = Workspace(device), threading.Lock()
-        self._variants = Recent[list[Plan]](_MOST_SIGNATURES)
-        self._by_sizes = Recent[tuple[Plan, tuple[int, ...]]](_MOST_SIGNATURES)  # which is quick to look up
+        self._plans = compiler.Plans[None](self.workspace, "ops", most_keys=_MOST_SIGNATURES)
 
     def run(
         self, function: Function, options: tuple[Hashable, ...], tensors: list[Tensor], free: Iterable[Free]
     ) -> list[Tensor]:
-        key = function, options, *[(tensor.shape, tensor.dtype) for tensor in tensors]
-        plan, symbols = self._by_sizes.get(key, lambda: self._plan(function, options, tensors, free))
-        return plan.run(symbols, tensors)
+        forms, symbols = _forms(tuple([(tensor.shape, tensor.dtype) for tensor in tensors]), tuple(free))
 
-    def _plan(
-        self, function: Function, options: tuple[Hashable, ...], tensors: list[Tensor], free: Iterable[Free]
-    ) -> tuple[Plan, tuple[int, ...]]:
-        scope, inputs = Scope(), list[Value]()
-        for tensor, axes_of_rank in zip(tensors, free, strict=True):
-            axes = axes_of_rank(len(tensor.shape)) if axes_of_rank else ()
-            shape = [
-                scope.symbol(n) if axis in axes and n >= LEAST_SYMBOL else n for axis, n in enumerate(tensor.shape)
+        def trace(target: Target) -> tuple[compiler.Draft, None]:
+            scope, sizes = Scope(), iter(symbols)
+            inputs = [
+                placeholder(f"x{place}", [scope.symbol(next(sizes)) if n is None else n for n in shape], dtype)
+                for place, (shape, dtype) in enumerate(forms)
             ]
-            inputs.append(placeholder(f"x{len(inputs)}", shape, tensor.dtype))
-        key, symbols = (function, options, *map(repr, inputs)), tuple(symbol.value for symbol in scope.symbols)
-        plans = self._variants.get(key, list)
-        plan = min(plans, key=lambda plan: plan.misfit(symbols), default=None)
-        if plan is None or plan.misfit(symbols) == math.inf:
-            plan = compiler.make_plan(Graph(tuple(function(*inputs, *options))), inputs, scope, self.workspace)
-            plans[:] = [plan, *plans[: _MOST_VARIANTS - 1]]
-        return plan, symbols
+            return compiler.draft(Graph(tuple(function(*inputs, *options))), inputs, scope, target), None
+
+        key = function.__module__, function.__name__, options, forms
+        return self._plans.find(key, lambda _: symbols, trace)[0].run(symbols, tensors)
+
+
+@lru_cache(_MOST_SIGNATURES)
+def _forms(tensors: tuple[Form, ...], free: tuple[Free, ...]) -> tuple[tuple[Form, ...], tuple[int, ...]]:
+    """The shapes with None for each size that may vary, and those sizes."""
+    forms, symbols = list[Form](), list[int]()
+    for (shape, dtype), axes_of_rank in zip(tensors, free, strict=True):
+        axes = axes_of_rank(len(shape)) if axes_of_rank else ()
+        varying = {axis: n for axis, n in enumerate(shape) if axis in axes and n and n >= LEAST_SYMBOL}
+        forms.append((tuple(None if axis in varying else n for axis, n in enumerate(shape)), dtype))
+        symbols += varying.values()
+    return tuple(forms), tuple(symbols)
 
 
 _engines = Recent[_Engine](_MOST_DEVICES)

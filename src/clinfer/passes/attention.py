@@ -132,5 +132,5 @@ def _attention(result: Value, logits: _Logits, new: dict[Value, Value]) -> Value
         bias, mask = change.onto(bias, new[change.operand]), change.within(mask, new[change.operand])
     bias, mask = (each and in_planes(each.reshape(logits.product.shape)) for each in (bias, mask))
     queries, keys, values = map(in_planes, (queries, move_axis(keys, -1, -2), values))
-    fused = build.attention(queries, keys, values, bias, p.Attention(logits.scale), mask)
+    fused = build.attention(queries, keys, values, p.Attention(logits.scale), bias=bias, mask=mask)
     return Value(fused.op, fused.inputs, fused.shape, result.dtype).reshape(result.shape)

@@ -142,6 +142,10 @@ def without_empties(value: Value) -> Value | None:
         case p.MatMul() | p.Conv() if len(value.inputs) == 3:
             axis = 1 if isinstance(value.op, p.Conv) else value.rank - 1
             return along_axis(value.inputs[2], axis, value.rank).broadcast_to(value.shape)
+        case p.Write():
+            return value.inputs[0]
+        case p.Inline():
+            return None
         case p.Concat(axis):
             return concat(value.inputs, axis)
         case p.Reindex(_, fill):

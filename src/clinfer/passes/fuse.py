@@ -14,10 +14,10 @@ from clinfer.ir.expr import product, variable, variables
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import Index, axes_of
 from clinfer.ir.sizes import current
+from clinfer.ir.storage import Elementwise, is_alias, is_generated, sources_of
 from clinfer.ir.value import Value
 from clinfer.kernels.group import Group
 from clinfer.passes.cut_views import is_costly
-from clinfer.runtime.launch import is_alias, is_generated
 
 _MOST_VALUES = 64  # bounds a kernel's source, and the depth of the recursion that writes it
 _LONGEST_PATH = 32  # likewise
@@ -47,11 +47,12 @@ class _Use:
 
 
 def run(graph: Graph) -> list[Group]:
-    """The kernels, in an order in which they can run. The graph's outputs must be copies or parts."""
+    """The kernels, in an order in which they can run. The graph's outputs must be copies, parts or writes."""
     per_row = _per_row_values(graph)
     uses: dict[Value, dict[Hashable, _Use]] = defaultdict(dict)
     groups: list[Group] = []
     outputs = set(graph.outputs)
+    writes: dict[Value, Value] = {}  # by the copies that hold their rows
 
     def record(value: Value, kernel: _Kernel | None, path: Path) -> None:
         steps = tuple((step.op, step.shape, step.inputs[0].shape) if views.is_view(step) else step for step in path)
@@ -59,13 +60,23 @@ def run(graph: Graph) -> list[Group]:
 
     for value in reversed(graph.values):
         own = list(uses.pop(value, {}).values())
-        if value not in outputs and (value.is_constant or isinstance(value.op, p.Input) or is_generated(value)):
+        if value not in outputs and value not in writes and (value.is_constant or isinstance(value.op, p.Input)):
+            continue
+        if is_generated(value):
+            for each in sources_of(value):
+                record(each, None, ())
+            continue
+        if isinstance(value.op, p.Write):
+            writes[views.base_of(value.inputs[2])] = value
+            for each in value.inputs:
+                record(each, None, ())
             continue
         if views.is_view(value):
             for use in own:
                 record(value.inputs[0], use.kernel, (*use.path, value))
             continue
-        if isinstance(value.op, p.Part | p.Overwrite) or is_alias(value):
+        is_only_inlined = not own and isinstance(value.op, Elementwise)
+        if is_only_inlined or isinstance(value.op, p.Part) or is_alias(value):
             continue
         if isinstance(value.op, p.Standalone):
             groups.append(Group(value, {value}, parts=_parts(value, graph)))
@@ -76,6 +87,7 @@ def run(graph: Graph) -> list[Group]:
         kernel, paths = _join(value, own, value in per_row)
         if kernel is None:
             kernel, paths = _start(value), [()]
+            kernel.group.write = writes.get(value)
             groups.append(kernel.group)
         kernel.group.computed.add(value)
         kernel.operands += sum(views.base_of(each).size != 1 for each in value.inputs) - 1

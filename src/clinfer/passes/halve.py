@@ -3,16 +3,20 @@
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32, computed_as
 from clinfer.ir.graph import Graph
+from clinfer.ir.storage import is_generated
+from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
-from clinfer.runtime.launch import is_generated
 
 _OPERANDS = {p.MatMul: 2, p.Attention: 3, p.Depthwise: 1}  # a bias may hold masks, which no half can
 
 
-def mark(graph: Graph) -> None:
-    """It comes after the last rewrite."""
+def run(graph: Graph) -> Graph:
     read = {base_of(each) for value in graph.values for each in value.inputs[: _OPERANDS.get(type(value.op), 0)]}
-    fixed = {base_of(each) for v in graph.values if isinstance(v.op, p.Standalone | p.Overwrite) for each in v.inputs}
-    for value in read - fixed - set(map(base_of, graph.outputs)):
-        is_given = value.is_constant or is_generated(value) or isinstance(value.op, p.Input | p.Part | p.Overwrite)
-        value.is_halved = not is_given and computed_as(value.dtype) == FLOAT32
+    fixed = {base_of(each) for value in graph.values if isinstance(value.op, p.Standalone) for each in value.inputs}
+    halved = set(filter(_is_computed_float, read - fixed - set(map(base_of, graph.outputs))))
+    return graph.rewrite(lambda value, original: value.laid_out(value.order, is_halved=original in halved))
+
+
+def _is_computed_float(value: Value) -> bool:
+    is_given = value.is_constant or is_generated(value) or isinstance(value.op, p.Input | p.Part | p.Write)
+    return not is_given and computed_as(value.dtype) == FLOAT32

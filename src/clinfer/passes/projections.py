@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from clinfer.ir import build, views
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
-from clinfer.ir.expr import product
+from clinfer.ir.expr import depends_on, product
 from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value
@@ -18,6 +18,8 @@ def run(graph: Graph, target: Target) -> Graph:
     def rule(value: Value, _: Value) -> Value:
         if isinstance(value.op, p.Dequantize) and value.rank > 1:
             return project.packed(value)
+        if value.op == p.MatMul() and (chosen := _chosen_matrices(value)):
+            return _indexed_product(value, *chosen)
         if value.op != p.MatMul() or not (weights := _transposed_weights(value.inputs[1])):
             return value
         x, _, *bias = value.inputs
@@ -41,6 +43,33 @@ def _transposed_weights(b: Value) -> Sequence[Value]:
     weights = [piece for each in joined for piece in pieces_of(each)]
     is_transposed = found.offset == column * b.shape[0] + k
     return weights if is_transposed and all(isinstance(each.op, p.Dequantize) for each in weights) else ()
+
+
+def _chosen_matrices(product: Value) -> tuple[Value, Value] | None:
+    """The stack and the choices, if each row is multiplied by the transpose of a matrix that is gathered for it."""
+    x, b, *bias = product.inputs
+    found = views.access(b, index := axes_of(b.shape))
+    if bias or product.is_constant or found.base.op != p.Gather(0) or found.base.rank != 3 or found.conditions:
+        return None
+    (stack, positions), (rows, columns, depth) = found.base.inputs, found.base.shape
+    row, k, column = (0, *index)[-3:]
+    is_transposed = found.offset == (row * columns + column) * depth + k and b.shape[-2:] == (depth, columns)
+    if not is_transposed or x.shape != (rows, 1, depth) or stack.shape[1:] != (columns, depth):
+        return None
+    chosen = views.access(positions, axes_of(positions.shape))
+    if chosen.conditions or depends_on(chosen.offset, "i1") or depends_on(chosen.offset, "i2"):
+        return None
+    return stack, positions.reindex([rows], [*axes_of([rows]), 0, 0])
+
+
+def _indexed_product(product: Value, stack: Value, choices: Value) -> Value:
+    x, b = product.inputs
+    weights = stack.inputs[0] if isinstance(stack.op, p.Reshape) else stack
+    if isinstance(weights.op, p.Dequantize) and weights.shape == stack.shape and project.fits([weights]):
+        inputs = [x.reshape([choices.size, x.shape[2]]), weights, choices]
+        return Value(p.Project(is_indexed=True), inputs, [choices.size, b.shape[-1]], FLOAT32).reshape(product.shape)
+    # A sum of products reads the matrices where they lie too, where the kernels of products would need copies.
+    return build.reduce("add", views.move_axis(b, -1, -2) * x, [2]).reshape(product.shape)
 
 
 def _product(x: Value, weights: Sequence[Value], target: Target) -> Value:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.graph import Graph
+from clinfer.ir.storage import stored_bytes
 from clinfer.ir.value import Value
 from clinfer.ir.views import is_view, narrow
-from clinfer.runtime.launch import stored_bytes
 from clinfer.runtime.target import Target
 
 _PANEL = 64  # packing may round the split axis up to a multiple of this, and adds a little to the others

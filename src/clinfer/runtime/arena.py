@@ -1,40 +1,14 @@
-"""Memory for intermediate values: slots shared by lifetime, laid out anew for each set of sizes."""
+"""Memory for intermediate values: a plan's slots, laid out anew for each set of sizes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import pyopencl as cl
 
 from clinfer.errors import DeviceError
-from clinfer.ir import primitives as p
 from clinfer.ir.expr import ceil_div
-from clinfer.ir.value import Value
-from clinfer.runtime.launch import Launch, stored_bytes
 from clinfer.runtime.target import Limits
 
 _ALIGNMENT = 256
-
-
-def assign_slots(launches: Sequence[Launch], outputs: Collection[Value]) -> dict[Value, int]:
-    """Gives each intermediate value a slot that no value alive at the same time has."""
-    last_use = {value: step for step, launch in enumerate(launches) for value in launch.writes + launch.reads}
-    slots: dict[Value, int] = {}
-    capacities: list[int] = []
-    free: list[int] = []
-    for step, launch in enumerate(launches):
-        for value in launch.writes:
-            if value in outputs or value in slots or isinstance(value.op, p.Input):
-                continue
-            needed = stored_bytes(value)
-            if not free:
-                free.append(len(capacities))
-                capacities.append(0)
-            # Of those that fit, the one freed last is the likeliest to be in the cache still.
-            fitting = [slot for slot in reversed(free) if capacities[slot] >= needed]
-            slot = fitting[0] if fitting else max(free, key=capacities.__getitem__)
-            free.remove(slot)
-            slots[value], capacities[slot] = slot, max(capacities[slot], needed)
-        free += [slots[v] for v in dict.fromkeys(launch.reads + launch.writes) if v in slots and last_use[v] == step]
-    return slots
 
 
 def require_fit(size: int, limits: Limits) -> None:

@@ -16,6 +16,11 @@ _LEAST_KERNELS = 12  # a process takes as long to start as a few kernels take to
 _MOST_PROCESSES = 8
 
 
+def can_start_python() -> bool:
+    """A frozen or embedding program cannot."""
+    return Path(sys.executable or "").name.lower().startswith("python")
+
+
 def processes_for(sources: Sequence[str]) -> int:
     kernels = sum(max(1, source.count("FIND_OPERANDS();")) for source in sources)  # a chain's source holds several
     return min(os.cpu_count() or 1, len(sources), kernels // 3, _MOST_PROCESSES) if kernels >= _LEAST_KERNELS else 0
@@ -24,7 +29,6 @@ def processes_for(sources: Sequence[str]) -> int:
 @contextmanager
 def compilers(identity: str, count: int) -> Iterator[Callable[[str], None]]:
     """Gives a function, for any thread, that returns once a source's program is cached or has been given up."""
-    is_python = Path(sys.executable or "").name.lower().startswith("python")  # not a frozen or embedding program
     command = [sys.executable, "-P", "-m", "clinfer.runtime.compile_worker"]
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
@@ -38,7 +42,7 @@ def compilers(identity: str, count: int) -> Iterator[Callable[[str], None]]:
 
     with ExitStack() as stack:
         with suppress(OSError):
-            for _ in range(count if is_python else 0):
+            for _ in range(count if can_start_python() else 0):
                 pipe = subprocess.PIPE
                 helper = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
                 stack.enter_context(helper)

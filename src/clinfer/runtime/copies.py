@@ -1,4 +1,4 @@
-"""Joining and splitting tensors by the driver's own copies, for sequences and loops, whose lengths no plan knows."""
+"""The driver's own copies of tensors: for sequences and loops, whose lengths no plan knows, and for bound outputs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -42,6 +42,12 @@ def split(whole: Tensor, axis: int, sizes: Sequence[int], workspace: Workspace) 
             src_pitches=pitch,
         )
     return pieces
+
+
+def into(buffer: cl.Buffer, offset: int, tensor: Tensor, workspace: Workspace) -> None:
+    """The offset counts bytes."""
+    size = tensor.size * tensor.dtype.itemsize
+    cl.enqueue_copy(workspace.queue, buffer, tensor.buffer, byte_count=size, dst_offset=offset)
 
 
 def _resized(tensor: Tensor, axis: int, size: int) -> tuple[int, ...]:

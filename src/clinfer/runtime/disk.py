@@ -1,4 +1,4 @@
-"""Files that several processes may write at once, and the cache of compiled programs and templates."""
+"""Files that several processes may write at once, and the cache of compiled programs, plans and templates."""
 
 import hashlib
 import os

@@ -32,7 +32,8 @@ class Target:
     limits: Limits
     register_bytes: int = 512  # what a GPU's work-item can hold without spilling
     runs_on_cpu: bool = False  # whichever the schedule; work-groups then see each other's stores within a launch
-    probe: Callable[[str], bool] = lambda source: False  # whether a program's kernel `probe` builds and stores a 1
+    # Whether a program's kernel `probe` builds and stores a 1.
+    probe: Callable[[str], bool] = field(default=lambda source: False, repr=False)
     precision: Precision = "fp32"  # the least that the caller accepts for the operands of products
     tuned: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict, compare=False)  # see tuning.py
 

@@ -1,8 +1,9 @@
 """Constants on the device. Each is computed and uploaded once, however many plans use it."""
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -10,15 +11,19 @@ import pyopencl as cl
 
 from clinfer.errors import InputError
 from clinfer.ir import reference
+from clinfer.ir.dtypes import Array
 from clinfer.ir.graph import in_order
+from clinfer.ir.storage import stored_as, stored_bytes
 from clinfer.ir.value import Value
 from clinfer.runtime.arena import require_fit, require_room
-from clinfer.runtime.launch import stored_as, stored_bytes
 from clinfer.runtime.progress import track
 from clinfer.runtime.target import Limits
 
 _MOST_THREADS = 8  # each holds a copy of a tensor
 _LEAST_FOR_THREADS = 2**27  # bytes; for less, the memory that threads leave behind outweighs the time saved
+
+T = TypeVar("T")
+Loaded = TypeVar("Loaded")
 
 
 class _Buffer(cl.Buffer):
@@ -32,35 +37,46 @@ class Weights:
         self._context, self._limits = context, limits
         self.buffers: WeakValueDictionary[Hashable, _Buffer] = WeakValueDictionary()
 
-    def load(self, values: Iterable[Value]) -> dict[Value, cl.Buffer]:
-        """Several at a time. The caller holds the buffers for as long as it needs them."""
-        recipes = {value: recipe(value) for value in values}
-        held = {key: buffer for key in recipes.values() if (buffer := self.buffers.get(key)) is not None}
-        missing = {key: value for value, key in recipes.items() if key not in held}
+    def load(self, values: Sequence[Value]) -> list[cl.Buffer]:
+        """The caller holds the buffers for as long as it needs them."""
+        recipes = list(map(recipe, values))
+        held = {key: buffer for key in recipes if (buffer := self.buffers.get(key)) is not None}
+        missing = {key: value for key, value in zip(recipes, values, strict=True) if key not in held}
         sizes = [stored_bytes(value) for value in missing.values()]
         require_fit(max(sizes, default=0), self._limits)
         require_room(sum(sizes) + sum(each.size for each in self.buffers.values()), "the weights need", self._limits)
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-        try:
-            uploads = (pool.map if sum(sizes) > _LEAST_FOR_THREADS else map)(self._upload, missing.values())
-            held.update(zip(missing, track(uploads, "Loading weights", len(missing)), strict=True))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        held.update(zip(missing, loading(self.compute, list(missing.values()), sum(sizes)), strict=True))
         self.buffers.update(held)
-        return {value: held[key] for value, key in recipes.items()}
+        return [held[key] for key in recipes]
+
+    def compute(self, value: Value) -> _Buffer:
+        """A constant in a buffer that nothing else shares."""
+        try:
+            (array,) = reference.evaluate([value])
+        except InputError as failure:
+            raise InputError(f"{value.origin}: {failure}") from None
+        return self.upload(np.ascontiguousarray(array, stored_as(value)) if array.size else np.zeros(1))
+
+    def upload(self, array: Array, *, is_state: bool = False) -> _Buffer:
+        require_fit(array.nbytes, self._limits)
+        access = cl.mem_flags.READ_WRITE if is_state else cl.mem_flags.READ_ONLY
+        return _Buffer(self._context, access | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
 
     def release(self) -> None:
         for buffer in self.buffers.values():
             buffer.release()
         self.buffers.clear()
 
-    def _upload(self, value: Value) -> _Buffer:
-        try:
-            (array,) = reference.evaluate([value])
-        except InputError as failure:
-            raise InputError(f"{value.origin}: {failure}") from None
-        contents = np.ascontiguousarray(array, stored_as(value)) if array.size else np.zeros(1)
-        return _Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=contents)
+
+def loading(load: Callable[[T], Loaded], things: Sequence[T], size: int) -> list[Loaded]:
+    """Loads things of this many bytes in all, several at a time, with a progress bar."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        return list(
+            track((pool.map if size > _LEAST_FOR_THREADS else map)(load, things), "Loading weights", len(things))
+        )
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def recipe(value: Value) -> Hashable:

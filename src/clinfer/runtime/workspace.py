@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from clinfer.ir.recent import Recent
 from clinfer.runtime.arena import Arena, require_fit
 from clinfer.runtime.devices import Device, target_for
 from clinfer.runtime.drivers import require_own_process
-from clinfer.runtime.launch import COUNTERS
+from clinfer.runtime.plan import COUNTER_COUNT, COUNTERS
 from clinfer.runtime.programs import Builder, Program
 from clinfer.runtime.target import Precision
 from clinfer.runtime.transfers import PinnedTransfers, Transfers
@@ -47,21 +47,39 @@ class Workspace:
         self.builds = 0
         self.weights = Weights(context, self.limits)
         self.arena = Arena(context, self.limits)
-        self._reserved: list[cl.Buffer] = []
+        self._residents: dict[str, cl.Buffer] = {}
         self._builder = Builder(context)
         self._transfers = Transfers() if device.shares_memory else PinnedTransfers()
         self._pool = MemoryPool(ImmediateAllocator(self.queue), leading_bits_in_bin_id=2)
 
     @property
     def device_bytes(self) -> int:
-        buffers = [*self.weights.buffers.values(), *self.arena.buffers, *self._reserved]
+        buffers = [*self.weights.buffers.values(), *self.arena.buffers, *self._residents.values()]
         return int(self._pool.managed_bytes + sum(buffer.size for buffer in buffers))
 
-    @cached_property
-    def counters(self) -> cl.Buffer:
-        return cl.Buffer(
-            self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(int(COUNTERS.size), COUNTERS.dtype)
-        )
+    def resident(self, name: str) -> cl.Buffer:
+        """A buffer that plans know by its name, and that lasts from run to run."""
+        if name == COUNTERS and name not in self._residents:
+            self._residents[name] = self.weights.upload(np.zeros(COUNTER_COUNT, np.int32), is_state=True)
+        return self._residents[name]
+
+    def keep(self, name: str, buffer: cl.Buffer) -> None:
+        self._residents[name] = buffer
+        self.arena.generation += 1
+
+    def reserve(self, name: str, size: int) -> None:
+        """Gives a resident this many bytes. What it held stays at its start, as far as that fits."""
+        require_fit(size, self.limits)
+        old, new = self._residents.get(name), cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+        if old is not None:
+            cl.enqueue_copy(self.queue, new, old, byte_count=min(size, old.size)).wait()  # so that it is freed now
+        self.keep(name, new)
+
+    def fill(self, name: str, array: Array) -> None:
+        """Writes the start of a resident, which grows as needed."""
+        if name not in self._residents or self._residents[name].size < array.nbytes:
+            self.reserve(name, 2 * array.nbytes)
+        self._transfers.write(self.queue, self._residents[name], array.ravel().view(np.uint8))
 
     def build(self, sources: Iterable[str]) -> dict[str, Program]:
         programs = {source: self._programs.kept.get(source) for source in sources}
@@ -74,13 +92,6 @@ class Workspace:
         size = math.prod(shape) * dtype.itemsize
         require_fit(size, self.limits)
         return Tensor(self._pool.allocate(size) if size else None, shape, dtype)
-
-    def reserve(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
-        """For as long as the workspace is open, and without the pool's rounding up."""
-        size = math.prod(shape) * dtype.itemsize
-        require_fit(size, self.limits)
-        self._reserved.append(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
-        return Tensor(self._reserved[-1], shape, dtype)
 
     def upload(self, array: Array) -> Tensor:
         data = np.ascontiguousarray(array).ravel().view(np.uint8)
@@ -103,7 +114,7 @@ class Workspace:
 
     def adopt(self, array: Any) -> Tensor:
         """A user's pyopencl array as a tensor."""
-        self._wait_for(array)
+        self.wait_for(array)
         if array.size and not array.flags.c_contiguous:
             raise InputError("a pyopencl array must be C-contiguous")
         if array.size and not array.offset:
@@ -117,10 +128,11 @@ class Workspace:
 
     def adopt_buffer(self, array: Any) -> Tensor:
         """All of the buffer that a user's pyopencl array is a view of, as a vector."""
-        self._wait_for(array)
+        self.wait_for(array)
         return Tensor(array.base_data, (array.base_data.size // array.dtype.itemsize,), array.dtype)
 
-    def _wait_for(self, array: Any) -> None:
+    def wait_for(self, array: Any) -> None:
+        """Until any other queue is done with a user's pyopencl array."""
         if array.queue is self.queue:
             return
         if array.context != self.queue.context:
@@ -159,7 +171,7 @@ class Workspace:
         self._programs.kept.clear()
         self.weights.release()
         self.arena.buffers.clear()
-        self._reserved.clear()
+        self._residents.clear()
         self._transfers = Transfers()
         self._pool.stop_holding()
 

@@ -8,8 +8,8 @@ from typing import Any
 from clinfer.errors import InputError
 from clinfer.export.openvino.library import Node, integers, literal, ops, ov
 from clinfer.export.openvino.lowering import Lowering, parameter, to_model
-from clinfer.frontends.gguf.decoder import Decoder, Layer, as_constants
-from clinfer.frontends.gguf.rope import Rope
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint
+from clinfer.frontends.checkpoints.decoder import Decoder, constants_of
 from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32, INT32, INT64
@@ -17,15 +17,20 @@ from clinfer.ir.expr import Size, Symbol
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value, full, iota, placeholder, where
 from clinfer.ir.views import along_axis, narrow
+from clinfer.models.layer import split_heads
+from clinfer.models.settings import LayerSettings
 from clinfer.nn.attention import merge_heads
+from clinfer.nn.rope import Rope
+
+CONTEXT = 4096  # unless one is given
 
 
-def with_state(decoder: Decoder) -> Any:
+def with_state(checkpoint: Checkpoint) -> Any:
     """From `input_ids` of any length to their `logits`. Each call goes on from the one before."""
     scope = Scope()
     count, past = Symbol("count", 3, 1, scope).expr, Symbol("past", 5, 0, scope).expr
     ids = placeholder("input_ids", [count], INT64)
-    step = _Step(decoder, ids, iota(count) + past, iota(past + count))
+    step = _Step(checkpoint, ids, iota(count) + past, iota(past + count), full([1], past + count, INT64))
     assert not scope.guards, "one model must serve all lengths"
 
     tokens = parameter(ids)
@@ -43,44 +48,46 @@ def with_state(decoder: Decoder) -> Any:
     return ov.Model([result], writes, [tokens], "clinfer")
 
 
-def with_fixed_shapes(decoder: Decoder, count: int) -> Any:
+def with_fixed_shapes(checkpoint: Checkpoint, count: int, context: int) -> Any:
     """From `count` ids that start at `position`, and the keys and values before it, to logits and their own."""
-    if not 1 <= count <= decoder.context:
-        raise InputError(f"a call can take from 1 to {decoder.context} tokens, which is the context, but not {count}")
+    context = min(context, checkpoint.settings.context)
+    if not 1 <= count <= context:
+        raise InputError(f"a call can take from 1 to {context} tokens, which is the context, but not {count}")
     ids, position = placeholder("input_ids", [count], INT64), placeholder("position", [1], INT64)
-    is_inside = (position >= 0) & (position <= decoder.context)
+    is_inside = (position >= 0) & (position <= context)
     start = build.require(position, is_inside, "the position is outside the context").cast(INT32)
-    positions, slots = iota(count, INT32) + start, iota(decoder.context, INT32)
+    positions, slots = iota(count, INT32) + start, iota(context, INT32)
     # A slot that is not yet filled counts as later than every query.
-    step = _Step(decoder, ids, positions, build.concat([where(slots < start, slots, start + count), positions], 0))
+    key_positions = build.concat([where(slots < start, slots, start + count), positions], 0)
+    step = _Step(checkpoint, ids, positions, key_positions, start + count)
     return to_model([ids, position, *step.past.values()], {"logits": step.logits, **step.new})
 
 
 class _Step:
-    """One call of the decoder. Keys and values are [1, heads, positions, head size], and named by their layer."""
+    """One call of the model. Keys and values are [1, heads, positions, head size], and named by their layer."""
 
-    def __init__(self, decoder: Decoder, ids: Value, positions: Value, key_positions: Value) -> None:
-        self._decoder, self._cached = decoder, key_positions.size - positions.size
+    def __init__(
+        self, checkpoint: Checkpoint, ids: Value, positions: Value, key_positions: Value, length: Value
+    ) -> None:
+        decoder, (outer, *inner) = Decoder(checkpoint.settings), constants_of(checkpoint)
+        self._cached = key_positions.size - positions.size
         self.past: dict[str, Value] = {}
         self.new: dict[str, Value] = {}
         self.joined: dict[str, Value] = {}
         self._mask = cache(partial(_mask, along_axis(positions, 0, 2) - key_positions))
-        turns: Callable[[Rope], Value] = cache(lambda rope: rope.turns(positions))
+        table: Callable[[Rope], Value] = cache(lambda rope: rope.table(positions, length))
 
-        x = decoder.embed(as_constants(decoder.input_tensors), ids)
-        for number, layer in enumerate(decoder.layers):
-            attend = partial(self._attend, number, layer)
-            x = decoder.apply_layer(layer, as_constants(layer.tensors), x, turns(layer.rope), attend)
-        self.logits = decoder.logits(as_constants(decoder.output_tensors), x)
+        x = decoder.embed(outer, ids)
+        for number, (layer, weights) in enumerate(zip(checkpoint.settings.layers, inner, strict=True)):
+            x = decoder.layer(layer, weights, x, table(layer.rope), partial(self._attend, number, layer))
+        self.logits = decoder.logits(outer, x)
 
-    def _attend(self, number: int, layer: Layer, heads: Value) -> Value:
-        kept, queries = (each.reshape([1, *each.shape]).permute([0, 2, 1, 3]) for each in self._decoder.split(heads))
-        shared = self._decoder.shared_heads
-        keys = self._join(f"keys.{number}", narrow(kept, 1, 0, shared))
-        values = self._join(f"values.{number}", narrow(kept, 1, shared, shared))
-        op = p.Attention(self._decoder.scale)
-        mixed = merge_heads(build.attention(queries, keys, values, self._mask(layer.window), op))
-        return mixed.reshape(mixed.shape[1:])
+    def _attend(self, number: int, layer: LayerSettings, heads: Value) -> Value:
+        kept, queries = (each.reshape([1, *each.shape]).permute([0, 2, 1, 3]) for each in split_heads(heads, layer))
+        keys = self._join(f"keys.{number}", narrow(kept, 1, 0, layer.kv_heads))
+        values = self._join(f"values.{number}", narrow(kept, 1, layer.kv_heads, layer.kv_heads))
+        found = build.attention(queries, keys, values, p.Attention(layer.scale), bias=self._mask(layer.window))
+        return merge_heads(found).reshape([heads.shape[0], layer.heads * layer.head_size])
 
     def _join(self, name: str, new: Value) -> Value:
         shape: list[Size] = [*new.shape[:2], self._cached, new.shape[3]]

@@ -172,7 +172,7 @@ class Lowering:
         raise _unsupported(value, f"reading the bits of {x.dtype} as {value.dtype}")
 
     @_lower.register
-    def _copy(self, op: p.Copy, value: Value, x: Value) -> Node:
+    def _copy(self, op: p.Copy | p.Inline, value: Value, x: Value, *_: Value) -> Node:
         return self._compact(x)
 
     @_lower.register
@@ -235,6 +235,8 @@ class Lowering:
     @_lower.register
     def _gather(self, op: p.Gather, value: Value, data: Value, positions: Value) -> Node:
         axis, sizes = op.axis, self._sizes
+        if op.clamps:
+            positions = where((positions < 0) | (positions >= data.shape[axis]), data.shape[axis] - 1, positions)
         at, shape = self._positions(positions, data.shape[axis])
         takes_rows = axis < data.rank - 1 and shape[-1] == 1 and value.shape[-1] == data.shape[-1]
         if takes_rows and (matrix := self._as_matrix(data)):
@@ -292,15 +294,15 @@ class Lowering:
     def _attention(
         self, op: p.Attention, value: Value, queries: Value, keys: Value, values: Value, *bias: Value
     ) -> Node:
-        if op != p.Attention(op.scale) or len(bias) > 1:
-            return self.whole(spelled_out(op, queries, keys, values, *bias))
+        if op not in (p.Attention(op.scale), p.Attention(op.scale, extras=("bias",))):
+            return self.whole(spelled_out(op, queries, keys, values, build.extras_of(value)))
 
         def for_each_head(x: Value) -> Node:
-            batch, shared, *rest = x.shape
+            batch, kv_heads, *rest = x.shape
             heads = queries.shape[1]
-            if heads == shared:
+            if heads == kv_heads:
                 return self.whole(x)
-            shape = self._sizes.vector([batch, shared, heads // shared, *rest])
+            shape = self._sizes.vector([batch, kv_heads, heads // kv_heads, *rest])
             repeated = ops.broadcast(ops.unsqueeze(self.whole(x), integers(2)), shape, broadcast_spec="BIDIRECTIONAL")
             return self._sizes.reshape(repeated, [batch, heads, *rest])
 
@@ -346,6 +348,14 @@ class Lowering:
         old, new = (convert(scalars.is_nan(each), INT32) for each in (old, new))
         nans = ops.scatter_elements_update(old, at, new, integers(axis), "max")
         return scalars.nan_where(convert(nans, BOOL), y)
+
+    @_lower.register
+    def _write(self, op: p.Write, value: Value, target: Value, slots: Value, rows: Value) -> Node:
+        extent = target.shape[op.axis]
+        if op.drops:  # into one more row
+            target, slots = views.pad_axis(target, op.axis, 0, 1), where((slots < 0) | (slots > extent), extent, slots)
+        written = build.scatter(target, slots, rows.cast(target.dtype), op.axis)
+        return self._compact(views.narrow(written, op.axis, 0, extent))
 
     @_lower.register
     def _scan(self, op: p.Scan, value: Value, x: Value) -> Node:

@@ -67,7 +67,7 @@ class Ranges:
                 return math.inf  # a negative one wraps around
             case p.Part(1):
                 return _of_size(value.inputs[0].inputs[0].shape[-1])
-            case p.Cast() | p.Copy() | p.Reshape() | p.Gather() | p.Require() | p.Part() | p.TopK():
+            case p.Cast() | p.Copy() | p.Inline() | p.Reshape() | p.Gather() | p.Require() | p.Part() | p.TopK():
                 return inputs[0]
             case p.Map("div" | "rem" | "neg" | "abs") | p.Reduce("max" | "min") | p.Scan("max" | "min"):
                 return inputs[0]
@@ -77,7 +77,7 @@ class Ranges:
                 return max(inputs)
             case p.Map("where"):
                 return max(inputs[1:])
-            case p.Scatter(_, None | "max" | "min"):
+            case p.Scatter(_, None | "max" | "min") | p.Write():
                 return max(inputs[0], inputs[2])
             case p.Map("add" | "sub"):
                 return sum(inputs)

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from clinfer.errors import ModelError
+from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.frontends.ggml.tensors import ElementType
-from clinfer.frontends.gguf.formats import TYPES
 from clinfer.ir import build
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, DType, computed_as
 from clinfer.ir.value import Value, apply, full, where

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.frontends.ggml import elements
 from clinfer.frontends.ggml.regions import Region, region_of
 from clinfer.frontends.ggml.tensors import Tensor, without_leading_ones
-from clinfer.frontends.gguf.formats import TYPES
 from clinfer.ir.dtypes import FLOAT32, NARROW, Array, computed_as, for_numpy
 from clinfer.ir.value import Value, constant, placeholder
 

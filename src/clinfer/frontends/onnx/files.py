@@ -1,14 +1,15 @@
 """From whatever names a model to its protobuf message."""
 
+import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, MutableSequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from clinfer.errors import InputError, ModelError
 from clinfer.frontends.sources import locate, refuse_placeholder
@@ -20,6 +21,7 @@ _LARGEST_MESSAGE = 2**31  # protobuf's limit; larger models keep their weights a
 class ParsedModel(NamedTuple):
     proto: Any
     path: Path | None
+    digest: Future[bytes] | None = None  # of the bytes that it was parsed from
 
 
 @cache
@@ -43,7 +45,7 @@ def read(source: Any) -> ParsedModel:
     if hasattr(source, "opset_import"):
         return ParsedModel(source, None)
     if isinstance(source, bytes | bytearray | memoryview):
-        return ParsedModel(_parse(bytes(source), "the data"), None)
+        return _parsed(bytes(source), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     path = locate(source)
@@ -54,7 +56,7 @@ def read(source: Any) -> ParsedModel:
             raise ModelError(
                 f"'{path}' is not an ONNX model: those are under 2 GiB, with larger weights in other files"
             )
-        return ParsedModel(_parse(path.read_bytes(), f"'{path}'"), path)
+        return _parsed(path.read_bytes(), path)
     except OSError as failure:
         raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
     except ValueError as failure:
@@ -69,6 +71,14 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def _parsed(data: bytes, path: Path | None) -> ParsedModel:
+    """The digest takes as long as parsing, so another core works it out while the model is read."""
+    pool = ThreadPoolExecutor(1)
+    digest = pool.submit(lambda: hashlib.sha256(data).digest())
+    pool.shutdown(wait=False)
+    return ParsedModel(_parse(data, f"'{path}'" if path else "the data"), path, digest)
+
+
 def _parse(data: bytes, described: str) -> Any:
     refuse_placeholder(data, described)
     try:
@@ -77,17 +87,24 @@ def _parse(data: bytes, described: str) -> Any:
         raise ModelError(f"{described} is not an ONNX model, or is truncated or damaged") from failure
     if not model.HasField("graph"):
         raise ModelError(f"{described} is not an ONNX model, or is truncated: it holds no graph")
-    if not all(isinstance(name, str) for name in _names(model)):  # protobuf gives bytes for what is not UTF-8
+    if _has_bytes_for_text(model):  # protobuf gives bytes for what is not UTF-8
         raise ModelError(f"{described} is damaged: it holds a name that is not text")
     return model
 
 
-def _names(message: Any) -> Iterator[object]:
-    for field in message.DESCRIPTOR.fields:
-        is_text = field.type == field.TYPE_STRING and field.name not in _PROSE
-        if is_text or (field.type == field.TYPE_MESSAGE and field.name != "metadata_props"):
-            contents = getattr(message, field.name)
-            for each in (
-                contents if isinstance(contents, MutableSequence) else [contents][: message.HasField(field.name)]
-            ):
-                yield from [each] if is_text else _names(each)
+def _has_bytes_for_text(model: Any) -> bool:
+    messages = [model]
+    while messages:
+        message = messages.pop()
+        if message.DESCRIPTOR.name == "TensorProto":  # listing its fields would copy its data
+            fields = [(message.DESCRIPTOR.fields_by_name[x], getattr(message, x)) for x in ("name", "external_data")]
+        else:
+            fields = message.ListFields()
+        for field, contents in fields:
+            if field.type == field.TYPE_MESSAGE and field.name != "metadata_props":
+                messages += [contents] if isinstance(contents, Message) else contents
+            elif field.type == field.TYPE_STRING and field.name not in _PROSE:
+                kinds = map(type, [contents] if isinstance(contents, str | bytes) else contents)
+                if bytes in kinds:
+                    return True
+    return False

@@ -1,11 +1,12 @@
 """Reads graphs and functions into nodes. Inner ones get names of their own, so that all can share one namespace."""
 
 import copy
+import hashlib
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from clinfer.frontends.onnx import checks, functions, operators, tensors
 from clinfer.frontends.onnx.external import ExternalData
 from clinfer.frontends.onnx.files import domain_of, opsets_of
 from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node, nodes_for
-from clinfer.ir.dtypes import Array
-from clinfer.ir.value import Value
+from clinfer.ir.dtypes import Array, DType
+
+Type: TypeAlias = tuple[DType, tuple[int | None, ...]] | None  # of an input, with None for each size that may vary
 
 
 @dataclass(frozen=True)
@@ -24,19 +26,25 @@ class _Context:
     names: ChainMap[str, str] = field(default_factory=ChainMap)  # those that are renamed
     arguments: Mapping[str, Any] = field(default_factory=dict)  # the attributes of the function's caller
     caller: str = ""
+    # Stored plans refer to names, so those in a function depend only on its call, and not on what was read before.
+    call: int = 0
+    numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def fresh(self, names: Iterable[str]) -> dict[str, str]:
+        number = self.call + next(self.numbers)
+        return {name: f"{name} (in body {number})" for name in names if name}
 
 
 class Reader:
     def __init__(self, proto: Any, external: ExternalData, *, quantize_rnn: bool) -> None:
         self.weights: dict[str, Array] = {}
-        self._external, self._quantize_rnn, self._numbers = external, quantize_rnn, itertools.count()
+        self._external, self._quantize_rnn = external, quantize_rnn
         self._context = _Context(opsets_of(proto))
         if not self._context.opsets:
             raise ModelError("the model names no opset: the file is truncated or damaged")
         # Copies, since any part of the message would keep all of it in memory.
         self._functions = {(domain_of(f.domain), f.name, f.overload): copy.deepcopy(f) for f in proto.functions}
         self._calls: dict[Node, tuple[Any, _Context]] = {}
-        self._expansions: dict[tuple[object, ...], Body] = {}
         checks.require_operators(proto)
         checks.require_finite_calls(proto)
 
@@ -44,27 +52,21 @@ class Reader:
         """The node that computes each tensor."""
         return self._read_nodes(graph, self._context)
 
-    def expand(self, node: Node, inputs: Sequence[Value | None]) -> Body:
+    def expand(self, node: Node, types: Sequence[Type]) -> Body:
         """The body of the function that a node calls, which may depend on its inputs' types."""
-        types = [(x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape)) if x else None for x in inputs]
-        if (node, *types) not in self._expansions:
-            proto, context = self._calls[node]
-            domain = domain_of(proto.domain)
-            function = self._functions.get((domain, proto.op_type, proto.overload))
-            function = function or functions.standard_body(proto, domain, context.opsets[domain], types)
-            arguments = {each.name: each for each in [*function.attribute_proto, *proto.attribute]}
-            names = dict.fromkeys(function.input, "") | dict(zip(function.input, node.inputs, strict=False))
-            names |= self._fresh(name for each in function.node for name in each.output)
-            inner = _Context({**context.opsets, **opsets_of(function)}, ChainMap(names), arguments, node.label)
-            results = [names.get(name, name) for name in function.output]
-            wanted = {output: result for output, result in zip(node.outputs, results, strict=False) if output}
-            nodes = nodes_for(list(wanted.values()), self._read_nodes(function, inner))
-            self._expansions[node, *types] = Body((*nodes, *aliases(node, wanted)))
-        return self._expansions[node, *types]
-
-    def _fresh(self, names: Iterator[str]) -> dict[str, str]:
-        number = next(self._numbers)
-        return {name: f"{name} (in body {number})" for name in names if name}
+        proto, context = self._calls[node]
+        domain = domain_of(proto.domain)
+        function = self._functions.get((domain, proto.op_type, proto.overload))
+        function = function or functions.standard_body(proto, domain, context.opsets[domain], types)
+        arguments = {each.name: each for each in [*function.attribute_proto, *proto.attribute]}
+        names = dict.fromkeys(function.input, "") | dict(zip(function.input, node.inputs, strict=False))
+        call = int.from_bytes(hashlib.sha256(ascii((node.outputs, *types)).encode()).digest()[:7])
+        inner = _Context({**context.opsets, **opsets_of(function)}, ChainMap(names), arguments, node.label, call)
+        names |= inner.fresh(name for each in function.node for name in each.output)
+        results = [names.get(name, name) for name in function.output]
+        wanted = {output: result for output, result in zip(node.outputs, results, strict=False) if output}
+        nodes = nodes_for(list(wanted.values()), self._read_nodes(function, inner))
+        return Body((*nodes, *aliases(node, wanted)))
 
     def _read_nodes(self, graph: Any, context: _Context) -> dict[str, Node]:
         def named(name: str) -> str:
@@ -91,7 +93,7 @@ class Reader:
             if not operator or "entropy" in operator.signature.parameters:
                 captured.append(ENTROPY)
             if operator and "stream" in operator.signature.parameters:
-                attributes["stream"] = next(self._numbers)
+                attributes["stream"] = (context.call + next(context.numbers)) % 2**31
             node = Node(kind, label, operator, inputs, tuple(map(named, each.output)), attributes, tuple(captured))
             if operator is None:
                 self._calls[node] = _as_call(each, inputs, given), context
@@ -102,7 +104,7 @@ class Reader:
         own = [each.name for each in [*graph.input, *graph.initializer]] + [
             n for each in graph.node for n in each.output
         ]
-        names = context.names.new_child(self._fresh(iter(own)))
+        names = context.names.new_child(context.fresh(own))
         inputs, outputs = (
             tuple(names.get(each.name, each.name) for each in ports) for ports in (graph.input, graph.output)
         )

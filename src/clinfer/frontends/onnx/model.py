@@ -34,10 +34,11 @@ class Port:
 
 class Model:
     def __init__(self, source: Any, *, quantize_rnn: bool = False) -> None:
-        proto, self.path = files.read(source)
+        proto, self.path, self.digest = files.read(source)
         self.external = ExternalData(self.path)
         self.reader = Reader(proto, self.external, quantize_rnn=quantize_rnn)
         self.weights, self._producers = self.reader.weights, self.reader.main(proto.graph)
+        self.first_weights = dict(self.weights)  # without those of functions, which are read when first called
         self.inputs = {each.name: _port(each) for each in proto.graph.input}  # one that is also a weight is optional
         self.outputs = [_info(each) for each in proto.graph.output]
         for output in self.outputs:

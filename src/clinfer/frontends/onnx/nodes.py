@@ -64,6 +64,11 @@ class Rest(NamedTuple):
         rest = rest.outer if rest.outer and not rest.node else rest
         return Rest(inlined, 0, rest) if inlined and inlined.nodes else rest
 
+    def __repr__(self) -> str:
+        """The same in every process, since it is the key of stored plans."""
+        wires = [(node.inputs, node.outputs) for node in self.body.nodes[self.start :]]
+        return f"{self.body.inputs} {wires} {self.body.outputs} {self.outer}"
+
     def needs(self, name: str) -> bool:
         return self.body.last_reads.get(name, -1) >= self.start or bool(self.outer and self.outer.needs(name))
 

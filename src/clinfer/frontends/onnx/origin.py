@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf.message import EncodeError
 
@@ -15,9 +16,11 @@ from clinfer.frontends.sources import is_remote
 
 
 class Origin:
-    def __init__(self, source: Any, path: Path | None, external: ExternalData) -> None:
+    def __init__(
+        self, source: Any, path: Path | None, external: ExternalData, digest: Future[bytes] | None = None
+    ) -> None:
         self._portable: bytes | str | None = None
-        self._external = external
+        self._external, self._digest = external, digest
         # It is read again only when it is needed, which saves holding it.
         self._file = None if path is None else (path.absolute(), _stamp(path))
         if is_remote(source):
@@ -40,10 +43,10 @@ class Origin:
 
     @cached_property
     def digest(self) -> str | None:
-        """Of all that was loaded, if that travels by name: the name may stand for something else by then."""
-        if not isinstance(self._portable, str):
+        """A digest of all that was loaded, unless that was a message too large to serialise."""
+        if self._digest is None and not isinstance(self._portable, bytes):
             return None
-        digest = hashlib.sha256(self._file_as_loaded())
+        digest = hashlib.sha256(self._digest.result() if self._digest else cast(bytes, self._portable))
         for array in self._external.arrays:
             digest.update(array.data)
         return digest.hexdigest()

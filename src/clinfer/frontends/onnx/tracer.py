@@ -8,10 +8,11 @@ from typing import Any, Protocol, cast
 from clinfer.errors import DeviceError, Error, InputError, ModelError
 from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.contents import in_form, numbers_of
-from clinfer.frontends.onnx.graphs import aliases
+from clinfer.frontends.onnx.graphs import Type
+from clinfer.frontends.onnx.inlining import NOTHING, Branch, Call, Cuts, Inlining, body_for, uncut
 from clinfer.frontends.onnx.model import Model
 from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node, Rest
-from clinfer.frontends.onnx.registry import Operator, Sizes, Truncated
+from clinfer.frontends.onnx.registry import Truncated
 from clinfer.frontends.onnx.tensors import STRING
 from clinfer.ir import primitives as p
 from clinfer.ir import reference
@@ -20,7 +21,6 @@ from clinfer.ir.expr import Size
 from clinfer.ir.graph import attribute, in_order
 from clinfer.ir.sizes import concrete, show
 from clinfer.ir.value import Value, constant, from_sizes
-from clinfer.ir.views import narrow
 from clinfer.passes.fold import fold, fold_new, is_shape_arithmetic, with_known_zeros
 
 _LARGEST_KEYED_BY_CONTENTS = 64  # equal small constants should be seen as equal
@@ -48,6 +48,7 @@ class Tracer:
         self._as_sizes: dict[Value, Value] = {}
         self._values: dict[str, Value | None] = {"": None}
         self.produced: dict[str, None] = {}
+        self.path: list[Inlining] = []  # for each node that it has passed
 
     def value(self, name: str) -> Value:
         value = self._value(name)
@@ -58,10 +59,11 @@ class Tracer:
         """Adds nodes to the graph until one is the host's or needs a computed tensor's contents. Returns those left."""
         while node := rest.node:
             with blaming(node, partial(self._describe_inputs, node)):
-                following = None if self.is_for_host(node) else self._trace(node)
-            if following is None:
-                break
-            rest = rest.after_node(following)
+                inlining = None if self.is_for_host(node) else self._trace(node)
+                if inlining is None:
+                    break
+                rest = rest.after_node(body_for(node, inlining, self._model.reader))
+            self.path.append(inlining)
         return rest
 
     def is_for_host(self, node: Node) -> bool:
@@ -86,11 +88,11 @@ class Tracer:
                 self._values[name] = constant(weight, key=name if weight.size > _LARGEST_KEYED_BY_CONTENTS else None)
         return self._values[name]
 
-    def _trace(self, node: Node) -> Body | None:
-        """The nodes that take its place, as a branch's or a function's do; None if it has to wait."""
+    def _trace(self, node: Node) -> Inlining | None:
+        """What takes its place, as a branch or a function does; None if it has to wait."""
         arguments: list[Any] = list(map(self._value, node.inputs))
         if node.operator is None:
-            return self._model.reader.expand(node, arguments)
+            return Call(tuple(map(_type_of, arguments)))
         if any(name and each is None for name, each in zip(node.inputs, arguments, strict=True)):
             raise ModelError("a tensor is needed, not a sequence or an empty optional")
         for place, form in node.operator.known_inputs.items():
@@ -110,26 +112,25 @@ class Tracer:
         extras = {name: give() for name, give in offered.items() if name in node.operator.signature.parameters}
         returned = node.operator.function(*arguments, **node.attributes, **extras)
         if isinstance(returned, Body):
-            return _branch(node, returned)
+            return Branch(next(name for name, each in node.attributes.items() if each is returned))
         results = [returned] if isinstance(returned, Value | Truncated) else list(returned)
         if len(results) < wanted:
             raise ModelError(f"only the first {len(results)} of its outputs are supported")
         return self._name_results(node, results)
 
-    def _name_results(self, node: Node, results: Sequence[Value | Truncated]) -> Body:
-        named, cuts = dict[str, Value](), list[Node]()
+    def _name_results(self, node: Node, results: Sequence[Value | Truncated]) -> Cuts:
+        named, cuts = dict[str, Value](), list[tuple[str, int]]()
         for name, result in zip(node.outputs, results, strict=False):
             if name and isinstance(result, Truncated):
-                cuts.append(_truncation(node, name, result.axis))
-                named |= dict(zip(cuts[-1].inputs, (result.padded, result.count), strict=True))
+                cuts.append((name, result.axis))
+                named |= dict(zip(uncut(name), (result.padded, result.count), strict=True))
             elif name and isinstance(result, Value):
                 named[name] = result
         named = {name: fold_new(with_known_zeros(value)) for name, value in named.items()}
         attribute(named.values(), node.label)
         self._values |= named
         self.produced |= dict.fromkeys(named)
-        key = tuple((cut.outputs, cut.attributes["axis"]) for cut in cuts)
-        return node.inlined.setdefault(key, Body(tuple(cuts))) if cuts else Body(())
+        return Cuts(tuple(cuts)) if cuts else NOTHING
 
     def _contents(self, name: str, form: str) -> Sequence[Size | float] | None:
         """None if the device must compute them first."""
@@ -180,17 +181,5 @@ def blaming(node: Node, details: Callable[[], str]) -> Iterator[None]:
         raise ModelError(f"{node.label}: its inputs or attributes are not valid ({failure})") from failure
 
 
-def _branch(node: Node, body: Body) -> Body:
-    if body not in node.inlined:
-        node.inlined[body] = Body((*body.nodes, *aliases(node, dict(zip(node.outputs, body.outputs, strict=True)))))
-    return node.inlined[body]
-
-
-def _cut(padded: Value, count: Sizes, *, axis: int) -> Value:
-    return narrow(padded, axis, 0, count[0])
-
-
-def _truncation(node: Node, name: str, axis: int) -> Node:
-    return Node(
-        "Slice", node.label, Operator(_cut, 1), (f"{name} (padded)", f"{name} (count)"), (name,), {"axis": axis}
-    )
+def _type_of(value: Value | None) -> Type:
+    return (value.dtype, tuple(n if isinstance(n, int) else None for n in value.shape)) if value else None

@@ -9,7 +9,7 @@ from clinfer.ir.sizes import estimate
 from clinfer.kernels.attention import cpu, gpu
 from clinfer.kernels.attention.ports import Attention
 from clinfer.kernels.group import Group
-from clinfer.runtime.launch import Launch
+from clinfer.kernels.launch import Launch
 from clinfer.runtime.target import Target
 
 _MOST_LONE_QUERIES = 4

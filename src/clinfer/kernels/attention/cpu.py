@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from clinfer.ir.expr import ceil_div
 from clinfer.ir.sizes import estimate
 from clinfer.kernels.attention.ports import Attention
-from clinfer.runtime.launch import Launch
+from clinfer.kernels.launch import Launch
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from clinfer.ir.expr import ceil_div
 from clinfer.ir.sizes import estimate
 from clinfer.kernels.attention.ports import Attention
 from clinfer.kernels.group import scratch
+from clinfer.kernels.launch import COUNTERS, Launch
 from clinfer.kernels.staging import CHUNK_BYTES
 from clinfer.kernels.vectors import power_of_two_from
-from clinfer.runtime.launch import COUNTERS, Launch
 
 _CHUNK = CHUNK_BYTES // FLOAT16.itemsize
 

@@ -35,14 +35,15 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     local uint4 keys[BLOCK * KEY_PITCH] ALIGNED, values[LARGER(BLOCK * VALUE_PITCH, TILE * KEY_PITCH)] ALIGNED;
     // The last tiles see the most keys, so they start first.
     const index planes = BATCH * HEADS, from_last = DIVIDE(get_group_id(0), planes), plane = get_group_id(0) - from_last * planes;
-    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);
+    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, kv_head = DIVIDE(head, HEADS_PER_KV);
     const index first_query = (CEIL_DIVIDE(QUERIES, TILE) - 1 - from_last) * TILE;
     const uint warp = get_local_id(0) / 32, own = get_local_id(0) % 32;
     const index upper = first_query + 16 * warp + own / 4;  // its other query is 8 below
-    const index start = FIRST_KEY(first_query), end = END_KEY(LEAST(first_query + TILE, QUERIES) - 1);
+    const index start = FIRST_KEY(END_KEY(first_query)), end = END_KEY(LEAST(first_query + TILE, QUERIES) - 1);
+    const index ends[2] = {END_KEY(LEAST(upper, QUERIES - 1)), END_KEY(LEAST(upper + 8, QUERIES - 1))};
 
     fetch_query(OPERANDS, values, batch, head, first_query, QUERIES);
-    fetch_key(OPERANDS, keys, batch, shared, start, end);
+    fetch_key(OPERANDS, keys, batch, kv_head, start, end);
     AWAIT_FETCH();
     uint4 q[KEY_PAIRS];
     UNROLL for (int d = 0; d < KEY_PAIRS; d++) q[d] = load_matrices(values + PLACE(16 * warp + own % 16, 2 * d + own / 16, KEY_PITCH));
@@ -52,7 +53,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     UNROLL for (int e = 0; e < 2 * VALUE_PAIRS; e++) sum[e] = 0;
     ROLLED for (index first = start; first < end; first += BLOCK) {
         AWAIT_FETCH();
-        fetch_value(OPERANDS, values, batch, shared, first, end);
+        fetch_value(OPERANDS, values, batch, kv_head, first, end);
         float4 scores[BLOCK / 8];
         UNROLL for (int j = 0; j < BLOCK / 8; j++) scores[j] = 0;
         UNROLL for (int d = 0; d < KEY_PAIRS; d++)
@@ -67,23 +68,23 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             UNROLL for (int i = 0; i < 4; i++) {
                 const index query = LEAST(upper + i / 2 * 8, QUERIES - 1), key = first + 8 * j + own % 4 * 2 + i % 2;
                 const float if_seen = logit(OPERANDS, batch, head, query, LEAST(key, KEYS - 1), logits[i] * SCALE);
-                logits[i] = key >= FIRST_KEY(query) && key < END_KEY(query) ? if_seen : -INFINITY;
+                logits[i] = key >= FIRST_KEY(ends[i / 2]) && key < ends[i / 2] ? if_seen : -INFINITY;
             }
             scores[j] = (float4)(logits[0], logits[1], logits[2], logits[3]);
             top = fmax(top, fmax(scores[j].even, scores[j].odd));
         }
         top = fmax(top, OF_NEIGHBOUR(top, 1));
         top = fmax(top, OF_NEIGHBOUR(top, 2));
-        const float2 shift = SHIFT(top), fading = native_exp(largest - shift);
-        largest = top, total *= fading;
+        const float2 shift = SHIFT(top), rescale = native_exp(largest - shift);
+        largest = top, total *= rescale;
         UNROLL for (int j = 0; j < BLOCK / 8; j++) {
             scores[j] = native_exp(scores[j] - shift.xxyy);
             total += scores[j].even + scores[j].odd;
         }
-        UNROLL for (int e = 0; e < 2 * VALUE_PAIRS; e++) sum[e] *= fading.xxyy;
+        UNROLL for (int e = 0; e < 2 * VALUE_PAIRS; e++) sum[e] *= rescale.xxyy;
 
         AWAIT_FETCH();
-        if (first + BLOCK < end) fetch_key(OPERANDS, keys, batch, shared, first + BLOCK, end);
+        if (first + BLOCK < end) fetch_key(OPERANDS, keys, batch, kv_head, first + BLOCK, end);
         UNROLL for (int j = 0; j < BLOCK / 8; j += 2) {
             const float4 left = scores[j], right = scores[j + 1];  // lane by lane, or Oclgrind crashes
             const uint4 powers = pack_chunk((float8)(left.x, left.y, left.z, left.w, right.x, right.y, right.z, right.w));
@@ -96,10 +97,10 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 
     total += OF_NEIGHBOUR(total, 1);
     total += OF_NEIGHBOUR(total, 2);
-    const float2 share = 1 / total;
+    const float2 inverse = 1 / DENOMINATOR(total, largest);
     UNROLL for (int e = 0; e < VALUE_CHUNKS; e++) {
         const index pair = 4 * e + own % 4;
-        if (2 * pair < VALUE_SIZE && upper < QUERIES) store(OPERANDS, batch, head, upper, pair, sum[e].lo * share.lo);
-        if (2 * pair < VALUE_SIZE && upper + 8 < QUERIES) store(OPERANDS, batch, head, upper + 8, pair, sum[e].hi * share.hi);
+        if (2 * pair < VALUE_SIZE && upper < QUERIES) store(OPERANDS, batch, head, upper, pair, sum[e].lo * inverse.lo);
+        if (2 * pair < VALUE_SIZE && upper + 8 < QUERIES) store(OPERANDS, batch, head, upper + 8, pair, sum[e].hi * inverse.hi);
     }
 }

@@ -22,21 +22,22 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     local float scores[GROUP_SIZE], powers[GROUP_SIZE], tops[FOLDERS], totals[SLICES];
     const index row = DIVIDE(get_group_id(0), SPLITS), split = get_group_id(0) - row * SPLITS;
     const index plane = DIVIDE(row, QUERIES), query = row - plane * QUERIES;
-    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);
+    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, kv_head = DIVIDE(head, HEADS_PER_KV);
     const int item = get_local_id(0), slice = item / ACROSS, across = item % ACROSS;
 
+    const index seen = END_KEY(query);
     for (int d = item; d < KEY_VECTORS; d += GROUP_SIZE) q[d] = load_query(OPERANDS, batch, head, query, d);
     float4 sum[OWN_VECTORS];
     UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] = 0;
     float largest = -INFINITY, total = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const index start = FIRST_KEY(query) + split * SPLIT_KEYS, end = LEAST(start + SPLIT_KEYS, END_KEY(query));
+    const index start = FIRST_KEY(seen) + split * SPLIT_KEYS, end = LEAST(start + SPLIT_KEYS, seen);
     ROLLED for (index first = start; first < end; first += GROUP_SIZE) {
         float score = -INFINITY;
         if (first + item < end) {
             float4 products = 0;
-            UNROLL for (int d = 0; d < KEY_VECTORS; d++) products += q[d] * load_key(OPERANDS, batch, shared, first + item, d);
+            UNROLL for (int d = 0; d < KEY_VECTORS; d++) products += q[d] * load_key(OPERANDS, batch, kv_head, first + item, d);
             score = logit(OPERANDS, batch, head, query, first + item, (products.x + products.y + products.z + products.w) * SCALE);
         }
         scores[item] = score;
@@ -51,9 +52,9 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         powers[item] = EXP(scores[item] - SHIFT(largest));
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        const float fading = EXP(before - SHIFT(largest));
-        total *= fading;
-        UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] *= fading;
+        const float rescale = EXP(before - SHIFT(largest));
+        total *= rescale;
+        UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] *= rescale;
         // Eight keys at a time and no branch, so that their loads are in flight together.
         ROLLED for (int next = slice; next < LEAST(GROUP_SIZE, end - first); next += 8 * SLICES)
             UNROLL for (int n = 0; n < 8; n++) {
@@ -62,7 +63,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
                 const float power = is_key ? powers[LEAST(k, GROUP_SIZE - 1)] : 0;
                 total += power;
                 UNROLL for (int i = 0; i < OWN_VECTORS; i++) {
-                    const float4 value = load_value(OPERANDS, batch, shared, LEAST(first + k, end - 1), LEAST(across + i * ACROSS, VALUE_VECTORS - 1));
+                    const float4 value = load_value(OPERANDS, batch, kv_head, LEAST(first + k, end - 1), LEAST(across + i * ACROSS, VALUE_VECTORS - 1));
                     ADD_WEIGHTED(sum[i], power, is_key ? value : 0);
                 }
             }
@@ -74,7 +75,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         float4 whole = 0;
         total = 0;
         for (int i = 0; i < SLICES; i++) whole += sums[i][e], total += totals[i];
-        if (SPLITS == 1) store(OPERANDS, batch, head, query, e, whole / total);
+        if (SPLITS == 1) store(OPERANDS, batch, head, query, e, whole / DENOMINATOR(total, largest));
 {% if is_split %}
         else {
             global float *own = partials + get_group_id(0) * PARTIAL;
@@ -103,12 +104,12 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         global float *theirs = partials + (row * SPLITS + other) * PARTIAL;
         const float before = largest, top = COLLECT(theirs, PARTIAL - 2);
         largest = fmax(largest, top);
-        const float fading = EXP(before - SHIFT(largest)), weight = EXP(top - SHIFT(largest));
-        total = total * fading + weight * COLLECT(theirs, PARTIAL - 1);
+        const float rescale = EXP(before - SHIFT(largest)), weight = EXP(top - SHIFT(largest));
+        total = total * rescale + weight * COLLECT(theirs, PARTIAL - 1);
         UNROLL for (int i = 0; i < OWN_VECTORS; i++) {
             const int at = 4 * LEAST(across + i * ACROSS, VALUE_VECTORS - 1);
             const float4 part = (float4)(COLLECT(theirs, at), COLLECT(theirs, at + 1), COLLECT(theirs, at + 2), COLLECT(theirs, at + 3));
-            sum[i] = sum[i] * fading + weight * part;
+            sum[i] = sum[i] * rescale + weight * part;
         }
     }
     LEAVE_SUMS();
@@ -123,7 +124,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             const float weight = EXP(scores[i] - SHIFT(largest));
             whole += weight * sums[i][e], total += weight * totals[i];
         }
-        store(OPERANDS, batch, head, query, e, whole / total);
+        store(OPERANDS, batch, head, query, e, whole / DENOMINATOR(total, largest));
     }
 {% endif %}
 }

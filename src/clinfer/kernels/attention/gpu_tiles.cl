@@ -16,7 +16,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     local float4 *queries = staged, *keys = staged + TILE * (STEP + 1), *powers = staged;
     // The last tiles see the most keys, so they start first.
     const index planes = BATCH * HEADS, from_last = DIVIDE(get_group_id(0), planes), plane = get_group_id(0) - from_last * planes;
-    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, shared = DIVIDE(head, SHARING);
+    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, kv_head = DIVIDE(head, HEADS_PER_KV);
     const index first_query = (CEIL_DIVIDE(QUERIES, TILE) - 1 - from_last) * TILE;
     const int item = get_local_id(0), down = item / SIDE, across = item % SIDE;
 
@@ -24,8 +24,10 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     float4 sum[4][OWN_VECTORS], largest = -INFINITY, total = 0;
     EACH(i) UNROLL for (int e = 0; e < OWN_VECTORS; e++) sum[i][e] = 0;
 
+    index ends[4];
+    EACH(i) ends[i] = END_KEY(LEAST(first_query + 4 * down + i, QUERIES - 1));
     const index end = END_KEY(LEAST(first_query + TILE, QUERIES) - 1);
-    ROLLED for (index first = FIRST_KEY(first_query); first < end; first += TILE) {
+    ROLLED for (index first = FIRST_KEY(END_KEY(first_query)); first < end; first += TILE) {
         float scores[4][4];
         EACH(j) EACH(i) scores[j][i] = 0;
         ROLLED for (int step = 0; step < KEY_VECTORS; step += STEP) {
@@ -34,7 +36,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
                 const int row = place / STEP, d = step + place % STEP;
                 const bool is_inside = KEY_VECTORS % STEP == 0 || d < KEY_VECTORS;
                 queries[place + row] = is_inside ? load_query(OPERANDS, batch, head, LEAST(first_query + row, QUERIES - 1), d) : 0;
-                keys[place + row] = is_inside ? load_key(OPERANDS, batch, shared, LEAST(first + row, end - 1), d) : 0;
+                keys[place + row] = is_inside ? load_key(OPERANDS, batch, kv_head, LEAST(first + row, end - 1), d) : 0;
             }
             barrier(CLK_LOCAL_MEM_FENCE);
             UNROLL for (int d = 0; d < STEP; d++) EACH(j) EACH(i) {
@@ -48,7 +50,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             const index key = first + j * SIDE + across;
             EACH(i) {
                 const index query = LEAST(first_query + 4 * down + i, QUERIES - 1);
-                const bool is_seen = key >= FIRST_KEY(query) && key < END_KEY(query);
+                const bool is_seen = key >= FIRST_KEY(ends[i]) && key < ends[i];
                 scores[j][i] = is_seen ? logit(OPERANDS, batch, head, query, key, scores[j][i] * SCALE) : -INFINITY;
             }
             logits[j] = (float4)(scores[j][0], scores[j][1], scores[j][2], scores[j][3]);
@@ -57,17 +59,17 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         folds[down][across] = top;
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int other = 0; other < SIDE; other++) top = fmax(top, folds[down][other]);
-        const float4 shift = SHIFT(top), fading = EXP(largest - shift);
-        largest = top, total *= fading;
+        const float4 shift = SHIFT(top), rescale = EXP(largest - shift);
+        largest = top, total *= rescale;
         EACH(j) total += powers[(j * SIDE + across) * (SIDE + 1) + down] = EXP(logits[j] - shift);
         UNROLL for (int e = 0; e < OWN_VECTORS; e++)
-            sum[0][e] *= fading.x, sum[1][e] *= fading.y, sum[2][e] *= fading.z, sum[3][e] *= fading.w;
+            sum[0][e] *= rescale.x, sum[1][e] *= rescale.y, sum[2][e] *= rescale.z, sum[3][e] *= rescale.w;
 
         ROLLED for (int step = 0; step < LEAST(TILE, end - first); step += VALUE_ROWS) {
             barrier(CLK_LOCAL_MEM_FENCE);
             SHARE_OUT(place, VALUE_ROWS * VALUE_VECTORS) {
                 const int row = place / VALUE_VECTORS, e = place % VALUE_VECTORS;
-                const float4 value = load_value(OPERANDS, batch, shared, LEAST(first + step + row, end - 1), e);
+                const float4 value = load_value(OPERANDS, batch, kv_head, LEAST(first + step + row, end - 1), e);
                 values[row][e] = first + step + row < end ? value : 0;
             }
             barrier(CLK_LOCAL_MEM_FENCE);
@@ -87,6 +89,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     barrier(CLK_LOCAL_MEM_FENCE);
     total = 0;
     UNROLL for (int other = 0; other < SIDE; other++) total += folds[down][other];
+    total = DENOMINATOR(total, largest);
     const float totals[4] = {total.x, total.y, total.z, total.w};
     EACH(i) UNROLL for (int e = 0; e < OWN_VECTORS; e++)
         if (first_query + 4 * down + i < QUERIES && e * SIDE + across < VALUE_VECTORS)

@@ -1,20 +1,20 @@
 """What the schedules share: the sizes, the hooks and the settings."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from clinfer.codegen.hooks import Hook
 from clinfer.codegen.scalars import literal
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
-from clinfer.ir.build import attention_logits
+from clinfer.ir.build import attention_logits, extras_of
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import current
 from clinfer.ir.value import placeholder
 from clinfer.kernels.choosing import Parameters, tunable
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.staging import Operand
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 
@@ -28,6 +28,7 @@ class Attention:
         self.key_vectors, self.value_vectors = (
             ceil_div(size, target.lanes) for size in (self.key_size, self.value_size)
         )
+        self.extras = extras_of(self.result)
         self.operands = [
             Operand(name, value, dict(zip(("batch", "head", "position", "feature"), value.shape, strict=True)))
             for name, value in zip(("query", "key", "value"), self.result.inputs, strict=False)
@@ -47,15 +48,15 @@ class Attention:
     ) -> Launch:  # fmt: skip
         op, (batch, heads), lanes = self.op, self.result.shape[:2], self.target.lanes
         hooks = [*hooks, self._store_hook(signature, store_lanes or lanes)]
-        hooks.append(self._logit_hook(signature, scores_along))
-        exp = f"{signature.helper('fade', 'float', lanes)}((x) * M_LOG2E_F)" if self.target.is_cpu else "exp(x)"
+        hooks += [self._logit_hook(signature, scores_along), *self._extra_loaders(signature)]
+        exp = f"{signature.helper('exp2', 'float', lanes)}((x) * M_LOG2E_F)" if self.target.is_cpu else "exp(x)"
         settings = {
             **settings, "VECTOR": f"float{lanes}", "LANES": lanes, "BATCH": batch, "HEADS": heads,
-            "SHARING": int(heads) // int(self.result.inputs[1].shape[1]), "QUERIES": self.queries, "KEYS": self.keys,
-            "KEY_VECTORS": self.key_vectors, "VALUE_VECTORS": self.value_vectors,
-            "EXP(x)": exp,
-            "PAST": 0 if op.past is None else op.past, "SCALE": literal(op.scale, FLOAT32).code, "lanes": lanes,
-            "is_causal": op.past is not None, "window": op.window, "skips_hidden": op.skips_hidden,
+            "HEADS_PER_KV": int(heads) // int(self.result.inputs[1].shape[1]), "QUERIES": self.queries,
+            "KEYS": self.keys, "KEY_VECTORS": self.key_vectors, "VALUE_VECTORS": self.value_vectors,
+            "EXP(x)": exp, "SCALE": literal(op.scale, FLOAT32).code, "lanes": lanes,
+            "has_ends": "ends" in self.extras, "has_sinks": "sinks" in self.extras,
+            "window": op.window, "skips_hidden": op.skips_hidden,
         }  # fmt: skip
         return self.group.launch(
             signature, f"attention/{template}.cl", hooks, settings,
@@ -67,10 +68,17 @@ class Attention:
         """From a scaled score, or a vector of them, to what the softmax takes."""
         scores = placeholder("scores", (*self.result.shape[:3], self.keys), FLOAT32)
         axes = dict(zip(("batch", "head", "query", "key"), scores.shape, strict=True))
-        changes, lanes = self.result.inputs[3:], self.target.lanes if along else 1
+        changes = [self.extras[name] for name in ("bias", "mask") if name in self.extras]
+        lanes = self.target.lanes if along else 1
         hook = Hook(signature, "logit", axes, vector=along, lanes=lanes)
         hook.give(scores, "score", lanes)
         return hook.load(hook.body.inline(attention_logits(self.op, scores, *changes), changes), hook.index)
+
+    def _extra_loaders(self, signature: Signature) -> Iterator[str]:
+        for extra, name, axes in ("ends", "load_end", ("batch", "query")), ("sinks", "load_sink", ("head",)):
+            if value := self.extras.get(extra):
+                hook = Hook(signature, name, dict(zip(axes, value.shape, strict=True)))
+                yield hook.load(value, hook.index)
 
     def _store_hook(self, signature: Signature, lanes: int) -> str:
         axes = dict(zip(("batch", "head", "query", "feature"), self.result.shape, strict=True))

@@ -8,12 +8,11 @@ from itertools import groupby
 
 from clinfer.codegen import source
 from clinfer.codegen.signature import Signature
-from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import INT32
 from clinfer.ir.expr import Size, total
 from clinfer.ir.value import Value
 from clinfer.kernels.chain.cuts import chains_of
-from clinfer.runtime.launch import COUNTERS, Launch
+from clinfer.kernels.launch import COUNTERS, Launch
 from clinfer.runtime.target import Target
 
 _FAMILIES = ("pointwise", "rows", "gemm", "attention", "depthwise", "winograd")
@@ -23,7 +22,7 @@ _COUNTER_GAP = 32  # whole cache lines, with room for a counter of each link
 _MOST_SHARES = 16  # a core that runs out of work looks through them all
 _ARGUMENT_BYTES = 1024  # the least that OpenCL allows a kernel
 
-_DEFINED = re.compile(r"^(?:HOOK|MULTIPLIER) [^(]*?(\w+)\(|^typedef \w+ (\w+)", re.MULTILINE)
+_DECLARED = re.compile(r"^(?:HOOK|MULTIPLIER) [^(]*?(\w+)\(|^typedef \w+ (\w+)", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 
@@ -47,8 +46,7 @@ def join(launches: Sequence[Launch], target: Target) -> list[Launch]:
 
 
 def _is_link(launch: Launch) -> bool:
-    is_in_place = any(isinstance(value.op, p.Input) for value in launch.writes)  # which `restrict` may not allow
-    return launch.name in _FAMILIES and launch.index_type == INT32 and not is_in_place
+    return launch.name in _FAMILIES and launch.index_type == INT32
 
 
 def _fits(links: list[Launch]) -> bool:
@@ -73,7 +71,8 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
     signature.writes = {f"y{number}": value for number, value in enumerate(writes)} | {"progress": COUNTERS}
     signature.may_overlap = True  # a later link may be given the memory that an earlier one is done with
     signature.sizes = {"alone": 0, "patience": _patience(launches)}
-    numbers = {text: number for number, text in enumerate(dict.fromkeys(each.source for each in launches))}
+    kinds = {each.source: each.name for each in launches}
+    numbers = {text: number for number, text in enumerate(kinds)}
 
     def passed(size: Size) -> str:
         """Whole, so that `_fits` can count the arguments."""
@@ -100,7 +99,7 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
     is_large = 1 - 1 // (1 + total(map(_work, launches)) // _SMALL_WORK)  # 0 or 1, at the sizes of a run
     return Launch(
         name="chain",
-        source="\n".join([*(_as_function(text, number) for text, number in numbers.items()), chain]),
+        source="\n".join([*(_as_link(text, kinds[text], number) for text, number in numbers.items()), chain]),
         writes=tuple(signature.writes.values()),
         reads=tuple(signature.reads.values()),
         checks=checks,
@@ -117,11 +116,10 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
 
 
 @lru_cache(256)
-def _as_function(text: str, number: int) -> str:
-    """A kernel's source, with names that clash with no other's, as a function that does one work-item's work."""
-    names = "|".join(function or type_name for function, type_name in _DEFINED.findall(text))
-    text = re.sub(rf"\b({names})\b", rf"\1_{number}", text)
-    # PoCL would compile an inlined one three times.
-    head = f"static __attribute__((noinline)) FULL_WIDTH void link_{number}(KERNEL_ARGUMENTS, index link_item)"
-    text = re.sub(r"KERNEL \w+\(KERNEL_ARGUMENTS\)", head, text).replace("get_global_id(0)", "link_item")
-    return text + "".join(f"#undef {macro}\n" for macro in dict.fromkeys(_MACRO.findall(text)))
+def _as_link(text: str, name: str, number: int) -> str:
+    """A kernel's source as it is, between macros that stand in for a namespace, which C lacks."""
+    declared = dict.fromkeys(function or type_name for function, type_name in _DECLARED.findall(text))
+    names = {name: f"link_{number}"} | {each: f"{each}_{number}" for each in declared}
+    opening = "".join(f"#define {old} {new}\n" for old, new in names.items())
+    closing = "".join(f"#undef {each}\n" for each in dict.fromkeys(["IS_LINK", *names, *_MACRO.findall(text)]))
+    return f"#define IS_LINK\n{opening}{text}{closing}"

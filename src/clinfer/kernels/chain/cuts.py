@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from clinfer.runtime.launch import Launch
+from clinfer.kernels.launch import Launch
 
 _RECURRING = ("pointwise", "rows")  # within a layer too, so they do not show where one ends
 

@@ -11,8 +11,8 @@ from clinfer.ir.sizes import current, estimate
 from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.vectors import lanes_for
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 WIDEST_FILTER = 64  # the last axis of the filter is unrolled

@@ -26,7 +26,7 @@ HOOK void compute_strip(OPERAND_LIST, index line, index first, index vector) {
 
 KERNEL depthwise(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), strips = CEIL_DIVIDE(WIDTH, STRIP);
+    const index item = WORK_ITEM, strips = CEIL_DIVIDE(WIDTH, STRIP);
 {% if is_cpu %}
     // One work-item takes all channels of a strip, which lie together in memory.
     const index line = DIVIDE(item, strips), first = (item - line * strips) * STRIP;

@@ -9,10 +9,10 @@ from clinfer.ir import primitives as p
 from clinfer.ir.sizes import estimate
 from clinfer.kernels.gemm import cpu, gpu, matrix
 from clinfer.kernels.group import Group
-from clinfer.runtime.launch import Launch
+from clinfer.kernels.launch import Launch
 from clinfer.runtime.target import Target
 
-_MOST_PLAIN_ROWS = 4  # so few do not repay splitting the other operand into thirds
+_MOST_PLAIN_ROWS = 4  # so few do not repay splitting the other operand into bf16x3
 
 
 def emit(group: Group, target: Target) -> Launch:

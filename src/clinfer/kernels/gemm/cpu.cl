@@ -43,7 +43,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     const index row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS), blocks = PANELS / BLOCK_PANELS;
     const index band = CEIL_DIVIDE(row_tiles, CEIL_DIVIDE(row_tiles, MOST_BAND_TILES));
-    const index item = get_global_id(0), batch = DIVIDE(item, row_tiles * blocks), own = item - batch * row_tiles * blocks;
+    const index item = WORK_ITEM, batch = DIVIDE(item, row_tiles * blocks), own = item - batch * row_tiles * blocks;
     const index first_tile = DIVIDE(own, band * blocks) * band, tiles = LEAST(band, row_tiles - first_tile);
     const index in_band = own - first_tile * blocks, block = DIVIDE(in_band, tiles), place = in_band - block * tiles;
     const index first_row = (first_tile + place) * TILE_ROWS, first_panel = block * BLOCK_PANELS;

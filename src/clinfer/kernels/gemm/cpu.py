@@ -15,11 +15,12 @@ from clinfer.ir import views
 from clinfer.ir.dtypes import DType, computed_as
 from clinfer.ir.expr import Size, ceil_div, depends_on, stride, substitute, variable
 from clinfer.ir.sizes import current
+from clinfer.ir.storage import stored_as
 from clinfer.ir.value import Value, constant
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm.ports import store_hook
 from clinfer.kernels.group import Group
-from clinfer.runtime.launch import Launch, stored_as
+from clinfer.kernels.launch import Launch
 from clinfer.runtime.target import Target
 
 CACHE_LINE = 64

@@ -16,7 +16,7 @@
 // row about by k spreads those stores over all memory banks.
 #define K_VECTORS LEAST(TILE_DEPTH / 4, 8)
 #define SWIZZLE(k, readers) ((k) / 4 % K_VECTORS * (8 / K_VECTORS) % (readers))
-// Neighbouring work-items take a run of one line's vectors. B's runs are short, as those of weights packed for thirds are.
+// Neighbouring work-items take a run of one line's vectors. B's runs are short, as those of weights packed for bf16x3 are.
 #define LINE_AT(place, width, run) ((place) / (run) % (width))
 #define VECTOR_AT(place, width, run) ((place) % (run) + (place) / ((run) * (width)) * (run))
 {% macro operand(name, along_k, width, extent, readers, run) %}

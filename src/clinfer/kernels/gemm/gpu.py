@@ -10,8 +10,8 @@ from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm import tiles
 from clinfer.kernels.gemm.ports import operands_of, store_hook
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.staging import Operand
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _LANES = 4

@@ -1,6 +1,6 @@
 // One work-group computes a TILE_ROWS x TILE_COLUMNS tile of the result with matrix instructions, and one warp
 // WARP_ROWS x WARP_COLUMNS of it. K is counted in chunks of 16 bytes, so halves, floats and bytes take the same path.
-// Floats that must keep all their bits are multiplied in thirds.
+// Floats that must keep all their bits are multiplied in bf16x3.
 //
 // Each step through K has a stage in local memory, and all stages but the one being multiplied are on their way. An
 // operand is copied there as it is or, if it must be converted or decoded, passes through registers.
@@ -68,7 +68,7 @@ HOOK void finish_{{ name }}(local uint4 *stage, const uint4 *held) {
 {{ operand("a", a_way, "TILE_ROWS", "ROWS") }}
 {{- operand("b", b_way, "TILE_COLUMNS", "COLUMNS") }}
 {% if kind == "fp32" %}
-{% include "kernels/gemm/thirds.cl" %}
+{% include "kernels/gemm/bf16x3.cl" %}
 {% else %}
 HOOK uint4 rounded(uint4 x) { return {{ "(uint4)(round_to_tf32(x.x), round_to_tf32(x.y), round_to_tf32(x.z), round_to_tf32(x.w))" if kind == "tf32" else "x" }}; }
 {% endif %}
@@ -119,12 +119,12 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
         UNROLL for (int pair = 0; pair < PAIRS; pair += {{ 2 if kind == "fp32" else 1 }}) {
             const uint chunk = 2 * (slice * PAIRS + pair);
 {% if kind == "fp32" %}
-            Thirds b[ACROSS];
+            Bf16x3 b[ACROSS];
             UNROLL for (int j = 0; j < ACROSS; j++) b[j] = split(READ_B(j, chunk), READ_B(j, chunk + 2));
             if (pair == 0) { FETCH(shared + writing, step + STAGES - 1); }
             UNROLL for (int i = 0; i < DOWN; i++) {
-                const Thirds a = split(READ_A(i, chunk), READ_A(i, chunk + 2));
-                MULTIPLY_THIRDS(sum[i], a, b);
+                const Bf16x3 a = split(READ_A(i, chunk), READ_A(i, chunk + 2));
+                MULTIPLY_BF16X3(sum[i], a, b);
             }
 {% else %}
             uint4 next_a[DOWN], next_b[ACROSS];

@@ -7,6 +7,7 @@ from clinfer.codegen.signature import Signature
 from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, DType
 from clinfer.ir.expr import ceil_div
+from clinfer.ir.storage import converted
 from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm import matrix_tiles
@@ -14,8 +15,8 @@ from clinfer.kernels.gemm.matrix_tiles import MatrixTile
 from clinfer.kernels.gemm.ports import operands_of, store_hook
 from clinfer.kernels.gemm.tiles import Problem
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.staging import CHUNK_BYTES, Operand
-from clinfer.runtime.launch import Launch, converted
 from clinfer.runtime.target import Target
 
 _ELEMENTS: dict[MatrixType, DType] = {"fp32": FLOAT32, "fp16": FLOAT16, "tf32": FLOAT32, "bytes": INT32}

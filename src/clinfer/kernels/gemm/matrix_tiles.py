@@ -61,8 +61,8 @@ TILES = (
     MatrixTile(32, 16, 16, 16, 16, 4, 4),
     MatrixTile(16, 32, 16, 16, 16, 4, 4),
 )
-# Thirds are bound by the instructions and not by memory, so it pays to have sides that fill the last wave.
-TILES_FOR_THIRDS = (
+# bf16x3 is bound by the instructions and not by memory, so it pays to have sides that fill the last wave.
+BF16X3_TILES = (
     MatrixTile(128, 128, 4, 64, 64, 3),
     MatrixTile(128, 96, 4, 64, 48, 3),
     MatrixTile(96, 128, 4, 48, 64, 3),
@@ -77,32 +77,32 @@ TILES_FOR_THIRDS = (
 )
 
 
-def ranked(problem: Problem, chunk_length: int, is_decoded: bool, in_thirds: bool, target: Target) -> list[MatrixTile]:
+def ranked(problem: Problem, chunk_length: int, is_decoded: bool, is_bf16x3: bool, target: Target) -> list[MatrixTile]:
     fitting = (
         tile
-        for tile in (TILES_FOR_THIRDS if in_thirds else TILES)
+        for tile in (BF16X3_TILES if is_bf16x3 else TILES)
         if tile.items <= target.group_size and tile.shared_bytes <= target.limits.local_memory
     )
     chunks, units = math.ceil(problem.depth / chunk_length), target.limits.compute_units
-    return sorted(fitting, key=lambda tile: _cost(problem, chunks, is_decoded, in_thirds, tile, units))
+    return sorted(fitting, key=lambda tile: _cost(problem, chunks, is_decoded, is_bf16x3, tile, units))
 
 
 def _cost(
-    problem: Problem, chunks: int, is_decoded: bool, in_thirds: bool, tile: MatrixTile, compute_units: int
+    problem: Problem, chunks: int, is_decoded: bool, is_bf16x3: bool, tile: MatrixTile, compute_units: int
 ) -> float:
     """Blends a compute unit's work with the time that its waves of groups wait for memory, as `tiles` does.
 
-    The constants are a fit to 62 products from ResNet, BERT and Llama on an H100, and to 53 in thirds. Its choices are
+    The constants are a fit to 62 products from ResNet, BERT and Llama on an H100, and to 53 in bf16x3. Its choices are
     5% and 2% from the best.
     """
     groups = problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
     per_unit, steps = math.ceil(groups / compute_units), math.ceil(chunks / tile.chunks)
     area, sums = tile.rows * tile.columns, tile.warp_rows * tile.warp_columns / 32
-    multiplying = area / 256 * (1 + 12 / tile.warp_rows + 12 / tile.warp_columns) * (5.2 if in_thirds else 1)
+    multiplying = area / 256 * (1 + 12 / tile.warp_rows + 12 / tile.warp_columns) * (5.2 if is_bf16x3 else 1)
     fetching = 0.23 * (tile.rows + tile.columns) + 0.71 * tile.columns * is_decoded
     work = steps * (tile.chunks * (multiplying + fetching) + 0.13 * tile.items) + 0.19 * area * tile.slices
     decoding_turns = is_decoded * math.ceil(tile.columns / 4 * tile.chunks / tile.items)
     wait = steps * (740 / (tile.stages - 1) + 27 + 1300 * decoding_turns) + 13 * sums
-    wait += 0.86 * steps * tile.chunks * multiplying * in_thirds  # a warp cannot split and multiply at once
+    wait += 0.86 * steps * tile.chunks * multiplying * is_bf16x3  # a warp cannot split and multiply at once
     resident = min(228 * 1024 // (tile.shared_bytes + 1024), 65536 // (tile.items * min(255, 1.5 * sums + 64)))
     return math.hypot(per_unit * work, math.ceil(per_unit / resident) * wait)

@@ -5,8 +5,8 @@ from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.indexing import unflatten
 from clinfer.ir.value import Value
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.vectors import lanes_for
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _CPU_VECTORS_PER_ITEM = 256  # enough to hide the runtime's cost of starting a work-item
@@ -43,7 +43,7 @@ def _emit(
     hook = Hook(signature, "compute", axes, vector="column", lanes=lanes, computed=group.computed)
     row, column = hook.index
     at = dict(zip(row_axes + column_axes, unflatten(row, row_shape) + unflatten(column, column_shape), strict=True))
-    code = hook.store(group.result, tuple(at.get(axis, 0) for axis in range(len(shape))))
+    code = group.store(hook, tuple(at.get(axis, 0) for axis in range(len(shape))))
 
     vectors = ceil_div(columns, lanes)
     settings: dict[str, Size] = {"ROWS": rows, "VECTORS": vectors}

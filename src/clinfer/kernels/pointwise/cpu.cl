@@ -2,7 +2,7 @@
 // index arithmetic stays outside the inner loop.
 KERNEL pointwise(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), blocks_across = CEIL_DIVIDE(VECTORS, BLOCK_VECTORS);
+    const index item = WORK_ITEM, blocks_across = CEIL_DIVIDE(VECTORS, BLOCK_VECTORS);
     const index first_row = DIVIDE(item, blocks_across) * BLOCK_ROWS;
     const index first_vector = item % blocks_across * BLOCK_VECTORS;
 

@@ -16,11 +16,12 @@ from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.decoding import decode
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.formats import Format
+from clinfer.ir.storage import stored_as
 from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.project import schedules
-from clinfer.runtime.launch import Launch, stored_as
 from clinfer.runtime.target import Target
 
 PANEL = 16
@@ -84,13 +85,15 @@ class _Projection:
         self.weights = [[each for each in value.inputs if isinstance(each.op, p.Dequantize)] for value in self.sums]
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
         self.run = max(format_of(each).run for weights in self.weights for each in weights)
-        self.is_tiled = not isinstance(self.rows, int) or self.rows > MOST_SEPARATE_ROWS
+        self.choices = group.anchor.inputs[-1] if group.anchor.op.is_indexed else None
+        self.is_tiled = not self.choices and (not isinstance(self.rows, int) or self.rows > MOST_SEPARATE_ROWS)
         self.formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
         self.hooks: list[str] = []
 
     def emit(self, schedule: schedules.Schedule) -> Launch:
         parts, lanes = self._parts(schedule.vectors), self.target.lanes
         self._add_x_hooks()
+        self._add_choice_hook()
         self._add_store_hook()
         settings = schedule.settings() | {
             "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.run,
@@ -108,7 +111,7 @@ class _Projection:
         parts: list[_Part] = []
         first_vector = first_tile = 0
         for weights in zip(*self.weights, strict=True):
-            vectors = ceil_div(int(weights[0].shape[0]), self.target.lanes)
+            vectors = ceil_div(int(weights[0].shape[-2]), self.target.lanes)
             end_tile = first_tile + ceil_div(vectors, tile_vectors)
             matrices = [self._add_weight_hooks(each, len(parts) + place) for place, each in enumerate(weights)]
             parts.append(_Part(matrices, first_vector, vectors, first_tile, end_tile))
@@ -118,12 +121,14 @@ class _Projection:
     def _add_weight_hooks(self, weights: Value, name: int) -> _Matrix:
         """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
         decoded = decode(weights)
-        axes = {"column": _rows_to_read(weights, self.target.lanes), "run": self.depth // self.run, "k": self.run}
+        axes = {"matrix": product(weights.shape[:-2]), "column": _rows_to_read(weights, self.target.lanes)}
+        axes |= {"run": self.depth // self.run, "k": self.run}
         for role, value in decoded._asdict().items():
             if value is not None:
                 hook = Hook(self.signature, f"{role}{name}", axes, vector="column", lanes=self.target.lanes)
-                column, run, k = hook.index
-                self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), (column, run * self.run + k)))
+                matrix, column, run, k = hook.index
+                index = (matrix, column, run * self.run + k)[-weights.rank :]
+                self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), index))
         fields = [self._add_panel_hook(x, f"find{name}_{place}") for place, x in enumerate(weights.inputs) if x.size]
         group = min(format_of(weights).group_length, self.run) if decoded.scales else self.run
         return _Matrix(
@@ -131,14 +136,16 @@ class _Projection:
         )
 
     def _add_panel_hook(self, field: Value, name: str) -> tuple[str, Size]:
-        hook = Hook(self.signature, name, {"panel": ceil_div(field.shape[0], PANEL)})
-        found = views.access(field, (PANEL * hook.index[0], 0, 0))
+        hook = Hook(
+            self.signature, name, {"matrix": product(field.shape[:-3]), "panel": ceil_div(field.shape[-3], PANEL)}
+        )
+        found = views.access(field, (hook.index[0], PANEL * hook.index[1], 0, 0)[-field.rank :])
         address = f"(global const char *)({self.signature.buffer(found.base)} + ({self.signature.index(found.offset)}))"
         self.hooks.append(hook.function("global const char *", f"return {address};"))
-        return name, product(field.shape[1:]) * stored_as(field).itemsize
+        return name, product(field.shape[-2:]) * stored_as(field).itemsize
 
     def _add_x_hooks(self) -> None:
-        if self.is_tiled:
+        if self.is_tiled and self.target.is_cpu:
             hook = Hook(self.signature, "find_row", {"row": self.rows})
             found = views.access(self.x, (hook.index[0], 0))
             address = f"{self.signature.buffer(found.base)} + ({self.signature.index(found.offset)})"
@@ -151,6 +158,14 @@ class _Projection:
             hook = vectors("load_gain", {"k": self.depth})
             self.hooks.append(hook.load(self.gain, hook.index))
 
+    def _add_choice_hook(self) -> None:
+        hook = Hook(self.signature, "matrix_for", {"row": self.rows})
+        chosen: Size = 0
+        if self.choices:
+            given = hook.body.element(self.choices, hook.index)
+            chosen, _ = hook.body.position(given, self.weights[0][0].shape[0], self.group.anchor)
+        self.hooks.append(hook.function("index", f"return {self.signature.index(chosen)};"))
+
     def _add_store_hook(self) -> None:
         axes, lanes = {"row": self.rows, "column": self.sums[0].shape[1]}, self.target.lanes
         hook = Hook(self.signature, "store", axes, vector="column", lanes=lanes, computed=self.group.computed)
@@ -161,13 +176,14 @@ class _Projection:
 
 def _rows_to_read(weights: Value, lanes: int) -> int:
     """Whole vectors, if a panel's padding allows. Hundreds of loads of part of one take minutes to compile."""
-    rows = int(weights.shape[0])
+    rows = int(weights.shape[-2])
     whole = ceil_div(rows, lanes) * lanes
-    ends = (views.access(x, (whole - 1, *(size - 1 for size in x.shape[1:]))) for x in weights.inputs if x.size)
+    fields = (each for each in weights.inputs if each.size)
+    ends = (views.access(x, views.replaced([size - 1 for size in x.shape], x.rank - 3, whole - 1)) for x in fields)
     return whole if all(not end.conditions and end.offset < end.base.size for end in ends) else rows
 
 
 def fits(weights: Sequence[Value]) -> bool:
     """Whether one launch can take these matrices."""
-    whole_runs = all(int(each.shape[1]) % format_of(each).run == 0 for each in weights)
-    return whole_runs and len(weights) <= 8 and all(int(each.shape[0]) % PANEL == 0 for each in weights[:-1])
+    whole_runs = all(int(each.shape[-1]) % format_of(each).run == 0 for each in weights)
+    return whole_runs and len(weights) <= 8 and all(int(each.shape[-2]) % PANEL == 0 for each in weights[:-1])

@@ -12,7 +12,7 @@
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), tile = DIVIDE(item, ROWS), row = item - tile * ROWS;
+    const index item = get_global_id(0), tile = DIVIDE(item, ROWS), row = item - tile * ROWS, matrix = matrix_for(OPERANDS, row);
 
     VECTOR x[DEPTH / LANES], squares = 0;
     ROLLED for (index k = 0; k < DEPTH / LANES; k++) {
@@ -37,9 +37,9 @@ KERNEL project(KERNEL_ARGUMENTS) {
         ROLLED for (index run = 0; run < DEPTH / RUN; run++) {
 {% for hook, row_bytes in matrix.fields %}
             if (first_vector + 2 * TILE_VECTORS <= {{ part.vectors }})
-                PREFETCH_NEXT_TILE({{ hook }}(OPERANDS, DIVIDE(first_vector * LANES, 16)), {{ row_bytes }} * TILE_VECTORS * LANES);
+                PREFETCH_NEXT_TILE({{ hook }}(OPERANDS, matrix, DIVIDE(first_vector * LANES, 16)), {{ row_bytes }} * TILE_VECTORS * LANES);
 {% endfor %}
-            add_run{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], first_vector, run, (const float *)x + run * RUN);
+            add_run{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], matrix, first_vector, run, (const float *)x + run * RUN);
         }
 {% endfor %}
         UNROLL for (int j = 0; j < TILE_VECTORS; j++)

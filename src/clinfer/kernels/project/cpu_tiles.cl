@@ -9,12 +9,12 @@ HOOK void decode{{ n }}(OPERAND_LIST, VECTOR weights[][TILE_VECTORS], index firs
         const index column = LEAST(first_vector + j, {{ part.vectors - 1 }});
         ROLLED for (index run = first_run; run < first_run + STEP / RUN; run++)
             UNROLL for (int first = 0; first < RUN; first += {{ matrix.group }}) {
-                const VECTOR scale = {{ "scales%d(OPERANDS, column, run, first)" % n if matrix.has_scales else 1 }};
+                const VECTOR scale = {{ "scales%d(OPERANDS, 0, column, run, first)" % n if matrix.has_scales else 1 }};
 {% if matrix.has_offsets %}
-                const VECTOR offset = offsets{{ n }}(OPERANDS, column, run, first);
+                const VECTOR offset = offsets{{ n }}(OPERANDS, 0, column, run, first);
 {% endif %}
                 UNROLL for (int k = first; k < first + {{ matrix.group }}; k++)
-                    weights[(run - first_run) * RUN + k][j] = codes{{ n }}(OPERANDS, column, run, k) * scale{{ " + offset" if matrix.has_offsets }};
+                    weights[(run - first_run) * RUN + k][j] = codes{{ n }}(OPERANDS, 0, column, run, k) * scale{{ " + offset" if matrix.has_offsets }};
             }
     }
 }

@@ -20,7 +20,7 @@ KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local float4 x[STAGED_RUNS * PADDED_RUN], tree[SUMS][GROUP_SIZE];
     local float square_tree[GROUP_SIZE];
-    const index tile = DIVIDE(get_group_id(0), ROWS), row = get_group_id(0) - tile * ROWS;
+    const index tile = DIVIDE(get_group_id(0), ROWS), row = get_group_id(0) - tile * ROWS, matrix = matrix_for(OPERANDS, row);
     const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
 
     float4 sum[SUMS], squares = 0;
@@ -41,9 +41,9 @@ KERNEL project(KERNEL_ARGUMENTS) {
             {{ in_part(part) if parts | length > 1 }} {
 {% for matrix in part.matrices %}
 {% for hook, row_bytes in matrix.fields %}
-                PREFETCH_NEXT_RUN({{ hook }}(OPERANDS, ((tile - {{ part.first_tile }}) * TILE_VECTORS + across) / 4), {{ row_bytes }} * 16);
+                PREFETCH_NEXT_RUN({{ hook }}(OPERANDS, matrix, ((tile - {{ part.first_tile }}) * TILE_VECTORS + across) / 4), {{ row_bytes }} * 16);
 {% endfor %}
-                add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run, own);
+                add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, matrix, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run, own);
 {% endfor %}
             }
 {% endfor %}

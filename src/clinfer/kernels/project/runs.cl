@@ -3,28 +3,28 @@
 {# Adds a run of products to each of COUNT sums. A group's codes are summed first, and scaled once. #}
 {% macro add_run(matrix, vectors, space, count) %}
 {% set n = matrix.name %}
-HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index first_vector, index run, {{ space }} const float *x, int first) {
+HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, {{ space }} const float *x, int first) {
 #define COLUMN(j) LEAST(first_vector + j, {{ vectors - 1 }})
     VECTOR dot[{{ count }}];
     float total = 0;
     UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] = 0;
     UNROLL for (int i = 0; i < {{ matrix.group }}; i++) {
-        UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] += x[first + i] * codes{{ n }}(OPERANDS, COLUMN(j), run, first + i);
+        UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] += x[first + i] * codes{{ n }}(OPERANDS, matrix, COLUMN(j), run, first + i);
         total += x[first + i];
     }
     UNROLL for (int j = 0; j < {{ count }}; j++) {
-        sum[j] += dot[j]{{ " * scales%d(OPERANDS, COLUMN(j), run, first)" % n if matrix.has_scales }};
+        sum[j] += dot[j]{{ " * scales%d(OPERANDS, matrix, COLUMN(j), run, first)" % n if matrix.has_scales }};
 {% if matrix.has_offsets %}
-        sum[j] += total * offsets{{ n }}(OPERANDS, COLUMN(j), run, first);
+        sum[j] += total * offsets{{ n }}(OPERANDS, matrix, COLUMN(j), run, first);
 {% endif %}
     }
 #undef COLUMN
 }
 
 // Spelled out, since a compiler may refuse to unroll so much, and every shift must be a constant.
-HOOK void add_run{{ n }}(OPERAND_LIST, VECTOR *sum, index first_vector, index run, {{ space }} const float *x) {
+HOOK void add_run{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, {{ space }} const float *x) {
 {% for first in matrix.firsts %}
-    add_group{{ n }}(OPERANDS, sum, first_vector, run, x, {{ first }});
+    add_group{{ n }}(OPERANDS, sum, matrix, first_vector, run, x, {{ first }});
 {% endfor %}
 }
 {% endmacro %}

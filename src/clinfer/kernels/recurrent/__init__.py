@@ -15,8 +15,8 @@ from clinfer.ir.value import full
 from clinfer.ir.views import base_of
 from clinfer.kernels import pointwise
 from clinfer.kernels.group import Group, scratch
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.recurrent import schedules
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _OPERANDS = ("projected", "weights", "parameters", "initial", "lengths", "weight_sums")

@@ -5,9 +5,9 @@ from clinfer.codegen.hooks import Hook
 from clinfer.ir import primitives as p
 from clinfer.ir.expr import ceil_div
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.staging import Operand
 from clinfer.kernels.vectors import lanes_for
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 

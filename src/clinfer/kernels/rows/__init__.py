@@ -18,8 +18,8 @@ from clinfer.ir.value import Value
 from clinfer.ir.views import base_of
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.vectors import lanes_for, power_of_two_from
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _LONGEST_UNROLLED = 9  # unrolling turns a small window's taps into constants

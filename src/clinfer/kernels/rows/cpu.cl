@@ -4,7 +4,7 @@
 {{ combiners(passes) }}
 KERNEL rows(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index first_row = get_global_id(0) * ROWS_PER_GROUP;
+    const index first_row = WORK_ITEM * ROWS_PER_GROUP;
 
     ROLLED for (index row = first_row; row < LEAST(first_row + ROWS_PER_GROUP, ROWS); row++) {
         const index outer = DIVIDE(row, INNER), inner = row - outer * INNER;

@@ -8,7 +8,7 @@ from clinfer.ir.functions import identity
 from clinfer.ir.indexing import unflatten
 from clinfer.ir.views import replaced
 from clinfer.kernels.group import Group
-from clinfer.runtime.launch import Launch
+from clinfer.kernels.launch import Launch
 from clinfer.runtime.target import Target
 
 _CPU_LINES_PER_ITEM = 16

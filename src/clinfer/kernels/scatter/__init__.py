@@ -8,7 +8,7 @@ from clinfer.ir.indexing import unflatten
 from clinfer.ir.views import replaced
 from clinfer.kernels import pointwise
 from clinfer.kernels.group import Group
-from clinfer.runtime.launch import Launch
+from clinfer.kernels.launch import Launch
 from clinfer.runtime.target import Target
 
 _CPU_LINES_PER_ITEM = 1024
@@ -24,7 +24,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
     hook = Hook(signature, "update", {"line": lines, "step": length})
     index = unflatten(hook.index[0], line_shape)
     index = replaced(index, axis, index[axis] + hook.index[1])
-    destination, term = hook.body.addressed(scatter, axis, index), hook.body.element(updates, index)
+    destination, term = hook.body.addressed(scatter, index), hook.body.element(updates, index)
     if function is not None:
         term = scalars.Term(scalars.call(function, [hook.body.element(result, destination), term]), term.dtype)
     hook.body.store(result, destination, term)

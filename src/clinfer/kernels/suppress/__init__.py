@@ -3,7 +3,7 @@
 from clinfer.ir.dtypes import INT32
 from clinfer.ir.expr import ceil_div
 from clinfer.kernels.group import Group, scratch
-from clinfer.runtime.launch import Launch
+from clinfer.kernels.launch import Launch
 from clinfer.runtime.target import Target
 
 

@@ -6,8 +6,8 @@ own bits.
 """
 
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.topk import cpu, gpu
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 

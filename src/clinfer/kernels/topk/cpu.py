@@ -1,8 +1,8 @@
 """The CPU schedule: one pass over each row, through a short list of candidates."""
 
 from clinfer.kernels.group import Group, scratch
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.topk.keys import key_settings, key_type
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _ITEMS_PER_UNIT = 4

@@ -13,9 +13,9 @@ from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import current
 from clinfer.ir.value import Value
 from clinfer.kernels.group import Group, scratch
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.topk.keys import key_settings, key_type
 from clinfer.kernels.vectors import power_of_two_from
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _SHORTEST_CHUNK = 4096

@@ -66,7 +66,7 @@ HOOK void filter_directly(OPERAND_LIST, VECTOR columns[][SIDE], const float *pix
 
 KERNEL winograd(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index patches = IMAGES * DOWN * ACROSS, blocks = CEIL_DIVIDE(patches, BLOCK), item = get_global_id(0);
+    const index patches = IMAGES * DOWN * ACROSS, blocks = CEIL_DIVIDE(patches, BLOCK), item = WORK_ITEM;
     const index share = DIVIDE(item, blocks), first = (item - share * blocks) * BLOCK, count = LEAST(BLOCK, patches - first);
     // One more vector for each point keeps a patch's points from all falling in one set of the cache.
     VECTOR inputs[POINTS][BLOCK * CHANNEL_VECTORS + 1], products[POINTS][BLOCK * TILE_VECTORS + 1];

@@ -16,8 +16,8 @@ from clinfer.ir.winograd import transforms
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm.cpu import CACHE_LINE, SECOND_LEVEL_BYTES, most_tile_rows
 from clinfer.kernels.group import Group
+from clinfer.kernels.launch import Launch
 from clinfer.kernels.winograd.filters import count_patches, is_stored_halfway, width_of
-from clinfer.runtime.launch import Launch
 from clinfer.runtime.target import Target
 
 _KEPT_BYTES = 256 * 1024  # of transformed patches, which should stay in the second-level cache beside the weights

@@ -9,8 +9,8 @@ from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size
 from clinfer.ir.indexing import axes_of
-from clinfer.ir.value import Value, apply, constant, full, where
-from clinfer.ir.views import along_axis, narrow, pad_axis, replaced
+from clinfer.ir.value import Value, apply, constant, where
+from clinfer.ir.views import along_axis, narrow, replaced
 from clinfer.nn import attention
 
 
@@ -31,7 +31,7 @@ def _listed_rows(cache: Value, rows: Value) -> Value:
     batch, _, _, count = rows.shape
     positions = apply("max", rows, 0).reshape([batch, 1, count, 1])
     whole = cache.broadcast_to(replaced(cache.shape, 0, batch))
-    return build.gather(whole, positions.broadcast_to(replaced(whole.shape, 2, count)), 2)
+    return build.inline(build.gather(whole, positions.broadcast_to(replaced(whole.shape, 2, count)), 2), cache, rows)
 
 
 @operator("SOFT_MAX")
@@ -39,7 +39,7 @@ def soft_max(
     x: Value, mask: Value | None = None, sinks: Value | None = None, *, scale: float, max_bias: float
 ) -> Value:
     logits = x * scale + _bias(mask, x.shape, max_bias) if mask else x * scale
-    return attention.shares(logits, sinks and along_axis(sinks, 1, 4))
+    return attention.softmax(logits, sinks and along_axis(sinks, 1, 4))
 
 
 @operator("DIAG_MASK_INF")
@@ -59,20 +59,10 @@ def flash_attention(
         bias = attention.hide_unless(rows >= 0, bias)
     op = p.Attention(scale, softcap=softcap or None, skips_hidden=bool(bias))
     sees_nothing = bias and apply("equal", build.reduce("max", bias, [3]), -math.inf)
-    if sinks:
-        keys, values, bias = _with_sinks(keys, values, bias, along_axis(sinks, 1, 4))
     if keys.shape[1] != values.shape[1]:
         keys, values = (_for_each_head(each, queries.shape[1]) for each in (keys, values))
-    y = build.attention(queries, keys, values, bias, op)
+    y = build.attention(queries, keys, values, op, bias=bias, sinks=sinks and sinks.reshape([sinks.size]))
     return (where(sees_nothing, 0, y) if sees_nothing else y).permute([0, 2, 1, 3])
-
-
-def _with_sinks(keys: Value, values: Value, bias: Value | None, sinks: Value) -> tuple[Value, Value, Value]:
-    """A sink is one more key, of zeros, whose bias is its logit."""
-    bias = bias or full([1, 1, 1, keys.shape[2]], 0, FLOAT32)
-    rows = replaced(bias.shape[:3], 1, sinks.size)
-    bias = build.concat([bias.broadcast_to([*rows, keys.shape[2]]), sinks.broadcast_to([*rows, 1])], 3)
-    return pad_axis(keys, 2, 0, 1), pad_axis(values, 2, 0, 1), bias
 
 
 def _for_each_head(x: Value, heads: Size) -> Value:

@@ -49,4 +49,5 @@ def get_rows(table: Value, rows: Value, *, node: Tensor) -> Value:
 
 @operator("SET_ROWS", converts=True)
 def set_rows(new: Value, rows: Value, table: Value, *, node: Tensor) -> Value:
-    return build.scatter(table, repeated(_row_positions(rows, table.shape[2]), new.shape), _converted(new, node), 2)
+    slots = build.inline(_row_positions(rows, table.shape[2]), rows)
+    return build.write(table, repeated(slots, new.shape), _converted(new, node), 2)

@@ -2,9 +2,10 @@
 
 from clinfer.frontends.ggml.registry import operator
 from clinfer.ir import build
+from clinfer.ir.expr import Size
 from clinfer.ir.value import Value, apply, where
 from clinfer.nn.indexing import take
-from clinfer.nn.linear import project
+from clinfer.nn.linear import project, project_chosen
 
 _NO_EXPERT = -1
 
@@ -13,10 +14,10 @@ def _as_matrix(x: Value) -> Value:
     return x.reshape([x.size // x.shape[3], x.shape[3]])
 
 
-def _of_experts(table: Value, experts: Value) -> Value:
-    """[experts, ...] as [1, tokens, slots, ...]. A slot with no expert gets the first one's."""
-    experts = experts.reshape(experts.shape[1:])
-    return take(table, where(experts < _NO_EXPERT, table.shape[0], apply("max", experts, 0)), 0)
+def _choices(experts: Value, count: Size) -> Value:
+    """[1, tokens, slots]. A slot with no expert gets the first one, and any other negative one is out of range."""
+    chosen = where(experts < _NO_EXPERT, count, apply("max", experts, 0))
+    return build.inline(chosen, experts).reshape(experts.shape[1:])
 
 
 def _has_expert(experts: Value) -> Value:
@@ -35,14 +36,14 @@ def mul_mat(weights: Value, x: Value) -> Value:
 
 @operator("MUL_MAT_ID")
 def mul_mat_id(weights: Value, x: Value, experts: Value) -> Value:
-    """As a sum of products, which reads the chosen experts where they lie; a matrix product would need copies."""
     (tokens, slots), (_, _, given, depth) = experts.shape[2:], x.shape
-    chosen = _of_experts(weights.reshape(weights.shape[1:]), experts)
-    chosen = chosen.reshape([tokens, slots // given, given, *weights.shape[2:]])
-    sums = build.reduce("add", chosen * x.reshape([tokens, 1, given, 1, depth]), [4])
-    return where(_has_expert(experts), sums.reshape([1, tokens, slots, weights.shape[2]]), 0)
+    rows = x.reshape([tokens, 1, given, depth]).broadcast_to([tokens, slots // given, given, depth])
+    stack, choices = weights.reshape(weights.shape[1:]), _choices(experts, weights.shape[1])
+    y = project_chosen(rows.reshape([tokens * slots, depth]), stack, choices.reshape([tokens * slots]))
+    return where(_has_expert(experts), y.reshape([1, tokens, slots, weights.shape[2]]), 0)
 
 
 @operator("ADD_ID")
 def add_id(x: Value, biases: Value, experts: Value) -> Value:
-    return where(_has_expert(experts), x + _of_experts(_as_matrix(biases), experts), x)
+    table = _as_matrix(biases)
+    return where(_has_expert(experts), x + take(table, _choices(experts, table.shape[0]), 0), x)

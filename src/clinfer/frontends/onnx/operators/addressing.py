@@ -7,7 +7,7 @@ from clinfer.ir import build
 from clinfer.ir.dtypes import INT64
 from clinfer.ir.expr import product
 from clinfer.ir.sizes import same_shape, show
-from clinfer.ir.value import Value, apply, full, iota, require_shape, where
+from clinfer.ir.value import Value, apply, common_type, full, iota, require_shape, where
 from clinfer.ir.views import along_axis, narrow, replaced
 from clinfer.nn.reductions import arg_extreme
 
@@ -66,7 +66,8 @@ def tensor_scatter(
 ) -> Value:
     at = _positions_along(update, axis) + (0 if starts is None else along_axis(starts, 0, cache.rank))
     at = apply("rem", at, cache.shape[axis]) if mode == "circular" else at
-    return build.scatter(cache, at.broadcast_to(update.shape), update, axis)
+    common_type([cache, update])
+    return build.write(cache, build.inline(at, *filter(None, [starts])), update, axis)
 
 
 @operator("ReverseSequence")

@@ -7,6 +7,7 @@ from clinfer.frontends.onnx.operators.microsoft import DOMAIN, look_up
 from clinfer.frontends.onnx.operators.quantized import matmul_integer_to_float
 from clinfer.frontends.onnx.registry import Sizes, operator
 from clinfer.ir import build
+from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32, INT64
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import current, equal, show
@@ -180,40 +181,47 @@ def group_query_attention(
         require_shape(new, [batch, kv_num_heads, length, q.shape[3]], f"the {name}, split into heads,")
         if past:
             require_shape(past, replaced(new.shape, 2, capacity), f"past_{name}")
+    if local_window_size != -1 and (not causal or local_window_size < 1):
+        raise ModelError("local_window_size must be positive, and needs causal attention")
+    # Positions and rotations cost less to compute wherever they are needed than a launch does.
+    operands = list(filter(None, (q, k, last_keys, cos, sin, positions)))
     ends, starts = _extents(last_keys.reshape([batch, 1, 1, 1]), length, total, capacity)
-
     own = nn.query_positions(length, starts)
     if do_rotary:
         if not cos or not sin:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
         if positions and equal(length, total):  # a first prompt counts on from its first position
             positions = own.reshape([batch, length]) + narrow(positions.reshape([positions.size]), 0, 0, 1)
-        q, k = (_rotate(x, positions or own.reshape([batch, length]), cos, sin, rotary_interleaved) for x in (q, k))
-    present = [nn.write_cache(*pair, starts, max(total, capacity)) for pair in ((past_key, k), (past_value, v))]
+        positions = positions or own.reshape([batch, length])
+        q, k = (build.inline(_rotate(x, positions, cos, sin, rotary_interleaved), *operands) for x in (q, k))
+        q = q if length == 1 else q.copy()
 
-    logits, keys = nn.scores(q, narrow(present[0], 2, 0, total), scale), nn.key_positions(total)
-    if softcap:
-        logits = apply("tanh", logits / softcap) * softcap
-    if bias:
-        logits = logits + bias.cast(FLOAT32).broadcast_to(logits.shape)
-    last = apply("min", own, ends - 1) if causal else ends - 1
-    is_visible = keys <= last
-    if local_window_size != -1:
-        if not causal or local_window_size < 1:
-            raise ModelError("local_window_size must be positive, and needs causal attention")
-        is_visible = is_visible & (keys > last - local_window_size)
-    sink = along_axis(head_sink.cast(FLOAT32), 1, 4) if head_sink else None
-    sink = sink or (scalar(0, FLOAT32) if smooth_softmax == 1 else None)
-    y = nn.attend(nn.hide_unless(is_visible, logits), narrow(present[1], 2, 0, total), sink)
-    return [nn.merge_heads(y), *present]
+    def updated(past: Value | None, new: Value) -> Value:
+        if past and isinstance(past.op, p.Input) and past.op.is_state and total <= capacity:
+            return build.write(past, build.inline(own, last_keys), new, 2, drops=True)
+        return nn.extended_cache(past, new, build.inline(starts, last_keys), max(total, capacity))
+
+    present = updated(past_key, k), updated(past_value, v)
+    seen = build.inline(apply("min", own + 1, ends) if causal else ends, last_keys)
+    window = None if local_window_size == -1 else local_window_size
+    y = build.attention(
+        q, narrow(present[0], 2, 0, total), narrow(present[1], 2, 0, total),
+        p.Attention(scale or int(q.shape[3]) ** -0.5, window, softcap or None),
+        ends=seen.reshape([batch, seen.shape[2]]), bias=bias,
+        sinks=head_sink or (scalar(0, FLOAT32) if smooth_softmax == 1 else None),
+    )  # fmt: skip
+    return [nn.merge_heads(Value(y.op, y.inputs, y.shape, q.dtype)), *present]
 
 
 def _extents(last_keys: Value, length: Size, total: Size, capacity: Size) -> tuple[Value, Value]:
-    """Where each row's keys end, and where its new ones start. Only a first prompt may be padded."""
+    """Where each row's keys end, and where its new ones start. Only a first prompt may be padded.
+
+    A row that does not fit starts before the cache, so that it changes nothing there.
+    """
     if total < length:
         raise InputError(f"total_sequence_length is {current(total)}, but there are {current(length)} new positions")
     ends = last_keys.cast(INT64) + 1
     starts = full(ends.shape, 0, INT64) if equal(length, total) else ends - length
     fits = (ends > 0) & (ends <= total) & (starts >= 0) & (starts <= capacity)
     message = "seqlens_k does not fit total_sequence_length, the new positions and the past"
-    return build.require(ends, fits, message), build.require(starts, fits, message)
+    return build.require(ends, fits, message), build.require(where(fits, starts, -length), fits, message)

@@ -1,0 +1,39 @@
+"""A language model as its readers give it."""
+
+import mmap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from clinfer.frontends.checkpoints.formats import Stored
+from clinfer.frontends.checkpoints.quantizing import Quantized
+from clinfer.frontends.checkpoints.vocabulary import Vocabulary
+from clinfer.models.settings import Settings
+
+Name: TypeAlias = tuple[int | None, str]  # the layer, if any, and the family's name for the weight
+Tensor: TypeAlias = Stored | Quantized
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What a model's makers ask of every reply."""
+
+    suppressed: tuple[int, ...] = ()  # tokens that are never chosen
+    suppressed_first: tuple[int, ...] = ()  # and those that never start a reply
+    stops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str  # for messages
+    settings: Settings
+    tensors: Mapping[Name, Tensor]
+    spell: Callable[[Name], str]  # as the files do
+    vocabulary: Callable[[], Vocabulary]  # read when first needed, since `logits` needs none
+    generation: Generation = Generation()
+    files: Sequence[mmap.mmap] = ()  # which the tensors are views of
+
+    def release_pages(self) -> None:
+        """Gives the system back what has been read of the files. They can still be read again."""
+        for file in self.files if hasattr(mmap, "MADV_DONTNEED") else ():
+            file.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,44 @@
+"""A folder's generation_config.json. How to sample is the caller's choice, but what it says of tokens holds."""
+
+import operator
+from pathlib import Path
+from typing import Any
+
+from clinfer.errors import ModelError
+from clinfer.frontends.checkpoints.checkpoint import Generation
+from clinfer.frontends.checkpoints.folder.config import Config
+from clinfer.frontends.checkpoints.folder.documents import interpreting, read_json
+
+FILE = "generation_config.json"
+# With the value, besides null, at which each does nothing.
+_UNSUPPORTED: dict[str, Any] = {
+    "min_length": 0, "min_new_tokens": 0, "no_repeat_ngram_size": 0, "encoder_no_repeat_ngram_size": 0, "num_beams": 1,
+    "encoder_repetition_penalty": 1, "guidance_scale": 1, "penalty_alpha": 0, "token_healing": False,
+    "forced_bos_token_id": None, "forced_eos_token_id": None, "exponential_decay_length_penalty": None,
+    "sequence_bias": [], "force_words_ids": [], "constraints": [], "dola_layers": None, "watermarking_config": None,
+}  # fmt: skip
+
+
+def read(folder: Path, config: Config) -> tuple[Generation, set[int]]:
+    """And the tokens that end a reply."""
+    path = folder / FILE
+    path, entries = (path, read_json(path)) if path.exists() else (folder / "config.json", config.entries)
+    with interpreting(path):
+        for key, neutral in _UNSUPPORTED.items():
+            if entries.get(key) not in (None, neutral):
+                raise ModelError(f"'{path}' has {key} = {entries[key]!r:.40}, which is not supported")
+        ends = set(_ids(entries.get("eos_token_id")) or _ids(config.entries.get("eos_token_id")))
+        bad_words = [_ids(each) for each in entries.get("bad_words_ids") or []]
+        if any(len(each) != 1 for each in bad_words):
+            raise ModelError(f"'{path}' has bad_words_ids of several tokens, which are not supported")
+        suppressed = _ids(entries.get("suppress_tokens")) + tuple(each for (each,) in bad_words if each not in ends)
+        stops = tuple(str(each) for each in _listed(entries.get("stop_strings")) if each)
+        return Generation(suppressed, _ids(entries.get("begin_suppress_tokens")), stops), ends
+
+
+def _ids(entry: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, _listed(entry)))
+
+
+def _listed(entry: Any) -> list[Any]:
+    return entry if isinstance(entry, list) else [] if entry is None else [entry]

@@ -1,1 +1,0 @@
-"""GGUF files, and the language models in them."""

@@ -1,0 +1,80 @@
+"""What a run holds under each name, and moving it between the host and the device."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from clinfer.errors import ModelError
+from clinfer.frontends.onnx.tensors import STRING
+from clinfer.ir import reference
+from clinfer.ir.dtypes import Array, DType, for_numpy
+from clinfer.ir.sizes import concrete
+from clinfer.ir.value import Value
+from clinfer.runtime.weights import recipe
+from clinfer.runtime.workspace import Tensor, Workspace
+
+
+@dataclass(frozen=True)
+class KnownSizes:
+    """Sizes that one segment hands to the next, where they become symbols again."""
+
+    array: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.array.dtype
+        return dtype
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A constant that one segment hands to the next. It is known by how it is made."""
+
+    digest: bytes
+    value: Value = field(compare=False)
+
+    @staticmethod
+    def of(value: Value) -> "Folded":
+        return Folded(hashlib.sha256(ascii(recipe(value)).encode()).digest(), value)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return concrete(self.value.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+
+# A list is a sequence, and None is an empty optional.
+Datum: TypeAlias = Array | Tensor | KnownSizes | Folded | list[Any] | None
+
+
+def is_text(datum: Datum) -> bool:
+    return isinstance(datum, np.ndarray) and datum.dtype == STRING
+
+
+def holds_numbers(datum: Datum) -> bool:
+    return datum is not None and not isinstance(datum, list) and not is_text(datum)
+
+
+def on_host(datum: Datum, workspace: Workspace) -> Array:
+    if isinstance(datum, Tensor):
+        return workspace.download(datum)
+    if isinstance(datum, Folded):
+        return reference.evaluate([datum.value])[0].astype(for_numpy(datum.dtype))
+    if not isinstance(datum, KnownSizes | np.ndarray):
+        raise ModelError("a tensor is needed, not a sequence or an empty optional")
+    return datum.array if isinstance(datum, KnownSizes) else datum
+
+
+def on_device(datum: Datum, workspace: Workspace) -> Tensor:
+    if is_text(datum):
+        raise ModelError("a tensor of numbers is needed, not one of strings")
+    return datum if isinstance(datum, Tensor) else workspace.upload(on_host(datum, workspace))

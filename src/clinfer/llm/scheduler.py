@@ -1,0 +1,228 @@
+"""Decides which sequences each step computes, and who gives way when the cache is full.
+
+It has no thread of its own: whoever waits for a token runs the steps, for everybody. A sequence that nobody waits
+for goes along for a few tokens, so replies that are read in turn share their steps too.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from clinfer.errors import DeviceError, Error
+from clinfer.ir.dtypes import Array
+from clinfer.llm.batch import Work
+from clinfer.llm.cache import Cache, Lease
+from clinfer.llm.sampling import Draw, Sampling
+from clinfer.llm.step import CHUNK, MOST_SEQUENCES
+
+_LOOKAHEAD = 4  # tokens that may be made before they are read
+
+
+class Model(Protocol):
+    """What the scheduler needs of the rest of the engine."""
+
+    context: int
+    cache: Cache
+
+    def salt(self, length: int) -> bytes:
+        """What the keys of a sequence of this length depend on besides its tokens."""
+
+    def choose(self, works: list[Work], draws: list[Draw]) -> list[int]:
+        """Runs a step. The draws are for its last rows, and give -1 where the logits are not finite."""
+
+    def score(self, work: Work, out: Array) -> None:
+        """Runs a step, and gives all its logits."""
+
+    def forget(self) -> None:
+        """Starts a new cache."""
+
+    def widen(self) -> Error | None:
+        """Goes on with a wider range of numbers and a new cache, or else gives the error to raise."""
+
+
+@dataclass(eq=False)
+class _Sequence:
+    tokens: list[int]
+    how: Sampling
+    seed: int
+    prompt: int  # its length
+    read: int  # how many tokens its reader has
+    lease: Lease | None = None
+    is_awaited: bool = False
+    is_abandoned: bool = False
+    failure: Error | None = None
+
+    @property
+    def has_news(self) -> bool:
+        return len(self.tokens) > self.read or self.failure is not None
+
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - (self.lease.length if self.lease else 0)
+
+    def draw(self) -> Draw:
+        return Draw(self.how, self.seed, self.tokens, len(self.tokens) - self.prompt)
+
+
+class Scheduler:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._sequences: list[_Sequence] = []  # the oldest first
+        self._changed = threading.Condition()
+        self._queue: list[object] = []  # for the turn, which the first has
+        self._was_prompt = False
+
+    @contextmanager
+    def turn(self, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
+        """Waits to have the model alone, or for a condition."""
+        ticket = object()
+        try:
+            with self._changed:
+                self._queue.append(ticket)
+                self._changed.wait_for(lambda: unless() or self._queue[0] is ticket)
+            yield
+        finally:
+            with self._changed:
+                self._queue = [each for each in self._queue if each is not ticket]
+                self._changed.notify_all()
+
+    def tokens(self, prompt: list[int], how: Sampling, seed: int) -> Iterator[int]:
+        """What follows the prompt, until the context is full."""
+        own = _Sequence(prompt, how, seed, len(prompt), len(prompt))
+        try:
+            self._sequences.append(own)
+            while own.read <= self._model.context:
+                own.is_awaited = True
+                while not own.has_news:
+                    with self.turn(unless=lambda: own.has_news):
+                        if not own.has_news:
+                            self._step()
+                own.is_awaited = False
+                if own.failure and own.read == len(own.tokens):
+                    raise own.failure
+                own.read += 1
+                yield own.tokens[own.read - 1]
+        finally:
+            own.is_abandoned = True  # the garbage collector may get here in mid-step, so the next step does the rest
+
+    def logits(self, tokens: list[int], out: Array) -> None:
+        """Uses no prefix, and goes before all others."""
+        own = _Sequence(tokens, Sampling(), 0, len(tokens), len(tokens), is_awaited=True)
+        with self.turn():
+            try:
+                self._sequences.insert(0, own)
+                while own.pending:
+                    self._reap()
+                    own.lease = own.lease or Lease(self._model.salt(len(tokens)))
+                    if not (work := self._reserve(own, [own])):
+                        raise self._no_room(own)
+                    self._model.score(work, part := out[work.lease.length :][: work.size])
+                    if np.isfinite(part).all():
+                        self._advance([work])
+                    elif failure := self._widen():
+                        raise failure
+            finally:
+                own.is_abandoned = True
+
+    def _step(self) -> None:
+        """A chunk of the oldest prompt and a token of every reply take turns."""
+        self._reap()
+        # Readers change these at any time, so a step goes by what it saw first.
+        awaited = [each for each in list(self._sequences) if each.is_awaited and not each.has_news]
+        for each in list(self._sequences):
+            if each.lease and each.lease.salt != self._model.salt(len(each.tokens)):
+                self._preempt(each)
+        active = [each for each in list(self._sequences) if each in awaited or self._goes_along(each)]
+        is_decoding_due = self._was_prompt and any(each.pending == 1 for each in awaited)
+        for reads_prompt in (False, True) if is_decoding_due else (True, False):
+            if chosen := self._prompt(awaited, active) if reads_prompt else self._replies(active):
+                self._was_prompt = reads_prompt
+                self._run(chosen)
+                return
+        awaited[0].failure = self._no_room(awaited[0])
+
+    def _prompt(self, awaited: list[_Sequence], active: list[_Sequence]) -> dict[_Sequence, Work]:
+        oldest = next((each for each in awaited if each.pending > 1), None)
+        return {oldest: work} if oldest and (work := self._reserve(oldest, active)) else {}
+
+    def _replies(self, active: list[_Sequence]) -> dict[_Sequence, Work]:
+        chosen: dict[_Sequence, Work] = {}
+        for each in active:
+            if each.pending == 1 and len(chosen) < MOST_SEQUENCES and (work := self._reserve(each, active)):
+                chosen[each] = work
+        return chosen
+
+    def _run(self, chosen: dict[_Sequence, Work]) -> None:
+        drawing = [each for each, work in chosen.items() if work.size == each.pending]
+        tokens = self._model.choose(list(chosen.values()), [each.draw() for each in drawing])
+        failure = None
+        if min(tokens, default=0) < 0 and not (failure := self._widen()):
+            return
+        for each, token in zip(drawing, tokens, strict=True):
+            if token < 0:
+                each.failure = failure
+            else:
+                each.tokens.append(token)
+        self._advance(list(chosen.values()))  # last, so that an interrupted step is only computed again
+
+    def _goes_along(self, sequence: _Sequence) -> bool:
+        is_over = sequence.is_abandoned or sequence.failure or len(sequence.tokens) > self._model.context
+        return not is_over and sequence.pending == 1 and len(sequence.tokens) - sequence.read < _LOOKAHEAD
+
+    def _reserve(self, own: _Sequence, active: list[_Sequence]) -> Work | None:
+        """Takes room from idle sequences, and then from younger ones. They are computed again when their turn comes."""
+        with self._bookkeeping():
+            cache = self._model.cache
+            lease = own.lease = own.lease or cache.match(own.tokens, self._model.salt(len(own.tokens)))
+            work = Work(own.tokens, lease, min(own.pending, CHUNK))
+            while not cache.reserve(lease, work.size):
+                holders = [each for each in list(self._sequences) if each.lease]
+                idle = [each for each in holders if each not in active]
+                if not (victims := idle or holders[holders.index(own) + 1 :]):
+                    return None
+                self._preempt(victims[-1])
+            return work
+
+    def _advance(self, works: list[Work]) -> None:
+        with self._bookkeeping():
+            for work in works:
+                self._model.cache.advance(work.lease, work.tokens, work.size)
+
+    def _preempt(self, sequence: _Sequence) -> None:
+        with self._bookkeeping():
+            if sequence.lease:
+                self._model.cache.release(sequence.lease)
+            sequence.lease = None
+
+    def _reap(self) -> None:
+        for each in list(self._sequences):
+            if each.is_abandoned:
+                self._preempt(each)
+                self._sequences.remove(each)
+
+    def _widen(self) -> Error | None:
+        with self._bookkeeping():
+            if not (failure := self._model.widen()):
+                self._drop_leases()
+            return failure
+
+    @contextmanager
+    def _bookkeeping(self) -> Iterator[None]:
+        """Books that an interrupt or a lack of memory left half done could give one reply another's keys."""
+        try:
+            yield
+        except BaseException:
+            self._drop_leases()
+            self._model.forget()
+            raise
+
+    def _drop_leases(self) -> None:
+        for each in list(self._sequences):
+            each.lease = None
+
+    def _no_room(self, sequence: _Sequence) -> Error:
+        return DeviceError(f"the device has no room for the keys and values of {len(sequence.tokens)} tokens")

@@ -1,0 +1,46 @@
+"""Chooses layouts. An operand that does not lie as its kernel wants is copied first; a constant, once, at load."""
+
+from clinfer.ir import primitives as p
+from clinfer.ir.blocking import stored_blocked
+from clinfer.ir.graph import Graph
+from clinfer.ir.storage import in_full_precision
+from clinfer.ir.value import Value
+from clinfer.kernels import recurrent
+from clinfer.passes.layouts import convolutions, products
+from clinfer.passes.layouts.orders import Orders
+from clinfer.runtime.target import Target
+
+
+def run(graph: Graph, target: Target) -> Graph:
+    orders = Orders()
+    return graph.rewrite(lambda value, _: orders.assign(_lower(value, orders, target)))
+
+
+def _lower(value: Value, orders: Orders, target: Target) -> Value:
+    match value.op:
+        case _ if value.is_constant:
+            return value
+        case p.Project():
+            return value.with_inputs([orders.channels_adjacent(value.inputs[0]), *value.inputs[1:]])
+        case p.MatMul():
+            return products.lower(value, value.op, orders, target)
+        case p.Conv():
+            return convolutions.lower(value, value.op, orders, target)
+        case p.Standalone():
+            return value.with_inputs(_standalone_inputs(value, orders, target))
+    return value
+
+
+def _standalone_inputs(value: Value, orders: Orders, target: Target) -> list[Value]:
+    """They are plain, unless the kernel is known to read them through hooks."""
+    first, *others = value.inputs
+    match value.op:
+        case p.Scan() | p.Scatter():
+            return [first, *others]
+        case p.RoiAlign():
+            return [orders.channels_adjacent(first), *map(orders.plain, others)]
+        case p.Recurrent():
+            weights = in_full_precision(others[0])
+            packed = stored_blocked(weights, recurrent.weights_tag(weights.dtype, target))
+            return [orders.plain(first), packed, *map(orders.plain, others[1:])]
+    return list(map(orders.plain, value.inputs))

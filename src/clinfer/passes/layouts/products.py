@@ -1,0 +1,42 @@
+"""Brings matrix products into the form that their kernels take, with constant weights packed."""
+
+from clinfer.codegen.multiply import matrix_type
+from clinfer.ir import primitives as p
+from clinfer.ir.blocking import stored_blocked
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, computed_as
+from clinfer.ir.expr import ceil_div, is_multiple, product
+from clinfer.ir.storage import converted, in_full_precision
+from clinfer.ir.value import Value
+from clinfer.ir.views import pad_axis
+from clinfer.kernels.gemm import cpu, matrix
+from clinfer.passes.layouts.orders import Orders
+from clinfer.runtime.target import Target
+
+
+def lower(value: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
+    a, b, *bias = value.inputs
+    batch, rows = (1, product(a.shape[:-1])) if b.rank == 2 else (product(a.shape[:-2]), a.shape[-2])
+    a, b = a.reshape([batch, rows, a.shape[-1]]), b.reshape([batch, *b.shape[-2:]])
+    a = in_full_precision(a) if target.is_cpu else a
+    if orders.step(a, 2) is None:
+        a = a.copy()
+    result = batched(a, b, op, orders, target)
+    return (result + bias[0] if bias else result).reshape(value.shape)
+
+
+def batched(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
+    """[batch, M, K] times [batch, K, N]."""
+    batch, depth, columns = b.shape
+    if b.is_constant and target.precision == "fp16" and computed_as(b.dtype) == FLOAT32:
+        b = converted(b, FLOAT16)
+    if target.is_cpu:
+        width = cpu.panel_width(columns, b.dtype, target, depth)
+        # Packing pays once a panel is used by several tiles, unless it is the only one.
+        is_read_once = columns == width or (isinstance(a.shape[1], int) and a.shape[1] <= 8)
+        if b.is_constant or not (is_read_once and is_multiple(columns, width) and orders.step(b, 2) == 1):
+            b = stored_blocked(b, f"aCb{width}c", [batch, depth, ceil_div(columns, width) * width])
+    elif b.is_constant and (kind := matrix_type(a.dtype, op.of_bytes, target)):
+        b = matrix.packed(b, kind)
+    elif b.is_constant:
+        b = pad_axis(b, 2, 0, -columns % target.lanes).copy()
+    return Value(op, [a, b], [batch, a.shape[1], columns], a.dtype)

@@ -1,10 +1,9 @@
 import math
 import os
 import re
-import subprocess
 import sys
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +12,7 @@ from clinfer.compiler import store
 from clinfer.ir.recent import Recent
 from clinfer.ops import calling
 from clinfer.runtime.workspace import Workspace
-from tests import strict_c
+from tests import installing, strict_c
 from tests.cases import Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -61,30 +60,7 @@ def schedule(request, monkeypatch):
 
 @pytest.fixture
 def python_with(request, tmp_path):
-    """Gives a python that also has a package, which is kept with its dependencies in a folder of its own."""
-
-    def install(requirement, *others):
-        packages = request.config.cache.mkdir(f"installed-{requirement.replace('==', '-')}") / "packages"
-        if not packages.exists():
-            with TemporaryDirectory(dir=packages.parent) as folder:
-                draft = Path(folder) / "packages"
-                pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--target", draft, requirement]
-                subprocess.run([*pip, *others], check=True)
-                if not packages.exists():  # another test may have been quicker
-                    draft.rename(packages)
-        search = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
-
-        def python(*arguments):
-            environment = os.environ | {"PYTHONPATH": search}
-            ended = subprocess.run(
-                [sys.executable, *arguments], capture_output=True, text=True, env=environment, cwd=tmp_path
-            )
-            assert ended.returncode == 0, ended.stderr
-            return ended
-
-        return python
-
-    return install
+    return partial(installing.python_with, request.config, tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -78,6 +78,17 @@ def _attention(d: _Data, queries: int, keys: int) -> Value:
     return build.attention(d.floats(1, 4, queries, 64), k, v, p.Attention(1 / 8), ends=ends)
 
 
+def _delta_rule(d: _Data) -> Value:
+    queries, keys = (d.floats(2, 21, 2, 64) / 8 for _ in range(2))
+    decays, rates = (activations.sigmoid(d.floats(2, 21, 4)) for _ in range(2))
+    values, first, marks = d.floats(2, 21, 4, 32), d.floats(2, 4, 64, 32), constant([[21], [21]], INT32)
+    return build.linear_attention(queries, keys, values, decays, first, marks, rates)[0]
+
+
+def _experts(d: _Data, rows: int) -> Value:
+    return linear.project_chosen(d.floats(rows, 256), d.packed("Q4_0", 4, 40, 256), d.integers(4, rows))
+
+
 def _lstm(d: _Data, units: int) -> Value:
     functions = cells.Activations([[activations.sigmoid, *[lambda x: apply("tanh", x)] * 2]], None)
     weights, recurrence = (recurrent.Weights(d.weights(1, depth, 4, units)) for depth in (24, units))
@@ -120,9 +131,9 @@ _CHECKS: dict[str, Callable[[_Data], Value]] = {
     "attention, one query": lambda d: _attention(d, 1, 1500),
     "Q4_0, one row": lambda d: linear.project(d.floats(1, 1024), d.packed("Q4_0", 200, 1024)),
     "Q8_0, many rows": lambda d: linear.project(d.floats(70, 256), d.packed("Q8_0", 200, 256)),
-    "Q4_0, chosen matrices": lambda d: linear.project_chosen(
-        d.floats(5, 256), d.packed("Q4_0", 4, 40, 256), d.integers(4, 5)
-    ),
+    "experts, few rows": lambda d: _experts(d, 5),
+    "experts, many rows": lambda d: _experts(d, 90),
+    "linear attention": _delta_rule,
     "small LSTM": lambda d: _lstm(d, 16),
     "large LSTM": lambda d: _lstm(d, 256),
     "top-k": lambda d: sorting.top_k(d.floats(2, 100_000), 50, 1, largest=True)[1],

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+from benchmarks.definition import by_definition
 from clinfer.errors import InputError
 from clinfer.export.openvino import files, language
 from clinfer.frontends.checkpoints import gguf
 from examples import openvino_generate as example
 from tests.cases import assert_close
 from tests.export.running import compiled
-from tests.llm.definition import by_definition
 from tests.llm.files import ARCHITECTURES, write_model
 
 FORMATS = ("Q8_0", "F16", "Q4_0", "Q5_1")

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+from benchmarks.definition import by_definition
 from benchmarks.weights import random_stored
 from clinfer.codegen import multiply, source
 from clinfer.frontends.checkpoints.gguf import read
@@ -23,7 +24,6 @@ from clinfer.nn.linear import project
 from clinfer.runtime.devices import choose, target_for
 from clinfer.runtime.workspace import Workspace
 from tests.kernels.test_attention import paged_attention
-from tests.llm.definition import by_definition
 from tests.llm.files import write_model
 
 pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)

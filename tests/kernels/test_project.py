@@ -6,6 +6,7 @@ import pytest
 import clinfer
 from benchmarks.weights import random_stored
 from clinfer.frontends.checkpoints.formats import TYPES
+from clinfer.ir.dtypes import FLOAT32
 from clinfer.nn.activations import silu
 from clinfer.nn.linear import project, project_chosen
 from clinfer.nn.reductions import rms_norm
@@ -67,11 +68,20 @@ def stack(case, name, count, rows, depth):
 
 @pytest.mark.seeds(32)
 def test_each_row_reads_the_matrix_that_is_chosen_for_it(case):
-    rows, name = case.size(9, empty=0), case.choice(["Q4_0", "Q4_K", "F16"])
+    rows, name = case.size(8, empty=0), case.choice(["Q4_0", "Q4_K", "F16"])
     choices = case.input([rows], "int32", lambda shape: case.generator.integers(-4, 4, shape, np.int32))
     x, columns = case.input([rows, 256]), case.choice([5, 16, 40])
     gate, up = (project_chosen(x, stack(case, name, 4, columns, 256), choices) for _ in range(2))
     assert [each.name for each in case.check(silu(gate) * up).launches] == ["project"]
+
+
+@pytest.mark.seeds(32)
+def test_many_rows_are_sorted_by_their_matrices(case):
+    rows, name, columns = case.scope.symbol(case.randint(11, 150)), case.choice(["Q4_K", "F16"]), case.choice([5, 48])
+    choices = case.input([rows], "int64", lambda shape: case.generator.choice([0, 0, 0, 1, 3, -1], shape))
+    x = case.choice([case.input([rows, 256]), case.input([256, rows]).permute([1, 0]), case.input([rows, 256], "f2")])
+    gate, up = (project_chosen(x.cast(FLOAT32), stack(case, name, 5, columns, 256), choices) for _ in range(2))
+    assert len(case.check(silu(gate) * up).launches) < 18  # one sort for both
 
 
 def test_chosen_matrices_of_floats_are_not_copied(case):

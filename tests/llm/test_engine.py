@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.definition import by_definition
 from clinfer import compiler
 from clinfer.errors import DeviceError, InputError, ModelError
 from clinfer.frontends.checkpoints.gguf import read
@@ -13,7 +14,6 @@ from clinfer.llm.sampling import Sampling
 from clinfer.llm.step import Step
 from clinfer.runtime.devices import choose
 from clinfer.runtime.executable import Executable
-from tests.llm.definition import by_definition
 from tests.llm.files import ARCHITECTURES, TOKENS, write_model
 
 IDS = np.random.default_rng(0).integers(0, len(TOKENS), 700).tolist()

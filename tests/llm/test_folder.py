@@ -13,13 +13,14 @@ from huggingface_hub.utils import filter_repo_objects
 from safetensors.numpy import load_file, save_file
 
 import clinfer
+from benchmarks.definition import by_definition
 from clinfer.errors import InputError, ModelError
-from clinfer.frontends.checkpoints.decoder import tensors_of
+from clinfer.frontends.checkpoints.decoder import parts_of
 from clinfer.frontends.checkpoints.formats import TYPES, Stored
+from clinfer.frontends.checkpoints.gguf.choosing import pick
 from clinfer.frontends.checkpoints.loading import load
 from clinfer.frontends.checkpoints.quantizing import quantize
 from clinfer.llm.text.tokenizer import Tokenizer
-from tests.llm.definition import by_definition
 from tests.llm.files import ARCHITECTURES, write_model
 from tests.llm.folders import TOKENIZER, edit, write_folder
 
@@ -56,7 +57,7 @@ def test_gemma_leaves_its_model_for_images_behind(tmp_path):
         "rope_parameters": {"full_attention": {"rope_theta": 7}, "sliding_attention": {"rope_theta": 5}},
     }
     (folder / "config.json").write_text(json.dumps({"model_type": "gemma3", "text_config": text}))
-    full, local = load(folder).settings.layers
+    full, local = (each.mixer for each in load(folder).settings.layers)
     assert (full.window, local.window) == (None, 8)
     assert (full.rope.frequencies[1], local.rope.frequencies[1]) == pytest.approx((7 ** -(1 / 16) / 8, 5 ** -(1 / 16)))
 
@@ -68,21 +69,21 @@ def settings_with(folder, **entries):
 
 def test_rope_scalings(folder):
     plain, shorter = 5e4 ** -(np.arange(8) / 8), {"original_max_position_embeddings": 256}
-    rope = settings_with(folder, rope_scaling={"rope_type": "llama3", "factor": 32, **shorter}).layers[0].rope
+    rope = settings_with(folder, rope_scaling={"rope_type": "llama3", "factor": 32, **shorter}).layers[0].mixer.rope
     smooth = np.clip((256 * plain / (2 * np.pi) - 1) / 3, 0, 1)
     np.testing.assert_allclose(rope.frequencies, plain * ((1 - smooth) / 32 + smooth))
 
     scaling = {"type": "longrope", "long_factor": [2] * 8, "short_factor": [1.5] * 8, **shorter}
-    rope = settings_with(folder, rope_scaling=scaling).layers[0].rope
+    rope = settings_with(folder, rope_scaling=scaling).layers[0].mixer.rope
     assert (rope.long_frequencies[0], rope.frequencies[0], rope.longest_short) == (1 / 2, 1 / 1.5, 256)
     assert rope.magnitude == pytest.approx(1.25**0.5)
 
     yarn = {"type": "yarn", "factor": 8, **shorter}
     usual = settings_with(folder, rope_scaling=yarn)
     changed = settings_with(folder, rope_scaling=yarn | {"mscale": 2, "mscale_all_dim": 2, "truncate": False})
-    assert (usual.context, usual.layers[0].rope.magnitude) == (2048, pytest.approx(1 + 0.1 * np.log(8)))
-    assert changed.layers[0].rope.magnitude == 1
-    assert changed.layers[0].rope.frequencies != usual.layers[0].rope.frequencies
+    assert (usual.context, usual.layers[0].mixer.rope.magnitude) == (2048, pytest.approx(1 + 0.1 * np.log(8)))
+    assert changed.layers[0].mixer.rope.magnitude == 1
+    assert changed.layers[0].mixer.rope.frequencies != usual.layers[0].mixer.rope.frequencies
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_a_missing_tensor_is_not_replaced(folder):
     del weights["lm_head.weight"]
     save_file(weights, folder / "model.safetensors")
     with pytest.raises(ModelError, match=r"lacks the tensor 'lm_head\.weight'"):
-        tensors_of(load(folder))
+        parts_of(load(folder))
     edit(folder / "config.json", tie_word_embeddings=True)
     tensors = load(folder).tensors
     assert tensors[None, "output"] is tensors[None, "embeddings"]
@@ -221,7 +222,7 @@ def test_templates_and_ends(folder):
         ("config.json", {"quantization_config": {"quant_method": "awq"}}, "quantised by awq"),
         ("config.json", {"rope_scaling": {"type": "novel"}}, "RoPE scaling of type 'novel'"),
         ("tokenizer.json", None, "cannot read .*tokenizer.json"),
-        ("tokenizer.json", {"model": {"type": "Unigram"}}, "Unigram tokenizer"),
+        ("tokenizer.json", {"model": {"type": "WordLevel"}}, "WordLevel tokenizer"),
         ("tokenizer.json", {"normalizer": {"type": "Lowercase"}}, "not supported.*Lowercase"),
         ("model.safetensors", None, "cannot read .*model.safetensors"),
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
@@ -245,7 +246,7 @@ def test_bad_folders_name_their_cause(folder, file, change, cause):
 @pytest.mark.parametrize(
     ("name", "dtype", "cause"),
     [
-        ("model.layers.0.mlp.experts.0.weight", "f4", "experts.*clinfer does not know"),
+        ("model.layers.0.mlp.novel.weight", "f4", "novel.*clinfer does not know"),
         ("lm_head.weight", "i1", "format I8"),
     ],
 )
@@ -267,6 +268,7 @@ def hub(tmp_path, monkeypatch):
         return fetched
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _: sorted(each.name for each in repo.iterdir()))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: shutil.copy(repo / name, fetched))
     return repo, lambda: {each.name for each in fetched.iterdir()}
 
@@ -275,8 +277,8 @@ def test_only_what_is_needed_is_downloaded(tmp_path, hub):
     repo, fetched = hub
     needed = {each.name for each in write_folder(repo, write_model(tmp_path / "m.gguf"), shards=2).iterdir()}
     (repo / "consolidated.safetensors").touch()
-    edit(repo / "config.json", model_type="mixtral")
-    with pytest.raises(ModelError, match="mixtral"):
+    edit(repo / "config.json", model_type="mamba")
+    with pytest.raises(ModelError, match="mamba"):
         load("hf:owner/repo")
     assert not any(name.endswith(".safetensors") for name in fetched())
     edit(repo / "config.json", model_type="mistral")
@@ -292,12 +294,46 @@ def test_all_parts_of_a_gguf_file_are_downloaded(hub):
     (repo / "other.gguf").touch()
     assert load("hf:owner/repo/m-00001-of-00002.gguf").tensors.keys() == whole.tensors.keys()
     assert len(fetched()) == 2
-    with pytest.raises(ModelError, match="name one: hf:owner/repo/FILE"):
+    with pytest.raises(ModelError, match=r"name one.*: m-00001-of-00002\.gguf, other\.gguf"):
         load("hf:owner/repo")
     with pytest.raises(ModelError, match="cannot download"):
         load("hf:owner/repo/absent.gguf")
     with pytest.raises(InputError, match="must have the form"):
         load("hf:owner")
+
+
+def test_a_tag_picks_a_file(hub):
+    files = ["mmproj-F16.gguf", "m-BF16.gguf", "m-F16.gguf", "m-UD-Q4_K_XL.gguf", "m.q4_k.gguf", "README.md"]
+    files += [f"Q8_0/m-Q8_0-0000{each}-of-00002.gguf" for each in (2, 1)]
+    assert [files.index(pick("", files, tag)) for tag in ("F16", "bf16", "Q4_K", "Q4_K_XL", "Q8_0")] == [2, 1, 4, 3, 7]
+    repo, fetched = hub
+    repo.mkdir()
+    for name in "m-Q4_K_M.gguf", "m-Q8_0.gguf":
+        write_model(repo / name)
+    assert load("hf:owner/repo:q4_k_m").settings.family == "llama" and fetched() == {"m-Q4_K_M.gguf"}
+    with pytest.raises(ModelError, match=r"no file for 'Q2_K'.*m-Q8_0\.gguf"):
+        load("hf:owner/repo:Q2_K")
+
+
+def test_a_folder_in_fp8(folder):
+    weights, name = load_file(folder / "model.safetensors"), "model.layers.1.mlp.down_proj.weight"
+    codes = (200 * weights[name]).astype(ml_dtypes.float8_e4m3fn)
+    scales = np.random.default_rng(0).uniform(1, 2, (2, 2)).astype(np.float32)
+    save_file(weights | {name: codes, f"{name}_scale_inv": scales}, folder / "model.safetensors")
+    edit(folder / "config.json", quantization_config={"quant_method": "fp8", "weight_block_size": [48, 96]})
+    found = load(folder).tensors[1, "down"]
+    assert np.array_equal(found.decoded(), codes.astype(np.float32) * scales.repeat(48, 0).repeat(96, 1)[:64, :128])
+    assert found.nbytes < 1.15 * codes.size
+
+
+def test_a_folder_in_mxfp4(folder):
+    generator, name = np.random.default_rng(0), "model.layers.1.mlp.down_proj"
+    blocks, scales = generator.integers(256, size=(64, 4, 16), dtype="u1"), generator.integers(120, 130, (64, 4), "u1")
+    weights = {key: each for key, each in load_file(folder / "model.safetensors").items() if name not in key}
+    save_file(weights | {f"{name}_blocks": blocks, f"{name}_scales": scales}, folder / "model.safetensors")
+    codes = np.stack([blocks & 15, blocks >> 4], -1).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
+    wanted = codes * 2.0 ** (scales[..., None, None] - 127.0)
+    assert np.array_equal(load(folder).tensors[1, "down"].decoded(), wanted.reshape(64, 128))
 
 
 @pytest.mark.slow

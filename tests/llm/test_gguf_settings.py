@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from clinfer.errors import ModelError
-from clinfer.frontends.checkpoints.decoder import tensors_of
+from clinfer.frontends.checkpoints.decoder import parts_of
 from clinfer.frontends.checkpoints.gguf import read
 from tests.llm.files import write_model
 
@@ -16,7 +16,7 @@ def test_yarns_own_settings(settings):
     """With these betas and 8 pairs, the ramp runs from pair 1 to pair 3."""
     scaling = {"type": "yarn", "factor": 4.0, "yarn_beta_fast": 16.0, "yarn_beta_slow": 4.0, "yarn_attn_factor": 1.5}
     found = settings(**{f"rope.scaling.{key}": x for key, x in scaling.items()})
-    rope = found.layers[0].rope
+    rope = found.layers[0].mixer.rope
     np.testing.assert_allclose(rope.frequencies, 5e4 ** -(np.arange(8) / 8) * [1, 1, 0.625, *[0.25] * 5])
     assert (rope.magnitude, found.context) == (1.5, 4096)
 
@@ -28,7 +28,7 @@ def test_ollamas_names_for_gemmas_bases(settings):
 
 def test_counts_for_each_layer(settings):
     assert settings(**{"attention.head_count": [4, 4], "attention.head_count_kv": [2, 2]}) == settings()
-    assert [each.kv_heads for each in settings(**{"attention.head_count_kv": [2, 4]}).layers] == [2, 4]
+    assert [each.mixer.kv_heads for each in settings(**{"attention.head_count_kv": [2, 4]}).layers] == [2, 4]
 
 
 @pytest.mark.parametrize(("pattern", "windows"), [(None, [9, 9]), (2, [9, None]), ([False, True], [None, 9])])
@@ -53,7 +53,7 @@ def test_suppressed_tokens(tmp_path):
         ({"settings": {"attention.head_count": [4]}}, "llama.attention.head_count"),
         ({"settings": {"attention.head_count_kv": 3}}, "share 3 keys"),
         ({"settings": {"feed_forward_length": 96}}, r"gate.weight' of shape \[128, 64\], but .* call for \[96, 64\]"),
-        ({"settings": {"expert_count": 8}}, "llama.expert_count = 8"),
+        ({"architecture": "qwen2", "settings": {"expert_count": 8}}, "qwen2.expert_count = 8"),
         ({"settings": {"attention.causal": False}}, "llama.attention.causal = False"),
         ({"settings": {"attention.clamp_kqv": 8.0}}, "clamp_kqv"),
         ({"settings": {"attention.value_length": 8}}, "value_length"),
@@ -66,4 +66,4 @@ def test_suppressed_tokens(tmp_path):
 )
 def test_a_file_that_does_not_add_up(tmp_path, changes, message):
     with pytest.raises(ModelError, match=message):
-        tensors_of(read(write_model(tmp_path / "model.gguf", **changes)))
+        parts_of(read(write_model(tmp_path / "model.gguf", **changes)))

@@ -31,20 +31,21 @@ def following(prompt, count):
 class Model:
     context = 700
 
-    def __init__(self, blocks):
-        self.blocks, self.steps = blocks, []
+    def __init__(self, blocks, states=0):
+        self.blocks, self.most_states, self.steps = blocks, states, []
         self.forget()
 
     def forget(self):
-        self.memory = {window: {} for window in WINDOWS}
-        self.cache = Cache({window: Pool(self.blocks, lambda _: None) for window in WINDOWS})
+        self.memory, self.states = {window: {} for window in WINDOWS}, {}
+        states = Pool(self.most_states, lambda _: None, 4) if self.most_states else None
+        self.cache = Cache({window: Pool(self.blocks, lambda _: None) for window in WINDOWS}, states)
 
     def salt(self, length):
         return b""
 
     def choose(self, works, draws):
         """Writes and reads where the packed batch says, and checks that each token sees its own past."""
-        numbers, widths = batch.pack(works, WINDOWS)
+        numbers, widths = batch.pack(works, batch.Layout(WINDOWS, False, True))
         rows = [(n, work.lease.length + at) for n, work in enumerate(works) for at in range(work.size)]
         fields, wanted = numbers[: 7 * len(rows)].reshape(7, -1), [checksums(work.tokens) for work in works]
         tables = np.split(numbers[7 * len(rows) :], [len(works) * widths[0]])
@@ -56,6 +57,10 @@ class Model:
             for (n, at), end in zip(rows, ends, strict=True):
                 seen = [memory[each] for each in places[n][:end][-(window or end) :]]
                 assert seen == wanted[n][: at + 1][-(window or at + 1) :]
+        for work, sums in zip(works, wanted, strict=True) if self.most_states else ():
+            assert not work.lease.length or self.states[work.lease.state] == sums[work.lease.length - 1]
+            assert work.lease.state not in work.lease.coming.values()
+            self.states |= {slot: sums[length - 1] for length, slot in work.lease.coming.items()}
         self.steps.append(len(rows))
         return [checksums(draw.tokens)[-1] % 3 for draw in draws]
 
@@ -70,10 +75,10 @@ def prompts(generator, count):
     return [generator.choice(stems)[:each] + generator.choices(range(3), k=generator.randint(1, 3)) for each in lengths]
 
 
-@pytest.mark.parametrize("blocks", [40, 1000])
+@pytest.mark.parametrize("blocks, states", [(40, 0), (1000, 0), (40, 100), (1000, 2), (1000, 5)])
 @pytest.mark.parametrize("seed", range(4))
-def test_replies_that_are_read_and_left_in_any_order(seed, blocks):
-    generator, scheduler = random.Random(seed), Scheduler(Model(blocks))
+def test_replies_that_are_read_and_left_in_any_order(seed, blocks, states):
+    generator, scheduler = random.Random(seed), Scheduler(Model(blocks, states))
     waiting, reading = prompts(generator, 16), []
     while waiting or reading:
         if waiting and (not reading or generator.random() < 0.1):

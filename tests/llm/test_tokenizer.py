@@ -1,7 +1,6 @@
 import random
-import subprocess
+import re
 import sys
-import tarfile
 
 import numpy as np
 import pytest
@@ -74,7 +73,7 @@ def test_only_text_shows_in_a_reply():
 @pytest.mark.parametrize(
     ("metadata", "cause"),
     [
-        (byte_level(model="bert"), "tokenizer 'bert'"),
+        (byte_level(model="rwkv"), "tokenizer 'rwkv'"),
         (byte_level("novel"), "pre-tokenizer 'novel'"),
         (sentencepiece(remove_extra_whitespaces=True), "remove_extra_whitespaces"),
         (byte_level(add_space_prefix=True), "add_space_prefix"),
@@ -123,27 +122,18 @@ def test_streaming_holds_back_no_more_than_it_must():
     assert list(stream_text([b"cut \xf0\x9f"])) == ["cut "]
 
 
-@pytest.fixture(scope="session")
-def llama_cpp_vocabularies(request):
-    """llama.cpp's vocabulary files, with its test texts and their tokens, from a source package that bundles it."""
-    folder = request.config.cache.mkdir("llama-cpp-vocabularies")
-    if not (folder / "complete").exists():
-        fetch = ["download", "-q", "--no-deps", "--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.38"]
-        subprocess.run([sys.executable, "-m", "pip", *fetch], cwd=folder, check=True)
-        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-            for member in archive:
-                if "/models/ggml-vocab-" in member.name:
-                    (folder / member.name.rpartition("/")[2]).write_bytes(archive.extractfile(member).read())
-        (folder / "complete").touch()
-    return folder
-
-
 @pytest.mark.slow
-def test_tokens_equal_those_of_llama_cpp(llama_cpp_vocabularies):
-    for name in ("llama-spm", "llama-bpe", "qwen2", "phi-3", "gpt-2", "starcoder", "refact", "command-r", "mpt"):
-        path = llama_cpp_vocabularies / f"ggml-vocab-{name}.gguf"
-        tokenizer = tokenizer_of(read(path).metadata | {"tokenizer.ggml.add_bos_token": False})
-        texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-        lines = path.with_suffix(".gguf.out").read_text().splitlines()
-        assert len(texts) == len(lines) > 40
-        assert list(map(tokenizer.encode, texts)) == [list(map(int, line.split())) for line in lines], name
+@pytest.mark.parametrize(
+    "name",
+    [
+        "llama-spm", "llama-bpe", "qwen2", "qwen35", "phi-3", "gpt-2", "starcoder", "refact", "command-r", "mpt",
+        "gemma-4", "deepseek-coder", "deepseek-llm", "bert-bge",
+    ],
+)  # fmt: skip
+def test_tokens_equal_those_of_llama_cpp(llama_cpp_source, name):
+    path = llama_cpp_source / "models" / f"ggml-vocab-{name}.gguf"
+    tokenizer = tokenizer_of(read(path).metadata)
+    texts = re.split("\n__ggml_vocab_test__\n?", path.with_suffix(".gguf.inp").read_bytes().decode())[:-1]
+    lines = path.with_suffix(".gguf.out").read_text().splitlines()
+    assert len(texts) == len(lines) > 40
+    assert list(map(tokenizer.encode_bare, texts)) == [list(map(int, line.split())) for line in lines]

@@ -15,7 +15,7 @@ from clinfer.frontends.checkpoints.loading import load, names_language_model
 from clinfer.frontends.onnx.model import Model as OnnxModel
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
-from clinfer.llm.step import Record
+from clinfer.llm.shard import Record
 from clinfer.runtime.devices import choose
 from clinfer.session import InferenceSession
 

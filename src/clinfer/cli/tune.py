@@ -15,7 +15,7 @@ from clinfer.errors import InputError
 from clinfer.frontends.checkpoints.loading import load, names_language_model
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
-from clinfer.llm.step import Record
+from clinfer.llm.shard import Record
 from clinfer.runtime.devices import Device, choose, tuning_of
 from clinfer.runtime.executable import Timing
 from clinfer.runtime.progress import track

@@ -15,10 +15,10 @@ from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import reference, views
 from clinfer.ir.decoding import decode
-from clinfer.ir.dtypes import FLOAT16, DType
+from clinfer.ir.dtypes import FLOAT16, UINT32, DType
 from clinfer.ir.expr import Size, depends_on, is_multiple, never_negative, stride, substitute, variable
 from clinfer.ir.graph import in_order
-from clinfer.ir.indexing import Index, flatten
+from clinfer.ir.indexing import Index, axes_of, flatten
 from clinfer.ir.storage import inlined_by, is_generated, stored_as
 from clinfer.ir.value import Value
 
@@ -215,7 +215,14 @@ class Body:
         return self.element(value.inputs[0], index)
 
     def _gather(self, value: Value, index: Index) -> Term:
-        if self.element(value.inputs[1], index).lanes > 1:
+        positions, table = self.element(value.inputs[1], index), views.base_of(value.inputs[0])
+        if positions.lanes > 1 and value.op == p.Gather(value.rank - 1, clamps=True) and _is_table(value.inputs[0]):
+            # Spelled out, so that the compiler sees when it has looked up the same positions before.
+            kept = self._define(f"convert_uint{self._lanes}({positions.code})", UINT32, self._lanes)
+            kept = self._define(f"min({kept.code}, {table.size - 1}u)", UINT32, self._lanes)
+            reads = ", ".join(f"{self.signature.buffer(table)}[{kept.code}.s{n:x}]" for n in range(self._lanes))
+            return self._define(f"({self.signature.type(value.dtype, self._lanes)})({reads})", value.dtype, self._lanes)
+        if positions.lanes > 1:
             return self._per_lane(index, value.dtype, partial(self._gather, value, index))
         return self.element(value.inputs[0], self.addressed(value, index))
 
@@ -354,3 +361,10 @@ class Body:
 
 def _store_one(buffer: str, at: str, dtype: DType, code: str) -> str:
     return f"vstore_half({code}, {at}, {buffer});" if dtype == FLOAT16 else f"{buffer}[{at}] = {code};"
+
+
+def _is_table(data: Value) -> bool:
+    """Whether each of its rows is the same constant vector of words."""
+    table = views.base_of(data)
+    is_repeated = data.op == p.Reindex(axes_of(data.shape)[-1:]) and data.inputs[0] is table
+    return table.is_constant and table.dtype == UINT32 and (is_repeated or (data is table and data.rank == 1))

@@ -4,7 +4,7 @@ import glob
 import mmap
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,19 @@ def locate_folder(name: str, files: Iterable[str]) -> Path:
                 name.removeprefix("hf:"), allow_patterns=list(map(glob.escape, files)), tqdm_class=silent
             )
         )
+
+
+def list_files(name: str) -> list[str]:
+    """Those of hf:owner/repo; or, where the hub cannot be reached, those that were downloaded before."""
+    with _hub(name) as hub:
+        repository = name.removeprefix("hf:")
+        try:
+            return list(hub.list_repo_files(repository))
+        except Exception:
+            with suppress(Exception):
+                folder = Path(hub.snapshot_download(repository, local_files_only=True))
+                return [each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file()]
+            raise
 
 
 @contextmanager

@@ -81,6 +81,9 @@ def parts(whole: Value) -> list[Value]:
         results.append((whole.shape, INT64))
     elif isinstance(whole.op, p.Recurrent):
         results.append((whole.inputs[3].shape, whole.dtype))
+    elif isinstance(whole.op, p.LinearAttention):
+        first, marks = whole.inputs[4:6]
+        results.append(((*marks.shape, *first.shape[1:]), whole.dtype))
     return [Value(p.Part(number), [whole], *result) for number, result in enumerate(results)]
 
 
@@ -128,6 +131,18 @@ def attention(
     extras = {name: each.broadcast_to(shape) for name, (each, shape) in given.items() if each}
     op = replace(op, extras=tuple(extras))
     return Value(op, [*inputs, *extras.values()], (batch, heads, count, values.shape[3]), FLOAT32)
+
+
+def linear_attention(
+    queries: Value, keys: Value, values: Value, decays: Value, first: Value, marks: Value, rates: Value | None = None
+) -> list[Value]:
+    (batch, count, heads, value_size), (_, _, groups, key_size) = values.shape, keys.shape
+    assert not int(heads) % int(groups)
+    require_shape(queries, (batch, count, groups, key_size), "the queries")
+    require_shape(first, (batch, heads, key_size, value_size), "the states")
+    gates = [each.broadcast_to([batch, count, heads]) for each in (decays, rates) if each]
+    inputs = [queries, keys.broadcast_to(queries.shape), values, gates[0], first, marks, *gates[1:]]
+    return parts(Value(p.LinearAttention(), inputs, values.shape, FLOAT32))
 
 
 def extras_of(attention: Value) -> dict[str, Value]:

@@ -165,11 +165,14 @@ class Project(Primitive):
     """[M, K] times the transposes of `Dequantize`d matrices [N, K], with the results side by side.
 
     With an `epsilon`, the rows first go through an RMS norm, whose gain [K] is the last input. If it `is_indexed`, the
-    matrices are stacks [E, N, K], and the last input says which of them each row takes [M].
+    matrices are stacks [E, N, K], and the last input says which of them each row takes [M]. If it `is_grouped`, the
+    rows come in tiles that take one matrix each, and the last input has each tile's matrix and how many of its rows
+    count [tiles, 2]. The results of the other rows are undefined.
     """
 
     epsilon: float | None = None
     is_indexed: bool = False
+    is_grouped: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,6 +250,19 @@ class Standalone(Primitive):
 @dataclass(frozen=True, slots=True)
 class Part(Primitive):
     number: int
+
+
+@dataclass(frozen=True, slots=True)
+class LinearAttention(Standalone):
+    """A matrix of state S [D, E] for each head, which each token decays, adds to and reads: Mamba-2, or a delta rule.
+
+    The inputs are queries and keys [B, T, G, D], values [B, T, H, E], decays [B, T, H], the first states [B, H, D, E],
+    `marks` [B, M], and perhaps rates [B, T, H]. Each H / G neighbouring heads share queries and keys. A token makes
+    S = decay * S + k u' and gives q' S, where u is v or, with rates, rate * (v - decay * S' k).
+
+    The results are those outputs [B, T, H, E], and the states after each mark's count of tokens [B, M, H, D, E].
+    A mark is from 1 to T.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -191,6 +191,10 @@ def _matmul(op: p.MatMul, value: Value, *inputs: Array) -> Array:
 def _project(op: p.Project, value: Value, x: Array, *matrices: Array) -> Array:
     if op.epsilon is not None:
         x, matrices = x / np.sqrt(np.mean(x * x, 1, keepdims=True) + op.epsilon) * matrices[-1], matrices[:-1]
+    if op.is_grouped:
+        stack, tiles = matrices
+        chosen = stack[np.minimum(tiles[:, 0], len(stack) - 1)]
+        return np.asarray(x.reshape(len(tiles), -1, x.shape[1]) @ chosen.swapaxes(1, 2)).reshape(len(x), -1)
     if op.is_indexed:
         stack = np.concatenate(matrices[:-1], 1)
         return np.asarray(np.einsum("mk,mnk->mn", x, stack[_addressed(stack, matrices[-1], 0)[0]]))
@@ -289,6 +293,21 @@ def _scatter(op: p.Scatter, value: Value, data: Array, positions: Array, updates
 def _scan(op: p.Scan, value: Value, x: Array) -> Array:
     fold = FUNCTIONS[op.function].reference.accumulate  # type: ignore[attr-defined]
     return _as_results(fold(x, op.axis, computed_as(value.dtype)))
+
+
+@_compute.register
+def _linear_attention(op: p.LinearAttention, value: Value, *inputs: Array) -> Array:
+    queries, keys, values, decays, state, marks, *rates = _widen(*inputs)
+    queries, keys = (np.repeat(each, values.shape[2] // each.shape[2], 2) for each in (queries, keys))
+    outputs, kept = np.empty_like(values), np.zeros((*marks.shape, *state.shape[1:]), np.float32)
+    for t in range(values.shape[1]):
+        state, added = state * decays[:, t, :, None, None], values[:, t]
+        if rates:
+            added = rates[0][:, t, :, None] * (added - np.einsum("bhde,bhd->bhe", state, keys[:, t]))
+        state = state + keys[:, t, :, :, None] * added[:, :, None]
+        outputs[:, t] = np.einsum("bhde,bhd->bhe", state, queries[:, t])
+        kept[marks == t + 1] = state[np.nonzero(marks == t + 1)[0]]
+    return _as_results(outputs, kept)
 
 
 @_compute.register

@@ -6,6 +6,7 @@ from clinfer.kernels import (
     attention,
     depthwise,
     gemm,
+    linear_attention,
     pointwise,
     project,
     recurrent,
@@ -40,6 +41,8 @@ def _by_family(group: Group, target: Target) -> list[Launch]:
             return [depthwise.emit(group, target)]
         case p.Winograd():
             return [cpu_winograd.emit(group, target)]
+        case p.LinearAttention():
+            return [linear_attention.emit(group, target)]
         case p.Recurrent():
             return recurrent.emit(group, target)
         case p.RoiAlign():

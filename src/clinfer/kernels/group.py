@@ -36,6 +36,8 @@ class Group:
     parts: Sequence[Value] = ()
     # A write whose rows are the result, which is then stored only in their slots, or are its first part.
     write: Value | None = None
+    # How many rows of each of a product's batches count. A tile that has none of them is not computed.
+    used_rows: Value | None = None
 
     def values(self) -> list[Value]:
         """What it computes and the views that it looks through, in order."""
@@ -109,6 +111,10 @@ class Group:
                 size = min(value.size if isinstance(value.op, p.Gather) else each.size, each.size, key=current)
                 sources = sources_of(base_of(each)) if isinstance(base_of(each).op, p.Inline) else [each]
                 touched += [(source, size) for source in sources]
+        if self.anchor and isinstance(self.anchor.op, p.Project) and self.anchor.op.is_indexed:
+            stacks = {each for value in (self.anchor, *self.twins) for each in value.inputs[1:-1]}
+            fields = (field for each in stacks for field in each.inputs)
+            touched += [(each, each.size // each.shape[0] * self.anchor.shape[0]) for each in fields]
         read: dict[Value, Size] = defaultdict(int)
         for value, size in touched:
             read[memory_of(base_of(value))] += size

@@ -1,67 +1,58 @@
 """How much of a device's memory the cache may take."""
 
-import bisect
 from collections import defaultdict
+from collections.abc import Iterable
 
-from clinfer.errors import DeviceError
-from clinfer.ir.dtypes import DType
+from clinfer.frontends.checkpoints.decoder import Block
+from clinfer.ir.dtypes import FLOAT32, DType
 from clinfer.ir.expr import ceil_div
-from clinfer.llm.cache import BLOCK, Window
-from clinfer.llm.step import CHUNK
-from clinfer.models.settings import Settings
-from clinfer.runtime.devices import Device
+from clinfer.llm.cache import BLOCK
+from clinfer.llm.paging import STATES, buffer_name
 from clinfer.runtime.target import Limits
 
-_SHARE = 0.75  # of what the weights leave; the rest is for a step's own values
+CHUNK = 512  # tokens of a prompt at a time
+SHARE = 0.75  # of what the weights leave; the rest is for a step's own values
+
+
+def buffers_of(blocks: Iterable[Block], dtype: DType) -> dict[object, dict[str, int]]:
+    """For each pool, the bytes that one of its blocks or slots takes in each buffer."""
+    pools = defaultdict[object, dict[str, int]](dict)
+    for block in blocks:
+        for name, size in block.rows.items():
+            pools[block.settings.window][buffer_name(block.layer, name)] = BLOCK * size * dtype.itemsize
+        for name, size in block.states.items():
+            pools[STATES][buffer_name(block.layer, name)] = size * FLOAT32.itemsize
+    return dict(pools)
 
 
 class Budget:
-    def __init__(self, settings: Settings, weights: int, limits: Limits) -> None:
-        self._trained, self._weights, self._limits = settings.context, weights, limits
-        self._left = limits.memory - weights
-        self._elements = defaultdict[Window, list[int]](list)  # of a block, in each layer of a pool
-        for layer in settings.layers:
-            self._elements[layer.window].append(BLOCK * 2 * layer.kv_heads * layer.head_size)
+    def __init__(self, blocks: Iterable[Block], dtype: DType) -> None:
+        self._pools = {pool: list(each.values()) for pool, each in buffers_of(blocks, dtype).items()}
 
-    def context(self, wanted: int | None, dtype: DType, model: str, device: Device) -> int:
-        """What is wanted, or else the longest that fits, and never more than the model was trained for."""
-        if wanted is None:
-            lengths = range(1, self._trained + 1)
-            fitting = bisect.bisect(lengths, False, key=lambda each: not self._fits(each, dtype, _SHARE))
-            wanted = max(fitting, BLOCK)
-        context = min(wanted, self._trained)
-        if not self._fits(context, dtype, 1):
-            raise DeviceError(
-                f"'{model}' is too large for {device.name}, which has {_mb(self._limits.memory)} in buffers of up to "
-                f"{_mb(self._limits.largest_buffer)}: its weights take {_mb(self._weights)}, "
-                f"and a context of {context} takes {_mb(self._bytes(context, dtype))}"
-            )
-        return context
+    def bytes_for(self, context: int) -> int:
+        """What one sequence may take."""
+        return sum(_units(pool, context) * sum(each) for pool, each in self._pools.items())
 
-    def blocks(self, context: int, dtype: DType) -> dict[Window, int]:
-        """The most that each pool may grow to. All pools are full at about the same number of sequences."""
-        needed = self._bytes(context, dtype)
-        sequences = max(self._left * _SHARE, min(needed, self._left)) / needed
+    def fits(self, context: int, room: float, limits: Limits) -> bool:
+        largest = max((_units(pool, context) * max(each) for pool, each in self._pools.items()), default=0)
+        return largest <= limits.largest_buffer and self.bytes_for(context) <= room
+
+    def most(self, context: int, room: int, limits: Limits) -> dict[object, int]:
+        """How far each pool may grow. Blocks may take half of what is left over, and so may states."""
+        needs = {pool: _units(pool, context) * sum(each) for pool, each in self._pools.items()}
+        total, states = sum(needs.values()), needs.get(STATES, 0)
+        spare = max(room * SHARE - total, min(room - total, 0))
+        spares = {pool: spare / 2 * (1 if pool == STATES else needs[pool] / (total - states)) for pool in needs}
+        if len(needs) == 1 or not states:
+            spares = {pool: 2 * each for pool, each in spares.items()}
         return {
-            window: min(int(_blocks(window, context) * sequences), self._most_blocks(window, dtype))
-            for window in self._elements
+            pool: min(int((needs[pool] + spares[pool]) // sum(each)), limits.largest_buffer // max(each))
+            for pool, each in self._pools.items()
         }
 
-    def _fits(self, context: int, dtype: DType, share: float) -> bool:
-        fit_buffers = all(_blocks(window, context) <= self._most_blocks(window, dtype) for window in self._elements)
-        return fit_buffers and self._bytes(context, dtype) <= self._left * share
 
-    def _bytes(self, context: int, dtype: DType) -> int:
-        return sum(_blocks(window, context) * sum(each) for window, each in self._elements.items()) * dtype.itemsize
-
-    def _most_blocks(self, window: Window, dtype: DType) -> int:
-        return self._limits.largest_buffer // (max(self._elements[window]) * dtype.itemsize)
-
-
-def _blocks(window: Window, context: int) -> int:
-    """The most that one sequence holds."""
-    return ceil_div(min(context, window + CHUNK + BLOCK) if window else context, BLOCK)
-
-
-def _mb(size: int) -> str:
-    return f"{size / 1e6:,.0f} MB"
+def _units(pool: object, context: int) -> int:
+    """The most that one sequence needs."""
+    if pool == STATES:
+        return 2
+    return ceil_div(min(context, pool + CHUNK + BLOCK) if isinstance(pool, int) else context, BLOCK)

@@ -1,54 +1,82 @@
-"""Runs a model on token ids. It joins the cache, the step and the scheduler, and shares out the device's memory."""
+"""Runs a model on token ids. It joins the cache, the step and the scheduler."""
 
-import bisect
-import hashlib
+import itertools
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from clinfer.codegen.multiply import has_matrix_instructions
-from clinfer.errors import ContextError, Error, InputError, ModelError
-from clinfer.frontends.checkpoints.checkpoint import Checkpoint
-from clinfer.frontends.checkpoints.decoder import Decoder
-from clinfer.ir.dtypes import FLOAT16, FLOAT32, Array
+from clinfer.errors import ContextError, InputError, ModelError
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Pooling
+from clinfer.ir.dtypes import Array
 from clinfer.llm.batch import Work
-from clinfer.llm.budget import Budget
-from clinfer.llm.cache import Cache, Pool
-from clinfer.llm.residents import Residents
-from clinfer.llm.sampling import Draw, Sampling
+from clinfer.llm.budget import CHUNK
+from clinfer.llm.loaded import Loaded
+from clinfer.llm.sampling import Sampling
 from clinfer.llm.scheduler import Scheduler
-from clinfer.llm.step import Arithmetic, Record, Step
+from clinfer.llm.shard import Record
+from clinfer.llm.step import MOST_SEQUENCES
 from clinfer.models import FAMILIES
 from clinfer.runtime.devices import Device
 from clinfer.runtime.executable import Timing
 from clinfer.runtime.stats import Stats
-from clinfer.runtime.target import Target, as_precision
-from clinfer.runtime.workspace import Workspace
+from clinfer.runtime.target import as_precision
+from clinfer.runtime.workspace import Tensor
+
+_EMBEDDED_ROWS = 2048  # in one step, with the padding
 
 
 class Engine:
     def __init__(
-        self, checkpoint: Checkpoint, device: Device, context: int | None = None, precision: str = "fp16",
-        record: Record | None = None,
+        self, checkpoint: Checkpoint, device: Device | Sequence[Device], context: int | None = None,
+        precision: str = "fp16", record: Record | None = None,
     ) -> None:  # fmt: skip
-        self.device, self.vocabulary = device, checkpoint.settings.vocabulary
-        self._record = record or Record()
-        self._workspace = Workspace(device, as_precision(precision))
-        self._model = _Model(checkpoint, context, self._workspace, self._record)
-        self.context, self._scheduler = self._model.context, Scheduler(self._model)
+        self._name, self._settings, self._record = checkpoint.name, checkpoint.settings, record or Record()
+        devices = [device] if isinstance(device, Device) else device
+        self._model = Loaded(checkpoint, devices, context, as_precision(precision), self._record)
+        self._workspaces = [each.workspace for each in self._model.step.shards]
+        self.devices, self.vocabulary = [each.device for each in self._workspaces], checkpoint.settings.vocabulary
+        self.device, self.context, self._scheduler = self.devices[0], self._model.context, Scheduler(self._model)
 
     def logits(self, ids: Sequence[int]) -> Array:
+        self._require_logits()
         tokens = self._checked(ids)
         found = np.empty((len(tokens), self.vocabulary), np.float32)
+
+        def score(_: int, works: list[Work]) -> bool:
+            step, part = self._model.step, found[works[0].lease.length :][: works[0].size]
+            step.logits(step.run(works), part)
+            return bool(np.isfinite(part).all())
+
         with self._using():
-            self._scheduler.logits(tokens, found)
+            self._scheduler.read([tokens] if tokens else [], CHUNK, score)
+        return found
+
+    def embed(self, texts: Sequence[Sequence[int]], how: Pooling) -> Array:
+        checked = list(map(self._checked, texts))
+        found = np.empty((len(checked), self._settings.width), np.float32)
+        chunk = CHUNK if FAMILIES[self._settings.family].is_causal else self.context
+        before: Tensor | None = None
+
+        def pool(first: int, works: list[Work]) -> bool:
+            nonlocal before
+            step, numbers = self._model.step, group[first:][: len(works)]
+            before, found[numbers] = step.pool(step.run(works), works, how, before if works[0].lease.length else None)
+            return bool(np.isfinite(found[numbers]).all())
+
+        order = iter(sorted(range(len(checked)), key=lambda each: -len(checked[each])))  # so that little is padding
+        for first in order:
+            longest = len(checked[first])
+            count = 1 if longest > chunk else min(_EMBEDDED_ROWS // longest, MOST_SEQUENCES)
+            group = [first, *itertools.islice(order, max(count - 1, 0))]
+            with self._using():
+                self._scheduler.read([checked[each] for each in group], chunk, pool)
         return found
 
     def tokens(self, prompt: Sequence[int], how: Sampling) -> Iterator[int]:
         """What follows the prompt, until the context is full."""
+        self._require_logits()
         tokens, seed = self._checked(prompt), secrets.randbits(64) if how.seed is None else int(how.seed)
         if not tokens:
             raise InputError("the prompt is empty")
@@ -65,14 +93,17 @@ class Engine:
 
     def stats(self) -> Stats:
         with self._scheduler.turn():
-            return Stats(self._workspace.builds, self._record.launches, [], self._workspace.device_bytes)
+            builds, size = sum(x.builds for x in self._workspaces), sum(x.device_bytes for x in self._workspaces)
+            return Stats(builds, self._record.launches, [], size)
 
     @contextmanager
     def timed(self) -> Iterator[list[Timing]]:
         """Collects the launches of whatever runs meanwhile."""
         self._record.timings = []
         try:
-            with self._workspace.timed():
+            with ExitStack() as stack:
+                for workspace in self._workspaces:
+                    stack.enter_context(workspace.timed())
                 yield self._record.timings
         finally:
             self._record.timings = None
@@ -80,6 +111,10 @@ class Engine:
     def close(self) -> None:
         with self._scheduler.turn():
             self._model.close()
+
+    def _require_logits(self) -> None:
+        if not self._settings.has_logits:
+            raise ModelError(f"'{self._name}' makes only embeddings: use embed")
 
     def _checked(self, ids: Sequence[int]) -> list[int]:
         try:
@@ -96,76 +131,7 @@ class Engine:
 
     @contextmanager
     def _using(self) -> Iterator[None]:
-        with self._workspace:
+        with self._workspaces[0]:
             self._model.require_open()
             self._record.launches = 0
             yield
-
-
-class _Model:
-    """The step and its cache, as the scheduler sees them."""
-
-    def __init__(self, checkpoint: Checkpoint, context: int | None, workspace: Workspace, record: Record) -> None:
-        settings, residents = checkpoint.settings, Residents(checkpoint)
-        self._name, self._workspace = checkpoint.name, workspace
-        self._arithmetics = _arithmetics(workspace.target)
-        self._budget = Budget(settings, residents.size, workspace.limits)
-        self.context = self._budget.context(context, self._arithmetics[0].cache_type, checkpoint.name, workspace.device)
-        self._lengths = sorted({each.rope.longest_short for each in settings.layers if each.rope.longest_short})
-        # The digest of clinfer's own files does not cover a family from elsewhere, so its plans are not stored.
-        is_ours = type(FAMILIES[settings.family]).__module__.startswith("clinfer.")
-        described = ascii((settings, checkpoint.generation, residents.forms))
-        self._identity = hashlib.sha256(described.encode()).hexdigest() if is_ours else None
-        with workspace:
-            weights = residents.load(workspace)
-        self._step: Step | None = Step(Decoder(settings), weights, checkpoint.generation, workspace, record)
-        self._start()
-
-    def require_open(self) -> Step:
-        if self._step is None:
-            raise Error("the model is closed")
-        return self._step
-
-    def salt(self, length: int) -> bytes:
-        return bytes(bisect.bisect_left(self._lengths, length))
-
-    def choose(self, works: list[Work], draws: list[Draw]) -> list[int]:
-        step = self.require_open()
-        x = step.run(works)
-        return step.choose(x, draws) if draws else []
-
-    def score(self, work: Work, out: Array) -> None:
-        step = self.require_open()
-        step.logits(step.run([work]), out)
-
-    def forget(self) -> None:
-        most = self._budget.blocks(self.context, self._arithmetics[0].cache_type)
-        self.cache = Cache({window: Pool(count, partial(self._resize, window)) for window, count in most.items()})
-
-    def widen(self) -> Error | None:
-        if len(self._arithmetics) == 1:
-            return ModelError(f"'{self._name}' gives logits that are not finite: its weights may be damaged")
-        del self._arithmetics[0]
-        self._start()
-        return None
-
-    def close(self) -> None:
-        self._step = None
-        self._workspace.close()
-
-    def _start(self) -> None:
-        self.require_open().start(self._arithmetics[0], self._identity)
-        self.forget()
-
-    def _resize(self, window: int | None, blocks: int) -> None:
-        self.require_open().resize(window, blocks)
-
-
-def _arithmetics(target: Target) -> list[Arithmetic]:
-    """The fastest that the caller accepts, and then those to fall back on when halves overflow."""
-    if target.precision == "fp32":
-        return [Arithmetic("fp32", FLOAT32)]
-    if not has_matrix_instructions(target):  # the weights are the traffic, so operands in halves would save nothing
-        return [Arithmetic("fp32", FLOAT16), Arithmetic("fp32", FLOAT32)]
-    wide = [Arithmetic("tf32", FLOAT16), Arithmetic("tf32", FLOAT32)]
-    return [Arithmetic("fp16", FLOAT16), *wide] if target.precision == "fp16" else wide

@@ -1,23 +1,25 @@
 """The public face of the engine for language models."""
 
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
-from clinfer.errors import Error, InputError
+from clinfer.errors import ContextError, Error, InputError, ModelError
 from clinfer.frontends.checkpoints.checkpoint import Checkpoint
 from clinfer.frontends.checkpoints.loading import load
 from clinfer.ir.dtypes import Array
 from clinfer.llm.engine import Engine
+from clinfer.llm.placement import TooLargeError
 from clinfer.llm.sampling import Sampling
 from clinfer.llm.text.merging import require_library
 from clinfer.llm.text.renderer import Renderer
 from clinfer.llm.text.reply import Reply
 from clinfer.llm.text.template import ChatTemplate, Message
 from clinfer.llm.text.tokenizer import Tokenizer
-from clinfer.runtime.devices import Device, choose
+from clinfer.runtime.devices import Device, choose, helpers_of
 from clinfer.runtime.stats import Stats
 
 
@@ -25,7 +27,8 @@ class LanguageModel:
     """A language model on an OpenCL device.
 
     `model` is a GGUF file, a Hugging Face folder of safetensors, "hf:owner/repo" or "hf:owner/repo/file.gguf".
-    `device` is as for `InferenceSession`. `context` is how many tokens the model looks back on: at most, and by
+    `device` is as for `InferenceSession`, or a list of such to spread the layers over.
+    `context` is how many tokens the model looks back on: at most, and by
     default, what it was trained for, as far as memory allows. `quantize` is "Q8_0" or "Q4_0", for a model whose weights
     are floats. `precision` is the least that the caller accepts for the cache and for a prompt's products.
     """
@@ -33,7 +36,7 @@ class LanguageModel:
     def __init__(
         self,
         model: str | os.PathLike[str],
-        device: Device | str | int | None = None,
+        device: Device | str | int | Sequence[Device | str | int] | None = None,
         context: int | None = None,
         quantize: str | None = None,
         precision: str = "fp16",
@@ -41,9 +44,11 @@ class LanguageModel:
         if context is not None:
             _check_count("context", context, least=1)
         require_library()
-        self.device = choose(device)
+        devices = _devices(device)
         checkpoint = load(model, quantize)
-        self._engine = Engine(checkpoint, self.device, context and int(context), precision)
+        self._engine = _engine(checkpoint, devices, context and int(context), precision, may_spread=device is None)
+        self.device, self.devices = self._engine.device, self._engine.devices
+        self._name, self._pooling = checkpoint.name, checkpoint.pooling
         self._checkpoint: Checkpoint | None = checkpoint  # which keeps the files mapped, but not in memory
         self._read_vocabulary, self._own_stops = checkpoint.vocabulary, checkpoint.generation.stops
         self._asked_context, self._renderer = context and int(context), Renderer()
@@ -64,6 +69,25 @@ class LanguageModel:
     def logits(self, ids: Iterable[int]) -> Array:
         """float32 [len(ids), vocabulary], from an empty cache."""
         return self._engine.logits(self._checked(ids))
+
+    def embed(self, texts: Iterable[str]) -> Array:
+        """float32 [len(texts), width], pooled and normalised as the model says."""
+        if (how := self._pooling) is None:
+            raise ModelError(f"'{self._name}' does not say how to pool: it needs a modules.json or a pooling_type")
+        if isinstance(texts, str) or not isinstance(texts, Iterable):
+            raise InputError("embed takes a list of texts")
+        longest, found = min(how.longest or self.context, self.context), list[list[int]]()
+        for text in texts:
+            if not isinstance(text, str):
+                raise InputError(f"text {len(found)} must be a string, not {type(text).__name__}")
+            text = (how.prefix + text).strip()  # as sentence-transformers does
+            ids = self.tokenize(text.lower() if how.lowercases else text)
+            if len(ids) > longest:
+                raise ContextError(f"text {len(found)} has {len(ids)} tokens, and the model takes at most {longest}")
+            if not ids:
+                raise InputError(f"text {len(found)} is empty")
+            found.append(ids)
+        return self._engine.embed(found, how)
 
     def generate(
         self,
@@ -154,6 +178,27 @@ class LanguageModel:
             if not isinstance(each, Integral) or not 0 <= int(each) < self._engine.vocabulary:
                 raise InputError(f"token ids are integers from 0 to {self._engine.vocabulary - 1}, not {each!r:.40}")
         return list(map(int, listed))
+
+
+def _devices(wanted: Any) -> list[Device]:
+    devices = list(map(choose, wanted if isinstance(wanted, list | tuple) else [wanted]))
+    if not devices or len(set(devices)) < len(devices):
+        raise InputError(f"device must name at least one device, and none twice, but is {wanted!r:.80}")
+    return devices
+
+
+def _engine(
+    checkpoint: Checkpoint, devices: list[Device], context: int | None, precision: str, *, may_spread: bool
+) -> Engine:
+    try:
+        return Engine(checkpoint, devices, context, precision)
+    except TooLargeError:
+        if not may_spread or os.environ.get("CLINFER_DEVICE") or not (others := helpers_of(devices[0])):
+            raise
+    engine = Engine(checkpoint, [*devices, *others], context, precision)
+    names = " and ".join(f"{each.name} ({each.platform})" for each in engine.devices)
+    warnings.warn(f"'{checkpoint.name}' does not fit the best device, so it is spread over {names}", stacklevel=3)
+    return engine
 
 
 def _check_count(name: str, value: object, least: int) -> None:

@@ -1,51 +1,68 @@
-"""A model's weights on the device: packed as the kernels read them, in buffers that plans know by name."""
+"""A model's weights on a device: packed as the kernels read them, in buffers that plans know by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Tensor
-from clinfer.frontends.checkpoints.decoder import Values, tensors_of, value_of
+from clinfer.frontends.checkpoints.decoder import Tensors, Values, value_of
+from clinfer.frontends.checkpoints.tensors import Tensor
 from clinfer.ir import primitives as p
 from clinfer.ir.graph import Graph
 from clinfer.ir.storage import stored_as
 from clinfer.ir.value import Value, constant, placeholder
 from clinfer.ir.views import base_of
+from clinfer.models.weights import Request
 from clinfer.passes import projections, split_weights
 from clinfer.runtime.weights import loading
 from clinfer.runtime.workspace import Workspace
 
 
-class Residents:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint, self._parts = checkpoint, tensors_of(checkpoint)
-        self._distinct = list(dict.fromkeys(each for part in self._parts for each in part.values()))
-        self.size = sum(tensor.nbytes for each in self._distinct for tensor in each)
+class _Weight(NamedTuple):
+    is_packed: bool
+    shape: tuple[int, ...]
+    tensors: tuple[Tensor, ...]
 
-    @property
-    def forms(self) -> list[object]:
-        """All that plans depend on."""
-        numbers = {each: number for number, each in enumerate(self._distinct)}
-        return [[(x, numbers[each], each[0].type.number) for x, each in part.items()] for part in self._parts]
+    @classmethod
+    def of(cls, request: Request, tensors: tuple[Tensor, ...]) -> "_Weight":
+        return cls(request[0].is_packed, request[0].shape, tensors)
 
-    def load(self, workspace: Workspace) -> list[Values]:
-        """As `tensors_of` lists them. The values refer to nothing on the host."""
 
-        def load_one(numbered: tuple[int, tuple[Tensor, ...]]) -> Value:
-            number, tensors = numbered
-            graph = projections.run(split_weights.run(Graph((value_of(tensors),)), workspace.target), workspace.target)
-            inputs = {}
-            for place, part in enumerate(buffers_of(graph.outputs[0])):
-                workspace.keep(name := f"weight{number}.{place}", workspace.weights.compute(part))
-                inputs[part] = placeholder(name, part.shape, stored_as(part))
-            self._checkpoint.release_pages()
-            return graph.rewrite(lambda value, original: inputs.get(original) or _detached(value)).outputs[0]
+def size_of(parts: Iterable[Tensors]) -> int:
+    """In bytes."""
+    return sum(tensor.nbytes for each in _numbered(parts) for tensor in each.tensors)
 
-        values = dict(zip(self._distinct, loading(load_one, list(enumerate(self._distinct)), self.size), strict=True))
-        return [{request: values[each] for request, each in part.items()} for part in self._parts]
+
+def forms_of(parts: Sequence[Tensors]) -> list[object]:
+    """All that plans depend on."""
+    numbers = _numbered(parts)
+    return [[(x, numbers[_Weight.of(x, each)], each[0].type.number) for x, each in part.items()] for part in parts]
+
+
+def load(parts: Sequence[Tensors], workspace: Workspace, release: Callable[[], None]) -> list[Values]:
+    """The values refer to nothing on the host. It calls `release` each time that it is done with a tensor."""
+    numbers = _numbered(parts)
+
+    def load_one(weight: _Weight) -> Value:
+        graph = projections.run(split_weights.run(Graph((value_of(*weight),)), workspace.target), workspace.target)
+        inputs = {}
+        for place, buffer in enumerate(buffers_of(graph.outputs[0])):
+            workspace.keep(name := f"weight{numbers[weight]}.{place}", workspace.weights.compute(buffer))
+            inputs[buffer] = placeholder(name, buffer.shape, stored_as(buffer))
+        release()
+        return graph.rewrite(lambda value, original: inputs.get(original) or _detached(value)).outputs[0]
+
+    values = dict(zip(numbers, loading(load_one, list(numbers), size_of(parts)), strict=True))
+    return [{request: values[_Weight.of(request, each)] for request, each in part.items()} for part in parts]
 
 
 def buffers_of(weight: Value) -> Sequence[Value]:
     fields = (each.inputs if isinstance(each.op, p.Dequantize) else [each] for each in projections.pieces_of(weight))
     return [base_of(field) for group in fields for field in group if field.size]
+
+
+def _numbered(parts: Iterable[Tensors]) -> dict[_Weight, int]:
+    """Tied weights are one."""
+    distinct = dict.fromkeys(_Weight.of(*each) for part in parts for each in part.items())
+    return {weight: number for number, weight in enumerate(distinct)}
 
 
 def _detached(value: Value) -> Value:

@@ -10,14 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from clinfer.errors import DeviceError, Error
-from clinfer.ir.dtypes import Array
 from clinfer.llm.batch import Work
+from clinfer.llm.budget import CHUNK
 from clinfer.llm.cache import Cache, Lease
 from clinfer.llm.sampling import Draw, Sampling
-from clinfer.llm.step import CHUNK, MOST_SEQUENCES
+from clinfer.llm.step import MOST_SEQUENCES
 
 _LOOKAHEAD = 4  # tokens that may be made before they are read
 
@@ -33,9 +31,6 @@ class Model(Protocol):
 
     def choose(self, works: list[Work], draws: list[Draw]) -> list[int]:
         """Runs a step. The draws are for its last rows, and give -1 where the logits are not finite."""
-
-    def score(self, work: Work, out: Array) -> None:
-        """Runs a step, and gives all its logits."""
 
     def forget(self) -> None:
         """Starts a new cache."""
@@ -109,24 +104,34 @@ class Scheduler:
         finally:
             own.is_abandoned = True  # the garbage collector may get here in mid-step, so the next step does the rest
 
-    def logits(self, tokens: list[int], out: Array) -> None:
-        """Uses no prefix, and goes before all others."""
-        own = _Sequence(tokens, Sampling(), 0, len(tokens), len(tokens), is_awaited=True)
+    def read(self, texts: list[list[int]], chunk: int, use: Callable[[int, list[Work]], bool]) -> None:
+        """Reads texts together, with no prefix and before all others. Only a single one may be longer than a chunk.
+
+        `use` runs each step, given the number of its first text, and tells whether the results are finite.
+        """
+        group = [_Sequence(each, Sampling(), 0, len(each), len(each), is_awaited=True) for each in texts]
         with self.turn():
             try:
-                self._sequences.insert(0, own)
-                while own.pending:
+                self._sequences[:0] = group
+                while left := [each for each in group if not each.is_abandoned]:
                     self._reap()
-                    own.lease = own.lease or Lease(self._model.salt(len(tokens)))
-                    if not (work := self._reserve(own, [own])):
-                        raise self._no_room(own)
-                    self._model.score(work, part := out[work.lease.length :][: work.size])
-                    if np.isfinite(part).all():
-                        self._advance([work])
+                    works: list[Work] = []
+                    for each in left:
+                        each.lease = each.lease or Lease(self._model.salt(len(each.tokens)))
+                        if not (work := self._reserve(each, left, chunk)):
+                            break
+                        works.append(work)
+                    if not works:
+                        raise self._no_room(left[0])
+                    if use(len(group) - len(left), works):
+                        self._advance(works)
+                        for each in left:
+                            each.is_abandoned = not each.pending
                     elif failure := self._widen():
                         raise failure
             finally:
-                own.is_abandoned = True
+                for each in group:
+                    each.is_abandoned = True
 
     def _step(self) -> None:
         """A chunk of the oldest prompt and a token of every reply take turns."""
@@ -173,12 +178,12 @@ class Scheduler:
         is_over = sequence.is_abandoned or sequence.failure or len(sequence.tokens) > self._model.context
         return not is_over and sequence.pending == 1 and len(sequence.tokens) - sequence.read < _LOOKAHEAD
 
-    def _reserve(self, own: _Sequence, active: list[_Sequence]) -> Work | None:
+    def _reserve(self, own: _Sequence, active: list[_Sequence], chunk: int = CHUNK) -> Work | None:
         """Takes room from idle sequences, and then from younger ones. They are computed again when their turn comes."""
         with self._bookkeeping():
             cache = self._model.cache
             lease = own.lease = own.lease or cache.match(own.tokens, self._model.salt(len(own.tokens)))
-            work = Work(own.tokens, lease, min(own.pending, CHUNK))
+            work = Work(own.tokens, lease, min(own.pending, chunk))
             while not cache.reserve(lease, work.size):
                 holders = [each for each in list(self._sequences) if each.lease]
                 idle = [each for each in holders if each not in active]

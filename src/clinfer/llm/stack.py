@@ -1,96 +1,99 @@
-"""The launches of all of a model's layers for a batch. Equal layers are compiled once, and repeated on other memory."""
+"""The launches of a model's blocks for a batch. Equal blocks are compiled once, and repeated on other memory."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from clinfer import compiler
-from clinfer.frontends.checkpoints.decoder import Decoder, Values
-from clinfer.ir import build
+from clinfer.frontends.checkpoints.decoder import Block, Decoder, Values
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import FLOAT16, FLOAT32, DType
+from clinfer.ir.dtypes import FLOAT32, DType
 from clinfer.ir.expr import Size
 from clinfer.ir.graph import Graph, attribute
-from clinfer.ir.value import Value, apply, placeholder, where
-from clinfer.ir.views import narrow
+from clinfer.ir.value import Value, placeholder
 from clinfer.kernels.group import scratch
 from clinfer.kernels.launch import Launch
-from clinfer.llm.batch import Batch, Places
-from clinfer.llm.cache import BLOCK, Window
+from clinfer.llm.batch import Batch
+from clinfer.llm.paging import Paged, buffer_name
 from clinfer.llm.residents import buffers_of
-from clinfer.models.layer import split_heads
-from clinfer.models.settings import LayerSettings
-from clinfer.nn.indexing import take
+from clinfer.nn.rope import Rope
 from clinfer.passes.projections import pieces_of
 from clinfer.runtime.target import Target
 
 
-def cache_name(layer: int) -> str:
-    return f"cache{layer}"
-
-
-@dataclass(frozen=True)
-class _Compiled:
+class _Compiled(NamedTuple):
     launches: Sequence[Launch]
-    operands: Sequence[Value]  # the input, the result, the RoPE table, the cache, and the weights' buffers
+    result: Value
+    ropes: dict[Rope, Value]
+    inputs: list[Value]  # all that the launches take from outside
+    own: list[str]  # the names of those that belong to the block
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stack:
     decoder: Decoder
-    weights: Sequence[Values]  # those outside the layers, and then each layer's
+    batch: Batch
+    sizes: dict[object, Size]  # of the cache's pools
     cache_type: DType
     target: Target
     observe: compiler.Observer | None = None
+    _compiled: dict[Hashable, _Compiled] = field(default_factory=dict)
 
-    def lower(self, batch: Batch, blocks: Mapping[Window, Size]) -> tuple[Value, list[Launch]]:
-        """The last layer's output, and the launches that lead to it. Each pool of the cache has so many `blocks`."""
-        layers, (outer, *inner) = self.decoder.settings.layers, self.weights
-        ropes = list(dict.fromkeys(layer.rope for layer in layers))
-        starts = self.decoder.embed(outer, batch.ids), *(rope.table(batch.positions, batch.lengths) for rope in ropes)
-        attribute(starts, "embeddings")
-        (x, *tables), launches = compiler.lower(Graph(starts), self.target, observe=self.observe)
-
-        compiled: dict[Hashable, _Compiled] = {}
-        for number, (layer, weights) in enumerate(zip(layers, inner, strict=True)):
-            shape = [blocks[layer.window] * BLOCK, 2 * layer.kv_heads, layer.head_size]
-            cache = placeholder(cache_name(number), shape, self.cache_type, is_state=True)
-            form = layer, *weights, *(getattr(x.op, "format", 0) for each in weights.values() for x in pieces_of(each))
-            if form not in compiled:
-                compiled[form] = self._compile(layer, weights, cache, batch)
-            y = scratch(x.shape, FLOAT32)
-            operands = [x, y, tables[ropes.index(layer.rope)], cache, *_buffers(weights)]
-            own = dict(zip(compiled[form].operands, operands, strict=True))
-            launches += [launch.using(own) for launch in compiled[form].launches]
-            x = y
+    def embed(self, weights: Values) -> tuple[Value, list[Launch]]:
+        (x,), launches = self._lower([self.decoder.embed(weights, self._paged(None))], "embeddings")
         return x, launches
 
-    def _compile(self, layer: LayerSettings, weights: Values, cache: Value, batch: Batch) -> _Compiled:
-        x = placeholder("x", [batch.ids.size, self.decoder.settings.width], FLOAT32)
-        table = placeholder("rope", [batch.ids.size, 2, layer.head_size], FLOAT32)
-        places = batch.places[layer.window]
-        y = self.decoder.layer(layer, weights, x, table, lambda heads: _attend(layer, heads, cache, places))
-        attribute([y], "layer")
-        (y,), launches = compiler.lower(Graph((y,)), self.target, observe=self.observe)
-        return _Compiled(launches, [x, y, table, cache, *_buffers(weights)])
+    def apply(self, blocks: Mapping[Block, Values], x: Value, embeddings: Value) -> tuple[Value, list[Launch]]:
+        launches, tables = list[Launch](), dict[Rope, Value]()
+        for block, weights in blocks.items():
+            formats = (getattr(piece.op, "format", 0) for each in weights.values() for piece in pieces_of(each))
+            if (form := (block.form, *weights, *formats)) not in self._compiled:
+                self._compiled[form] = self._compile(block, weights, x)
+            compiled = self._compiled[form]
+            for rope in (each for each in compiled.ropes if each not in tables):
+                (tables[rope],), making = self._lower([rope.table(self.batch.positions, self.batch.lengths)], "RoPE")
+                launches += making
+
+            given = {"x": x, "embeddings": embeddings} | {_name(each): tables[x] for x, each in compiled.ropes.items()}
+            names = dict(zip(compiled.own, _own_names(block, weights), strict=True))
+            others = {compiled.result: (x := scratch(x.shape, FLOAT32))}
+            for each in compiled.inputs:
+                name = _name(each)
+                others[each] = (
+                    placeholder(names[name], each.shape, each.dtype) if name in names else given.get(name, each)
+                )
+            launches += [launch.using(others) for launch in compiled.launches]
+        return x, launches
+
+    def _compile(self, block: Block, weights: Values, like: Value) -> _Compiled:
+        """Its weights are named by their places, since two may be one buffer in this block but not in others."""
+        names: dict[str, None] = {}
+
+        def by_place(weight: Value) -> Value:
+            own = {x: placeholder(f"w{len(names) + n}", x.shape, x.dtype) for n, x in enumerate(buffers_of(weight))}
+            names.update(dict.fromkeys(map(_name, own.values())))
+            return Graph((weight,)).rewrite(lambda value, original: own.get(original, value)).outputs[0]
+
+        placed, paged = {request: by_place(each) for request, each in weights.items()}, self._paged(block)
+        y = self.decoder.apply(block, placed, placeholder("x", like.shape, FLOAT32), paged)
+        (y, *_), launches = self._lower([y, *paged.writes], "attention" if block.half == "mix" else "feed-forward")
+        operands = (each for launch in launches for each in launch.reads + launch.writes)
+        inputs = [each for each in dict.fromkeys(operands) if isinstance(each.op, p.Input)]
+        return _Compiled(launches, y, paged.tables, inputs, [*names, *_own_names(block, {})])
+
+    def _paged(self, block: Block | None) -> Paged:
+        return Paged(self.batch, self.decoder.settings.width, block, self.sizes, self.cache_type)
+
+    def _lower(self, outputs: list[Value], origin: str) -> tuple[Sequence[Value], list[Launch]]:
+        attribute(outputs, origin)
+        return compiler.lower(Graph(tuple(outputs)), self.target, observe=self.observe)
 
 
-def _buffers(weights: Values) -> list[Value]:
-    return [buffer for weight in weights.values() for buffer in buffers_of(weight)]
+def _own_names(block: Block, weights: Values) -> list[str]:
+    buffers = (_name(buffer) for weight in weights.values() for buffer in buffers_of(weight))
+    return [*buffers, *(buffer_name(block.layer, name) for name in (*block.rows, *block.states))]
 
 
-def _attend(layer: LayerSettings, heads: Value, cache: Value, places: Places) -> Value:
-    """Writes the new keys and values into the cache, and reads each sequence's through its table of blocks."""
-    (sequences, tokens), (slots, kept, size) = places.ends.shape, cache.shape
-    if cache.dtype == FLOAT16:  # an infinite key could get a weight of 0 and go unnoticed, but a NaN reaches the logits
-        heads = where(apply("abs", heads) > float(np.finfo(FLOAT16).max), math.nan, heads)
-    new, queries = split_heads(heads.copy(), layer)
-    written = build.write(cache, places.slots.reshape([new.shape[0], 1, 1]), new, 0, drops=True)
-    blocks = take(written.reshape([slots // BLOCK, BLOCK, kept, size]), places.tables, 0, clamps=True)
-    seen = build.inline(blocks, written, places.tables).reshape([sequences, places.tables.shape[1] * BLOCK, kept, size])
-    keys, values = (narrow(seen, 2, start, layer.kv_heads) for start in (0, layer.kv_heads))
-    q, k, v = (x.permute([0, 2, 1, 3]) for x in (queries.reshape([sequences, tokens, layer.heads, size]), keys, values))
-    found = build.attention(q, k, v, p.Attention(layer.scale, layer.window), ends=places.ends)
-    return found.permute([0, 2, 1, 3]).reshape([sequences * tokens, layer.heads * size])
+def _name(value: Value) -> str:
+    assert isinstance(value.op, p.Input)
+    return value.op.name

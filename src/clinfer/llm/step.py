@@ -1,7 +1,7 @@
-"""One step of a model over a batch, on the device: its plans, and the memory of the cache."""
+"""One step of a model over a batch: through its blocks, on whichever devices hold them, and then through a head."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,140 +9,172 @@ import numpy as np
 
 from clinfer import compiler
 from clinfer.compiler import Draft
-from clinfer.frontends.checkpoints.checkpoint import Generation
-from clinfer.frontends.checkpoints.decoder import Decoder, Values
-from clinfer.ir.dtypes import FLOAT32, Array, DType
+from clinfer.frontends.checkpoints.checkpoint import Generation, Pooling
+from clinfer.frontends.checkpoints.decoder import Block, Decoder, Values
+from clinfer.ir.dtypes import FLOAT32, Array
 from clinfer.ir.expr import Size
 from clinfer.ir.graph import Graph, attribute
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope
 from clinfer.ir.value import Value, placeholder
 from clinfer.ir.views import narrow
 from clinfer.kernels.project import MOST_SEPARATE_ROWS
-from clinfer.llm import batch, sampling
-from clinfer.llm.batch import Work
-from clinfer.llm.cache import BLOCK, Window
-from clinfer.llm.stack import Stack, cache_name
-from clinfer.runtime.executable import Timing
-from clinfer.runtime.target import Precision, Target
-from clinfer.runtime.workspace import Tensor, Workspace
+from clinfer.llm import batch, pooling, sampling
+from clinfer.llm.batch import Layout, Work
+from clinfer.llm.budget import CHUNK
+from clinfer.llm.paging import STATES
+from clinfer.llm.shard import Arithmetic, Extent, Record, Shard
+from clinfer.llm.stack import Stack
+from clinfer.models import FAMILIES
+from clinfer.runtime.target import Target
+from clinfer.runtime.workspace import Tensor
 
-CHUNK = 512  # tokens of a prompt at a time
 MOST_SEQUENCES = 128
 
 # A plan is scheduled for one of these sizes, and serves all down to the one before.
 _SEQUENCES = (*range(1, MOST_SEPARATE_ROWS + 1), 8, 32, MOST_SEQUENCES)
-_GPU_CHUNKS = 32, 128, CHUNK
+_GPU_CHUNKS, _CPU_CHUNKS = (1, 32, 128, CHUNK), (1, CHUNK)
+_TEXTS, _TEXT_LENGTH = 16, 64
 _LOGIT_ROWS = 64
 _USUAL_BLOCKS = 128
-_MOST_PLANS = 32
 
 
-class Arithmetic(NamedTuple):
-    precision: Precision
-    cache_type: DType
+class _Segment(NamedTuple):
+    """Blocks that follow each other on one device."""
 
-
-class Record:
-    """What is noted of the steps, for `stats`, the tuner and `clinfer inspect`."""
-
-    def __init__(self, drafts: dict[int, Draft] | None = None, observe: compiler.Observer | None = None) -> None:
-        self.drafts, self.observe = {} if observe else drafts, observe  # with drafts, no plan comes from the disk
-        self.launches = 0
-        self.timings: list[Timing] | None = None
+    shard: Shard
+    blocks: dict[Block, Values]
 
 
 class Step:
-    def __init__(
-        self, decoder: Decoder, weights: Sequence[Values], generation: Generation, workspace: Workspace, record: Record
-    ) -> None:
-        self._decoder, self._weights, self._generation = decoder, weights, generation
-        self._workspace, self._record = workspace, record
-        self._blocks = dict.fromkeys((layer.window for layer in decoder.settings.layers), 0)
+    def __init__(self, decoder: Decoder, shards: Sequence[Shard], generation: Generation, record: Record) -> None:
+        self._decoder, self.shards, self._generation, self._record = decoder, shards, generation, record
+        self._home, self._width = shards[0], decoder.settings.width * decoder.settings.streams
+        placed = [(shard, *each) for shard in shards for each in zip(shard.blocks, shard.weights, strict=True)]
+        placed.sort(key=lambda each: (each[1].layer, each[1].half == "feed"))
+        runs = itertools.groupby(placed, key=lambda each: each[0])
+        self._segments = [_Segment(shard, {block: weights for _, block, weights in run}) for shard, run in runs]
+        if len(shards) > 1:  # the embeddings are made on their own, since later segments may need them too
+            self._segments.insert(0, _Segment(self._home, {}))
+        windows = tuple(dict.fromkeys(block.settings.window for _, block, _ in placed if block.rows))
+        has_states = any(block.states for _, block, _ in placed)
+        self._layout = Layout(windows, has_states, FAMILIES[decoder.settings.family].is_causal)
+        self._pools: dict[object, int] = dict.fromkeys([*windows, *[STATES] * has_states], 0)
 
     def start(self, arithmetic: Arithmetic, identity: str | None) -> None:
-        """Anew, with an empty cache. Plans are stored under the model's `identity`, if it has one."""
-        workspace, self._cache_type = self._workspace, arithmetic.cache_type
-        workspace.target = replace(workspace.target, precision=arithmetic.precision)
-        identity = identity and f"{identity} {arithmetic}"
-        self._plans = compiler.Plans[None](workspace, identity, most_keys=_MOST_PLANS, drafts=self._record.drafts)
+        self._cache_type = arithmetic.cache_type
+        for number, shard in enumerate(self.shards):
+            shard.start(arithmetic, identity and f"{identity} {number}")
 
-    def resize(self, window: Window, blocks: int) -> None:
-        """Gives a pool of the cache that many blocks."""
-        for number, layer in enumerate(self._decoder.settings.layers):
-            if layer.window == window:
-                size = blocks * BLOCK * 2 * layer.kv_heads * layer.head_size * self._cache_type.itemsize
-                self._workspace.reserve(cache_name(number), size)
-        self._blocks[window] = blocks
+    def resize(self, pool: object, count: int) -> None:
+        """Gives a pool of the cache that many blocks or slots."""
+        for shard in self.shards:
+            shard.resize(pool, count)
+        self._pools[pool] = count
 
     def run(self, works: Sequence[Work]) -> Tensor:
-        """Brings the cache up to these tokens, and gives the last layer's output for them."""
-        numbers, widths = batch.pack(works, list(self._blocks))
-        self._workspace.fill(batch.RESIDENT, numbers)
-        is_chunk = works[0].size > 1
-        rows = works[0].size if is_chunk else len(works)
-        chunks = (CHUNK,) if self._workspace.target.is_cpu else _GPU_CHUNKS
-        usual = next(each for each in (chunks if is_chunk else _SEQUENCES) if rows <= each)
-        blocks = [max(each, LEAST_SYMBOL) for each in self._blocks.values()]  # no table names the extra one
-        sizes, usual_sizes = (*widths, *blocks), (*[_USUAL_BLOCKS] * len(widths), *blocks)
-        return self._run(("layers", is_chunk), partial(self._layers, is_chunk), rows, usual, sizes, usual_sizes, [])
+        """Brings the cache up to these tokens, and gives the last block's output for them."""
+        numbers, widths = batch.pack(works, self._layout)
+        for shard in self.shards:
+            shard.workspace.fill(batch.RESIDENT, numbers)
+        sizes = [Extent(each, _USUAL_BLOCKS) for each in widths]
+        # No symbol is 1, and nothing names the block that this adds.
+        sizes += [Extent(max(each, LEAST_SYMBOL), max(each, _USUAL_BLOCKS)) for each in self._pools.values()]
+
+        inputs: list[Tensor] = []
+        source, embeddings = self._home, dict[Shard, Tensor]()
+        for number, (shard, _) in enumerate(self._segments):
+            if number:
+                if self._decoder.settings.layer_embedding_width and shard not in embeddings:
+                    embeddings[shard] = _moved(embeddings[self._home], self._home, shard)
+                inputs = [_moved(inputs[0], source, shard), embeddings.get(shard, inputs[0])]
+            rows = _rows(works, shard.workspace.target)
+            key = number, *(each.usual for each in rows)
+            inputs, source = shard.run(key, partial(self._trace, shard, key[1:]), [*rows, *sizes], inputs), shard
+            embeddings.setdefault(self._home, inputs[0])
+        return _moved(inputs[0], source, self._home)
 
     def choose(self, x: Tensor, draws: Sequence[sampling.Draw]) -> list[int]:
         """The tokens that follow the last rows of a step's output, or -1 where the logits are not finite."""
         vocabulary, rows = self._decoder.settings.vocabulary, len(draws)
         needs = sampling.Needs.of(draws, vocabulary, self._generation)
         for name, array in sampling.pack(draws, needs, vocabulary).items():
-            self._workspace.fill(name, array)
-        usual = next(each for each in _SEQUENCES if rows <= each)
-        chosen: list[int] = self._head(x, x.shape[0] - rows, rows, usual, needs).ravel().tolist()
+            self._home.workspace.fill(name, array)
+        chosen: list[int] = self._logits(x, x.shape[0] - rows, _extent(rows, _SEQUENCES), needs).ravel().tolist()
         return chosen
 
     def logits(self, x: Tensor, out: Array) -> None:
         for first in range(0, len(out), _LOGIT_ROWS):
-            rows = min(_LOGIT_ROWS, len(out) - first)
-            np.copyto(out[first : first + rows], self._head(x, first, rows, 1 if rows == 1 else _LOGIT_ROWS, None))
+            rows = _extent(min(_LOGIT_ROWS, len(out) - first), (1, _LOGIT_ROWS))
+            np.copyto(out[first : first + rows.now], self._logits(x, first, rows, None))
 
-    def _head(self, x: Tensor, first: int, rows: int, usual: int, needs: sampling.Needs | None) -> Array:
-        sizes = (first + LEAST_SYMBOL,)  # since a symbol is never 0 or 1
-        result = self._run(("head", needs), partial(self._logits, needs), rows, usual, sizes, sizes, [x])
-        return self._workspace.download(result)
+    def pool(self, x: Tensor, works: Sequence[Work], how: Pooling, before: Tensor | None) -> tuple[Tensor, Array]:
+        """What to pass on as `before` with the texts' next chunk, and their embeddings if there is none."""
+        self._home.workspace.fill(pooling.SHARES, pooling.shares(works, how))
 
-    def _run(
-        self, key: Hashable, trace: Callable[[Scope, Target, Size, list[Size]], Draft], rows: int, usual_rows: int,
-        sizes: tuple[int, ...], usual_sizes: tuple[int, ...], inputs: list[Tensor],
-    ) -> Tensor:  # fmt: skip
-        """Runs a plan whose symbols are the sizes, and the rows unless those are few. It is traced at usual values."""
-        are_fixed = usual_rows <= MOST_SEPARATE_ROWS
-        symbols = sizes if are_fixed else (*sizes, rows)
+        def make(sizes: list[Size]) -> tuple[list[Value], list[Value]]:
+            count, tokens = sizes
+            inputs = [placeholder("x", [count * tokens, self._width], FLOAT32)]
+            inputs += [placeholder("before", [count, self._decoder.settings.width], FLOAT32)] * bool(before)
+            return inputs, pooling.pool(
+                self._decoder.finish(self._home.outer, inputs[0]), count, tokens, how, *inputs[1:]
+            )
 
-        def draft(target: Target) -> tuple[Draft, None]:
-            for values in usual_sizes if are_fixed else (*usual_sizes, usual_rows), symbols:
-                scope = Scope()
-                own: list[Size] = list(map(scope.symbol, values))
-                found = trace(scope, target, rows if are_fixed else own.pop(), own)
-                if scope.checker()(*symbols):
-                    break
-            scope.estimates.clear()  # the key says what it is for
-            for symbol, value in zip(scope.symbols, symbols, strict=True):
-                symbol.value = value  # since a device may have room for this run, but not for a usual one
-            return found, None
+        extents = _rows(works, self._home.workspace.target)
+        key = "pool", how.kind, how.normalizes, bool(before), *(each.usual for each in extents)
+        total, result = self._head(key, make, extents, [x, before] if before else [x])
+        return total, self._home.workspace.download(result)
 
-        executable, _, _ = self._plans.find((key, usual_rows), lambda _: symbols, draft)
-        (result,) = executable.run(symbols, inputs, self._record.timings)
-        self._record.launches += executable.launch_count
-        return result
+    def _logits(self, x: Tensor, first: int, rows: Extent, needs: sampling.Needs | None) -> Array:
+        def make(sizes: list[Size]) -> tuple[list[Value], list[Value]]:
+            x = placeholder("x", [CHUNK, self._width], FLOAT32)
+            logits = self._decoder.logits(self._home.outer, narrow(x, 0, sizes[1] - LEAST_SYMBOL, sizes[0]))
+            return [x], [logits if needs is None else sampling.choose(logits, needs, self._generation)]
 
-    def _layers(self, is_chunk: bool, scope: Scope, target: Target, rows: Size, sizes: list[Size]) -> Draft:
-        windows = list(self._blocks)
-        widths, blocks = (dict(zip(windows, each, strict=False)) for each in (sizes, sizes[len(windows) :]))
-        tokens = batch.unpack(1, rows, widths) if is_chunk else batch.unpack(rows, 1, widths)
-        stack = Stack(self._decoder, self._weights, self._cache_type, target, self._record.observe)
-        x, launches = stack.lower(tokens, blocks)
-        return Draft(launches, [], [x], scope)
+        start = Extent(first + LEAST_SYMBOL, 2 * LEAST_SYMBOL)  # since a symbol is never 0 or 1
+        (result,) = self._head(("logits", needs, rows.usual), make, [rows, start], [x])
+        return self._home.workspace.download(result)
 
-    def _logits(self, needs: sampling.Needs | None, scope: Scope, target: Target, rows: Size, at: list[Size]) -> Draft:
-        x = placeholder("x", [CHUNK, self._decoder.settings.width], FLOAT32)
-        result: Value = self._decoder.logits(self._weights[0], narrow(x, 0, at[0] - LEAST_SYMBOL, rows))
-        result = result if needs is None else sampling.choose(result, needs, self._generation)
-        attribute([result], "logits")
-        outputs, launches = compiler.lower(Graph((result,)), target, observe=self._record.observe)
-        return Draft(launches, [x], outputs, scope)
+    def _head(
+        self, key: Hashable, make: Callable[[list[Size]], tuple[list[Value], list[Value]]], extents: Sequence[Extent],
+        inputs: list[Tensor],
+    ) -> list[Tensor]:  # fmt: skip
+        def trace(scope: Scope, target: Target, sizes: list[Size]) -> dict[Hashable, Draft]:
+            given, results = make(sizes)
+            attribute(results, "head")
+            outputs, launches = compiler.lower(Graph(tuple(results)), target, observe=self._record.observe)
+            return {key: Draft(launches, given, outputs, scope)}
+
+        return self._home.run(key, trace, extents, inputs)
+
+    def _trace(
+        self, shard: Shard, usual: tuple[int, ...], scope: Scope, target: Target, sizes: list[Size]
+    ) -> dict[Hashable, Draft]:
+        """All of a device's segments at once, so that they share what is compiled."""
+        count, tokens, *rest = sizes
+        widths, pools = rest[: len(self._layout.windows)], rest[len(self._layout.windows) :]
+        rows, pool_sizes = batch.unpack(count, tokens, widths, self._layout), dict(zip(self._pools, pools, strict=True))
+        stack = Stack(self._decoder, rows, pool_sizes, self._cache_type, target, self._record.observe)
+        drafts: dict[Hashable, Draft] = {}
+        for number, segment in enumerate(self._segments):
+            if segment.shard is shard:
+                inputs = [placeholder(each, [count * tokens, self._width], FLOAT32) for each in ("x", "embeddings")]
+                x, embedding = (inputs[0], []) if number else stack.embed(shard.outer)
+                x, launches = stack.apply(segment.blocks, x, inputs[1] if number else x)
+                drafts[number, *usual] = Draft(embedding + launches, inputs if number else [], [x], scope)
+        return drafts
+
+
+def _rows(works: Sequence[Work], target: Target) -> list[Extent]:
+    """The sequences, and the tokens of each."""
+    count, tokens = len(works), max(each.size for each in works)
+    if count > 1 and tokens > 1:
+        return [Extent(count, _TEXTS), Extent(tokens, _TEXT_LENGTH)]
+    return [_extent(count, _SEQUENCES), _extent(tokens, _CPU_CHUNKS if target.is_cpu else _GPU_CHUNKS)]
+
+
+def _extent(now: int, usual: Sequence[int]) -> Extent:
+    return Extent(now, next((each for each in usual if now <= each), usual[-1]))
+
+
+def _moved(tensor: Tensor, source: Shard, target: Shard) -> Tensor:
+    return tensor if source is target else target.workspace.upload(source.workspace.download(tensor))

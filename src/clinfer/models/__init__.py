@@ -1,6 +1,11 @@
 """The families of language models, a file for each. They know nothing of files, caches or devices."""
 
-from clinfer.models import gemma3, llama, phi3, qwen2, qwen3
+import importlib
+import pkgutil
+
 from clinfer.models.family import FAMILIES
 
-__all__ = ["FAMILIES", "gemma3", "llama", "phi3", "qwen2", "qwen3"]
+for _module in pkgutil.iter_modules(__path__):  # a family registers itself
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["FAMILIES"]

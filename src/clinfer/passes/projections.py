@@ -10,6 +10,7 @@ from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value
 from clinfer.kernels import project
+from clinfer.passes import grouping
 from clinfer.passes.patterns import Step, number, unbroadcast
 from clinfer.runtime.target import Target
 
@@ -19,7 +20,7 @@ def run(graph: Graph, target: Target) -> Graph:
         if isinstance(value.op, p.Dequantize) and value.rank > 1:
             return project.packed(value)
         if value.op == p.MatMul() and (chosen := _chosen_matrices(value)):
-            return _indexed_product(value, *chosen)
+            return _indexed_product(value, *chosen, target)
         if value.op != p.MatMul() or not (weights := _transposed_weights(value.inputs[1])):
             return value
         x, _, *bias = value.inputs
@@ -62,12 +63,14 @@ def _chosen_matrices(product: Value) -> tuple[Value, Value] | None:
     return stack, positions.reindex([rows], [*axes_of([rows]), 0, 0])
 
 
-def _indexed_product(product: Value, stack: Value, choices: Value) -> Value:
+def _indexed_product(product: Value, stack: Value, choices: Value, target: Target) -> Value:
     x, b = product.inputs
     weights = stack.inputs[0] if isinstance(stack.op, p.Reshape) else stack
     if isinstance(weights.op, p.Dequantize) and weights.shape == stack.shape and project.fits([weights]):
-        inputs = [x.reshape([choices.size, x.shape[2]]), weights, choices]
-        return Value(p.Project(is_indexed=True), inputs, [choices.size, b.shape[-1]], FLOAT32).reshape(product.shape)
+        x, shape = x.reshape([choices.size, x.shape[2]]), [choices.size, b.shape[-1]]
+        if grouping.pays(weights, choices):
+            return grouping.product(x, weights, choices, target).reshape(product.shape)
+        return Value(p.Project(is_indexed=True), [x, weights, choices], shape, FLOAT32).reshape(product.shape)
     # A sum of products reads the matrices where they lie too, where the kernels of products would need copies.
     return build.reduce("add", views.move_axis(b, -1, -2) * x, [2]).reshape(product.shape)
 

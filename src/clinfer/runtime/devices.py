@@ -1,5 +1,6 @@
 """Listing devices and choosing one. A device counts only once a trial kernel has given the right answer."""
 
+import math
 import os
 import re
 import threading
@@ -164,6 +165,24 @@ def choose(wanted: Device | str | int | None) -> Device:
         listed = "; ".join(f"{each.index}: {each.name} ({each.kind}, {each.platform})" for each in usable)
         raise DeviceError(f"no usable OpenCL device matches {text!r}. The devices are {listed}")
     raise no_device_error()
+
+
+def helpers_of(best: Device) -> list[Device]:
+    """The devices that can take what does not fit the best one, without counting any memory twice.
+
+    One GPU may be listed by several platforms, and all that share the host's memory have only that between them.
+    """
+    found, host = [], _host_memory() - best.shares_memory * best.limits.memory
+    for device in devices():
+        is_own = device.kind == "cpu" or device.platform == best.platform
+        if device is not best and is_own and (not device.shares_memory or host > 0):
+            found.append(device)
+            host -= device.shares_memory * device.limits.memory
+    return found
+
+
+def _host_memory() -> float:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 
 
 def no_device_error() -> DeviceError:

@@ -1,15 +1,14 @@
 """A language model's decoder as an `openvino.Model`, with its cache as state or, at fixed shapes, as inputs."""
 
 import math
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from clinfer.errors import InputError
+from clinfer.errors import InputError, ModelError
 from clinfer.export.openvino.library import Node, integers, literal, ops, ov
 from clinfer.export.openvino.lowering import Lowering, parameter, to_model
 from clinfer.frontends.checkpoints.checkpoint import Checkpoint
-from clinfer.frontends.checkpoints.decoder import Decoder, constants_of
+from clinfer.frontends.checkpoints.decoder import Decoder, constants, parts_of
 from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32, INT32, INT64
@@ -17,8 +16,8 @@ from clinfer.ir.expr import Size, Symbol
 from clinfer.ir.sizes import Scope
 from clinfer.ir.value import Value, full, iota, placeholder, where
 from clinfer.ir.views import along_axis, narrow
-from clinfer.models.layer import split_heads
-from clinfer.models.settings import LayerSettings
+from clinfer.models.sequences import Sequences
+from clinfer.models.settings import Attention, LayerSettings
 from clinfer.nn.attention import merge_heads
 from clinfer.nn.rope import Rope
 
@@ -63,37 +62,57 @@ def with_fixed_shapes(checkpoint: Checkpoint, count: int, context: int) -> Any:
     return to_model([ids, position, *step.past.values()], {"logits": step.logits, **step.new})
 
 
-class _Step:
+class _Step(Sequences):
     """One call of the model. Keys and values are [1, heads, positions, head size], and named by their layer."""
 
     def __init__(
         self, checkpoint: Checkpoint, ids: Value, positions: Value, key_positions: Value, length: Value
     ) -> None:
-        decoder, (outer, *inner) = Decoder(checkpoint.settings), constants_of(checkpoint)
-        self._cached = key_positions.size - positions.size
+        decoder, (outer, blocks), values = Decoder(checkpoint.settings), parts_of(checkpoint), constants()
+        if not checkpoint.settings.has_logits or any(_is_beyond_export(each.settings) for each in blocks):
+            raise ModelError(f"the export takes only dense decoders with plain attention, unlike '{checkpoint.name}'")
+        self.count, self.tokens, self.ids, self.positions, self.lengths = 1, ids.size, ids, positions, length
+        self._cached, self._layer = key_positions.size - positions.size, 0
         self.past: dict[str, Value] = {}
         self.new: dict[str, Value] = {}
         self.joined: dict[str, Value] = {}
         self._mask = cache(partial(_mask, along_axis(positions, 0, 2) - key_positions))
-        table: Callable[[Rope], Value] = cache(lambda rope: rope.table(positions, length))
+        self._tables: dict[Rope, Value] = {}
 
-        x = decoder.embed(outer, ids)
-        for number, (layer, weights) in enumerate(zip(checkpoint.settings.layers, inner, strict=True)):
-            x = decoder.layer(layer, weights, x, table(layer.rope), partial(self._attend, number, layer))
-        self.logits = decoder.logits(outer, x)
+        x = self.embeddings = decoder.embed(values(outer), self)
+        for block in blocks:
+            self._layer = block.layer
+            x = decoder.apply(block, values(block.tensors), x, self)
+        self.logits = decoder.logits(values(outer), x)
 
-    def _attend(self, number: int, layer: LayerSettings, heads: Value) -> Value:
-        kept, queries = (each.reshape([1, *each.shape]).permute([0, 2, 1, 3]) for each in split_heads(heads, layer))
-        keys = self._join(f"keys.{number}", narrow(kept, 1, 0, layer.kv_heads))
-        values = self._join(f"values.{number}", narrow(kept, 1, layer.kv_heads, layer.kv_heads))
-        found = build.attention(queries, keys, values, p.Attention(layer.scale), bias=self._mask(layer.window))
-        return merge_heads(found).reshape([heads.shape[0], layer.heads * layer.head_size])
+    def rope_table(self, rope: Rope) -> Value:
+        return self._tables.setdefault(rope, rope.table(self.positions, self.lengths))
 
-    def _join(self, name: str, new: Value) -> Value:
+    def attend(self, own: Attention, heads: Value, *, sinks: Value | None = None, bias: Value | None = None) -> Value:
+        """With keys and values apart, which is how OpenVINO knows a cache."""
+        heads = self.by_sequence(heads).permute([0, 2, 1, 3])
+        if own.kv_layer is None:
+            for name, start in ("keys", 0), ("values", own.kv_heads):
+                self._join(f"{name}.{self._layer}", narrow(heads, 1, start, own.kv_heads))
+        layer = self._layer if own.kv_layer is None else own.kv_layer
+        q, k, v = (
+            narrow(heads, 1, heads.shape[1] - own.heads, own.heads),
+            self.joined[f"keys.{layer}"],
+            self.joined[f"values.{layer}"],
+        )
+        found = build.attention(
+            q, k, v, p.Attention(own.scale, None, own.softcap), bias=self._mask(own.window), sinks=sinks
+        )
+        return merge_heads(found).reshape([self.tokens, own.heads * own.head_size])
+
+    def _join(self, name: str, new: Value) -> None:
         shape: list[Size] = [*new.shape[:2], self._cached, new.shape[3]]
         self.past[name], self.new[name] = placeholder(f"past_{name}", shape, FLOAT32), new
         self.joined[name] = build.concat([self.past[name], new], 2)
-        return self.joined[name]
+
+
+def _is_beyond_export(layer: LayerSettings) -> bool:
+    return bool(layer.experts or not isinstance(layer.mixer, Attention) or layer.mixer.latent or layer.mixer.indexer)
 
 
 def _mask(ages: Value, window: int | None) -> Value:

@@ -1,6 +1,7 @@
 """Packed weights as integer constants and the arithmetic that decodes them, which plugins fuse into their products."""
 
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 
@@ -16,7 +17,7 @@ class Matrix:
         self._format, self._floats, self._words = format, floats, words
         self._rows, self._columns = len(words), words.shape[1] * format.length
         self._groups = self._columns // format.group_length
-        self._is_plain = format.codes is None or format.codes.is_float
+        self._is_plain = format.codes is None or (isinstance(format.codes, Numbers) and format.codes.is_float)
 
     def decoded(self) -> Node:
         return self._decode(None, with_offsets=True)
@@ -61,6 +62,7 @@ class Matrix:
     def _plain(self) -> Node:
         if self._format.codes is None:
             return literal(self._floats[..., 0])
+        assert isinstance(self._format.codes, Numbers)
         kind = ov.Type.bf16 if self._format.codes.width == 16 else ov.Type.f32
         return _from_bytes(self._words, kind, [self._rows, self._columns])
 
@@ -73,7 +75,8 @@ class Matrix:
             nibbles = kind.bits(self._words, self._format.length).astype(np.uint8)
             codes: Array = nibbles[..., 0::2] | nibbles[..., 1::2] << 4
         else:
-            codes = kind.values(self._words, self._format.length).astype(np.int8)
+            is_e4m3 = isinstance(kind, Numbers) and kind.is_e4m3
+            codes = kind.values(self._words, self._format.length).astype(np.float16 if is_e4m3 else np.int8)
         return literal(codes.reshape(self._rows, self._groups, -1))
 
     @cached_property
@@ -83,6 +86,8 @@ class Matrix:
 
     @cached_property
     def _scales(self) -> Node:
+        if self._format.has_exponent or self._format.unit != 1 or not self._floats.size:
+            return literal(self._format.group_scales(self._floats, self._words).reshape(self._rows, self._groups, 1))
         return self._for_groups(self._floats[..., :1], self._format.scales)
 
     @cached_property
@@ -102,8 +107,8 @@ class Matrix:
         return ops.reshape(product, integers([self._rows, self._groups, 1]), special_zero=False)
 
 
-def _is_nibbles(kind: Numbers) -> bool:
-    return kind.width <= 4 and not kind.table and not kind.is_signed
+def _is_nibbles(kind: object) -> TypeGuard[Numbers]:
+    return isinstance(kind, Numbers) and kind.width <= 4 and not kind.table and not kind.is_signed
 
 
 def _from_bytes(array: Array, kind: object, shape: list[int]) -> Node:

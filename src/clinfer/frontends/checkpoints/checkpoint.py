@@ -3,15 +3,13 @@
 import mmap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
-from clinfer.frontends.checkpoints.formats import Stored
-from clinfer.frontends.checkpoints.quantizing import Quantized
+from clinfer.frontends.checkpoints.tensors import Tensor
 from clinfer.frontends.checkpoints.vocabulary import Vocabulary
 from clinfer.models.settings import Settings
 
 Name: TypeAlias = tuple[int | None, str]  # the layer, if any, and the family's name for the weight
-Tensor: TypeAlias = Stored | Quantized
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,17 @@ class Generation:
 
 
 @dataclass(frozen=True)
+class Pooling:
+    """How a text's hidden states become its embedding."""
+
+    kind: Literal["mean", "first", "last"]
+    normalizes: bool = True
+    longest: int | None = None  # text, in tokens
+    prefix: str = ""
+    lowercases: bool = False
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     name: str  # for messages
     settings: Settings
@@ -32,6 +41,7 @@ class Checkpoint:
     vocabulary: Callable[[], Vocabulary]  # read when first needed, since `logits` needs none
     generation: Generation = Generation()
     files: Sequence[mmap.mmap] = ()  # which the tensors are views of
+    pooling: Pooling | None = None
 
     def release_pages(self) -> None:
         """Gives the system back what has been read of the files. They can still be read again."""

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from clinfer.errors import InputError
 from clinfer.frontends.checkpoints import folder, gguf
-from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Tensor
-from clinfer.frontends.checkpoints.formats import TYPES, Stored
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint
+from clinfer.frontends.checkpoints.decoder import parts_of
+from clinfer.frontends.checkpoints.gguf.choosing import pick
 from clinfer.frontends.checkpoints.gguf.file import is_gguf, part_names
-from clinfer.frontends.checkpoints.quantizing import FLOATS, QUANTIZERS, Quantized, can_quantize
-from clinfer.frontends.sources import is_remote, locate
+from clinfer.frontends.checkpoints.quantizing import FLOATS, QUANTIZERS, can_quantize
+from clinfer.frontends.checkpoints.tensors import Tensor, quantized
+from clinfer.frontends.sources import is_remote, list_files, locate
 
 
 def load(model: str | os.PathLike[str], quantize: str | None = None) -> Checkpoint:
@@ -40,22 +42,31 @@ def _open(path: Path) -> Checkpoint:
 def _download(name: str) -> Checkpoint:
     parts = name.removeprefix("hf:").split("/")
     if len(parts) < 2 or not all(parts) or (len(parts) > 2 and not name.lower().endswith(".gguf")):
-        raise InputError(f"'{name}' must have the form hf:owner/repo or hf:owner/repo/path/in/repo.gguf")
+        raise InputError(f"'{name}' must have the form hf:owner/repo, hf:owner/repo:Q4_K_M or hf:owner/repo/file.gguf")
     if len(parts) == 2:
-        return folder.read(folder.download(name), name)
+        repository, _, tag = name.removeprefix("hf:").partition(":")
+        if not tag and (found := folder.download(name)):
+            return folder.read(found, name)
+        name = f"hf:{repository}/{pick(name, list_files(f'hf:{repository}'), tag)}"
     paths = [locate(part) for part in part_names(name)]
     return gguf.read(paths[0])
 
 
 def _quantized(checkpoint: Checkpoint, format: str) -> Checkpoint:
-    """The matrix that gives the logits always gets 8 bits, since nothing after it averages out its errors."""
+    """The matrix that gives the logits always gets 8 bits, since nothing after it averages out its errors.
+
+    A router stays as it is, since a small error there changes which experts a token gets.
+    """
     tensors = checkpoint.tensors
     if any(each.type.format.name not in FLOATS for each in tensors.values()):
         raise InputError(f"'{checkpoint.name}' is quantised already, so it cannot be quantised to {format}")
 
     @cache  # so that tied weights stay one
     def packed(tensor: Tensor) -> Tensor:
-        kind = TYPES["Q8_0" if tensor is tensors.get((None, "output")) else format]
-        return Quantized(kind, tensor) if isinstance(tensor, Stored) and can_quantize(tensor) else tensor
+        return quantized(tensor, "Q8_0" if tensor is tensors.get((None, "output")) else format)
 
-    return replace(checkpoint, tensors={name: packed(each) for name, each in tensors.items()})
+    outer, blocks = parts_of(checkpoint)
+    wanted = (item for each in (outer, *(block.tensors for block in blocks)) for item in each.items())
+    matrices = {each[0] for (first, *_), each in wanted if first.is_packed and first.name != "router"}
+    chosen = {name: packed(each) for name, each in tensors.items() if each in matrices and can_quantize(each.shape)}
+    return replace(checkpoint, tensors={**tensors, **chosen})

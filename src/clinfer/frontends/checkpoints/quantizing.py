@@ -1,14 +1,11 @@
 """Quantising float weights at load, to the very bytes that ggml's reference quantiser makes."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from clinfer.frontends.checkpoints.formats import TYPES, BlockType, Stored
+from clinfer.frontends.checkpoints.formats import TYPES, Stored
 from clinfer.ir.dtypes import Array, DType
-from clinfer.ir.value import Value
 
 # BF16 is held as its bits, since importing ml_dtypes takes longer than loading a small model.
 FLOATS: dict[str, DType] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
@@ -41,30 +38,8 @@ def _inverse(scales: Array) -> Array:
 QUANTIZERS: dict[str, Callable[[Array], tuple[Array, Array]]] = {"Q8_0": _q8_0, "Q4_0": _q4_0}
 
 
-def can_quantize(tensor: Stored) -> bool:
-    return len(tensor.shape) == 2 and tensor.shape[1] % _BLOCK == 0
-
-
-@dataclass(frozen=True, eq=False)
-class Quantized:
-    """A matrix that is quantised only when it is used, so that the host never holds a whole model's."""
-
-    type: BlockType
-    floats: Stored
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.floats.shape
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) // _BLOCK * self.type.size
-
-    def value(self) -> Value:
-        return quantize(self.floats, self.type.format.name).value()
-
-    def decoded(self) -> Array:
-        return quantize(self.floats, self.type.format.name).decoded()
+def can_quantize(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 1 and shape[-1] % _BLOCK == 0
 
 
 def quantize(matrix: Stored, name: str) -> Stored:

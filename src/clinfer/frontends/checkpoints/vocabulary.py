@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from clinfer.ir.dtypes import Array
 
@@ -44,15 +44,25 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class Pipeline:
+    """Any other kind, such as BERT's WordPiece, as the steps of a tokenizer.json."""
+
+    normalizer: Any
+    pre_tokenizer: Any
+    model: Any
+
+
+@dataclass(frozen=True)
 class Vocabulary:
     name: str  # the model's, for messages
     tokens: Sequence[str]
     types: Array
-    merging: BytePairs | Scores
+    merging: BytePairs | Scores | Pipeline
     ends: Collection[int]  # of a reply
     roles: Mapping[str, str]  # tokens by the names that templates know them by, such as bos_token
     before: tuple[int, ...] = ()  # every text, as is the next
     after: tuple[int, ...] = ()
+    unknown: int | None = None  # for text that it cannot spell, if there is such
     template: str | None = None
     template_is_whole: bool = False  # nothing is added to what it writes
     normalizes: bool = False  # to NFC

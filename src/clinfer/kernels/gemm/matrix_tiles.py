@@ -55,6 +55,7 @@ TILES = (
     MatrixTile(64, 64, 8, 32, 32, 3, 2),
     MatrixTile(64, 64, 4, 32, 32, 3),
     MatrixTile(64, 32, 8, 32, 32, 4, 2),
+    MatrixTile(32, 128, 8, 32, 32, 2),
     MatrixTile(32, 64, 8, 32, 32, 4, 2),
     MatrixTile(32, 32, 16, 32, 32, 3, 4),
     MatrixTile(32, 32, 16, 16, 32, 3, 4),

@@ -21,7 +21,7 @@ from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
-from clinfer.kernels.project import schedules
+from clinfer.kernels.project import grouped, schedules
 from clinfer.runtime.target import Target
 
 PANEL = 16
@@ -67,12 +67,16 @@ class _Part:
 
 def emit(group: Group, target: Target) -> Launch:
     projection = _Projection(group, target)
+    if projection.tiles and not target.is_cpu:
+        return grouped.emit(group, target)
     columns, depth, run = int(projection.sums[0].shape[1]), projection.depth, projection.run
     if not target.is_cpu:
         candidates = schedules.gpu(columns, depth, run, target)
     else:
-        candidates = schedules.cpu_tiles(columns, depth, run, target) if projection.is_tiled else schedules.cpu_row()
+        tiles = schedules.cpu_tiles(columns, depth, run, target, projection.block_rows)
+        candidates = tiles if projection.is_tiled else schedules.cpu_row()
     kind = f"project/{candidates[0].template} {projection.formats}{', gated' * bool(group.twins)}"
+    kind += ", grouped" * bool(projection.tiles)
     return tunable(kind, (columns, depth), candidates, lambda each: _Projection(group, target).emit(each), target)
 
 
@@ -86,6 +90,8 @@ class _Projection:
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
         self.run = max(format_of(each).run for weights in self.weights for each in weights)
         self.choices = group.anchor.inputs[-1] if group.anchor.op.is_indexed else None
+        self.tiles = group.anchor.inputs[-1] if group.anchor.op.is_grouped else None
+        self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
         self.is_tiled = not self.choices and (not isinstance(self.rows, int) or self.rows > MOST_SEPARATE_ROWS)
         self.formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
         self.hooks: list[str] = []
@@ -94,11 +100,13 @@ class _Projection:
         parts, lanes = self._parts(schedule.vectors), self.target.lanes
         self._add_x_hooks()
         self._add_choice_hook()
+        self._add_rows_hook()
         self._add_store_hook()
         settings = schedule.settings() | {
             "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.run,
             "TILE_VECTORS": schedule.vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
             "parts": parts, "epsilon": self.epsilon, "lanes": lanes, "takes_ptx": takes_ptx(self.target),
+            "is_grouped": bool(self.tiles),
         }  # fmt: skip
         return self.group.launch(
             self.signature, f"project/{schedule.template}.cl", self.hooks, settings,
@@ -147,7 +155,7 @@ class _Projection:
     def _add_x_hooks(self) -> None:
         if self.is_tiled and self.target.is_cpu:
             hook = Hook(self.signature, "find_row", {"row": self.rows})
-            found = views.access(self.x, (hook.index[0], 0))
+            found = hook.body.access(self.x, (hook.index[0], 0))
             address = f"{self.signature.buffer(found.base)} + ({self.signature.index(found.offset)})"
             self.hooks.append(hook.function("global const float *", f"return {address};"))
             return
@@ -161,10 +169,18 @@ class _Projection:
     def _add_choice_hook(self) -> None:
         hook = Hook(self.signature, "matrix_for", {"row": self.rows})
         chosen: Size = 0
-        if self.choices:
+        if self.tiles and self.block_rows:
+            given = hook.body.element(self.tiles, (hook.index[0] // self.block_rows, 0))
+            chosen, _ = hook.body.position(given, self.weights[0][0].shape[0], None)
+        elif self.choices:
             given = hook.body.element(self.choices, hook.index)
             chosen, _ = hook.body.position(given, self.weights[0][0].shape[0], self.group.anchor)
         self.hooks.append(hook.function("index", f"return {self.signature.index(chosen)};"))
+
+    def _add_rows_hook(self) -> None:
+        if self.tiles:
+            hook = Hook(self.signature, "used_rows", {"block": self.tiles.shape[0]})
+            self.hooks.append(hook.load(self.tiles, (hook.index[0], 1)))
 
     def _add_store_hook(self) -> None:
         axes, lanes = {"row": self.rows, "column": self.sums[0].shape[1]}, self.target.lanes

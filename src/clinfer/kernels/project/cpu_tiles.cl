@@ -4,49 +4,58 @@
 {% for part in parts %}{% for matrix in part.matrices %}
 {% set n = matrix.name %}
 
-HOOK void decode{{ n }}(OPERAND_LIST, VECTOR weights[][TILE_VECTORS], index first_vector, index first_run) {
+HOOK void decode{{ n }}(OPERAND_LIST, VECTOR weights[][TILE_VECTORS], index matrix, index first_vector, index first_run) {
     ROLLED for (int j = 0; j < TILE_VECTORS; j++) {
         const index column = LEAST(first_vector + j, {{ part.vectors - 1 }});
         ROLLED for (index run = first_run; run < first_run + STEP / RUN; run++)
             UNROLL for (int first = 0; first < RUN; first += {{ matrix.group }}) {
-                const VECTOR scale = {{ "scales%d(OPERANDS, 0, column, run, first)" % n if matrix.has_scales else 1 }};
+                const VECTOR scale = {{ "scales%d(OPERANDS, matrix, column, run, first)" % n if matrix.has_scales else 1 }};
 {% if matrix.has_offsets %}
-                const VECTOR offset = offsets{{ n }}(OPERANDS, 0, column, run, first);
+                const VECTOR offset = offsets{{ n }}(OPERANDS, matrix, column, run, first);
 {% endif %}
                 UNROLL for (int k = first; k < first + {{ matrix.group }}; k++)
-                    weights[(run - first_run) * RUN + k][j] = codes{{ n }}(OPERANDS, 0, column, run, k) * scale{{ " + offset" if matrix.has_offsets }};
+                    weights[(run - first_run) * RUN + k][j] = codes{{ n }}(OPERANDS, matrix, column, run, k) * scale{{ " + offset" if matrix.has_offsets }};
             }
     }
 }
 {% endfor %}{% endfor %}
 
+{% for height in (6, 2) %}
 // Rows past the end repeat the last one, and are not stored.
-HOOK void multiply(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][TILE_VECTORS], index first_row, index rows, index first_k) {
-    ROLLED for (index row = 0; row < rows; row += TILE_ROWS) {
-        VECTOR sum[TILE_ROWS][TILE_VECTORS];
-        UNROLL for (int i = 0; i < TILE_ROWS; i++)
-            UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = first_k ? block[row + i][j] : 0;
-        ROLLED for (long k = 0; k < STEP; k++)
-            UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-                const float x = find_row(OPERANDS, first_row + LEAST(row + i, rows - 1))[first_k + k];
-                UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] += x * weights[k][j];
-            }
-        UNROLL for (int i = 0; i < TILE_ROWS; i++)
-            UNROLL for (int j = 0; j < TILE_VECTORS; j++) block[row + i][j] = sum[i][j];
+HOOK void multiply{{ height }}(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][TILE_VECTORS], index first_row, index rows, index first_k) {
+    VECTOR sum[{{ height }}][TILE_VECTORS];
+    global const float *x[{{ height }}];
+    UNROLL for (int i = 0; i < {{ height }}; i++) {
+        x[i] = find_row(OPERANDS, first_row + LEAST(i, rows - 1)) + first_k;
+        UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = first_k ? block[i][j] : 0;
     }
+    ROLLED for (long k = 0; k < STEP; k++)
+        UNROLL for (int i = 0; i < {{ height }}; i++)
+            UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] += x[i][k] * weights[k][j];
+    UNROLL for (int i = 0; i < {{ height }}; i++)
+        UNROLL for (int j = 0; j < TILE_VECTORS; j++) block[i][j] = sum[i][j];
+}
+
+{% endfor %}
+// The last few rows go two at a time, since a batch of replies or an expert's share of a prompt may be little more.
+HOOK void multiply(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][TILE_VECTORS], index first_row, index rows, index first_k) {
+    index row = 0;
+    ROLLED for (; rows - row > 4; row += 6) multiply6(OPERANDS, block + row, weights, first_row + row, rows - row, first_k);
+    ROLLED for (; row < rows; row += 2) multiply2(OPERANDS, block + row, weights, first_row + row, rows - row, first_k);
 }
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     const index item = get_global_id(0), first_row = DIVIDE(item, TILES) * BLOCK_ROWS, tile = item % TILES;
-    const index rows = LEAST(BLOCK_ROWS, ROWS - first_row);
+    const index rows = {{ "used_rows(OPERANDS, DIVIDE(item, TILES))" if is_grouped else "LEAST(BLOCK_ROWS, ROWS - first_row)" }};
+    const index matrix = matrix_for(OPERANDS, first_row);
     VECTOR block[SUMS][BLOCK_ROWS][TILE_VECTORS], weights[STEP][TILE_VECTORS];
 
     ROLLED for (int n = 0; n < SUMS; n++)
-        ROLLED for (index first_k = 0; first_k < DEPTH; first_k += STEP) {
+        ROLLED for (index first_k = 0; first_k < (rows ? DEPTH : 0); first_k += STEP) {
 {% for part in parts %}{% for matrix in part.matrices %}
             if (n == {{ loop.index0 }}) {{ in_part(part) }}
-                decode{{ matrix.name }}(OPERANDS, weights, (tile - {{ part.first_tile }}) * TILE_VECTORS, DIVIDE(first_k, RUN));
+                decode{{ matrix.name }}(OPERANDS, weights, matrix, (tile - {{ part.first_tile }}) * TILE_VECTORS, DIVIDE(first_k, RUN));
 {% endfor %}{% endfor %}
             multiply(OPERANDS, block[n], weights, first_row, rows, first_k);
         }

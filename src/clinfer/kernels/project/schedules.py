@@ -41,7 +41,7 @@ class CpuTiles(Schedule):
         return ceil_div(rows, self.block_rows)
 
     def settings(self) -> dict[str, object]:
-        return {"TILE_ROWS": 6, "BLOCK_ROWS": self.block_rows, "STEP": self.step}
+        return {"BLOCK_ROWS": self.block_rows, "STEP": self.step}
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,12 @@ def cpu_row() -> list[Schedule]:
     return [CpuRow(vectors) for vectors in (2, 1, 4)]
 
 
-def cpu_tiles(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:
+def cpu_tiles(columns: int, depth: int, run: int, target: Target, block_rows: int | None) -> list[Schedule]:
     vectors = panel_width(columns, FLOAT32, target) // target.lanes
     steps = [max(n for n in range(run, max(run, most) + 1, run) if depth % n == 0) for most in (128, 64, 256)]
-    return [CpuTiles(vectors, step, rows) for step in steps for rows in (132, 66, 264)]
+    return [
+        CpuTiles(vectors, step, rows) for step in steps for rows in ([block_rows] if block_rows else (132, 66, 264))
+    ]
 
 
 def gpu(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:

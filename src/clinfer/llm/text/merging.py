@@ -1,11 +1,11 @@
-"""Ordinary text to tokens and back, for the two kinds of vocabulary. The tokenizers library does the merging."""
+"""Ordinary text to tokens and back, for each kind of vocabulary. The tokenizers library does the merging."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clinfer.errors import Error, ModelError
-from clinfer.frontends.checkpoints.vocabulary import BYTE_TOKENS, SPACE_MARK, BytePairs, Scores
+from clinfer.frontends.checkpoints.vocabulary import BYTE_TOKENS, SPACE_MARK, BytePairs, Pipeline, Scores
 
 # Byte-level tokens spell each byte as a visible character: its own in Latin-1, or else the next from 256 on.
 _VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
@@ -57,6 +57,22 @@ class SentencePiece:
         return bytes.fromhex(token[3:5]) if token in self._bytes else token.replace(SPACE_MARK, " ").encode()
 
 
+class Other:
+    def __init__(self, steps: Pipeline) -> None:
+        self._library = _build(steps.model, steps.pre_tokenizer, steps.normalizer)
+        self._continuation = steps.model.get("continuing_subword_prefix")
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._library.encode(text).ids for text in texts]
+
+    def decode(self, token: str) -> bytes:
+        if self._continuation:
+            return (
+                token.removeprefix(self._continuation) if token.startswith(self._continuation) else f" {token}"
+            ).encode()
+        return bytes.fromhex(token[3:5]) if token in BYTE_TOKENS else token.replace(SPACE_MARK, " ").encode()
+
+
 def require_library() -> Any:
     try:
         import tokenizers
@@ -69,10 +85,11 @@ def _split(pattern: str) -> dict[str, Any]:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
-def _build(model: dict[str, Any], pre_tokenizer: dict[str, Any] | None = None) -> Any:
+def _build(model: dict[str, Any], pre_tokenizer: Any = None, normalizer: Any = None) -> Any:
     """By way of JSON, which versions 0.2x and 1 of the library share, unlike their classes."""
     library = require_library()
-    document = {"version": "1.0", "added_tokens": (), "pre_tokenizer": pre_tokenizer, "model": {"type": "BPE", **model}}
+    steps = {"normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "model": {"type": "BPE", **model}}
+    document = {"version": "1.0", "added_tokens": (), **steps}
     try:
         tokenizer = library.Tokenizer.from_str(json.dumps(document))
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer

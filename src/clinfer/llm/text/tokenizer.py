@@ -9,8 +9,8 @@ from collections.abc import Container, Iterable, Iterator
 import numpy as np
 
 from clinfer.errors import InputError
-from clinfer.frontends.checkpoints.vocabulary import Scores, TokenType, Vocabulary
-from clinfer.llm.text.merging import ByteLevel, SentencePiece
+from clinfer.frontends.checkpoints.vocabulary import Pipeline, Scores, TokenType, Vocabulary
+from clinfer.llm.text.merging import ByteLevel, Other, SentencePiece
 
 _WHITE_SPACE = re.compile(r"\s*", re.ASCII)
 
@@ -30,13 +30,14 @@ class Tokenizer:
             self._lengths[text[0]].add(len(text))
 
         ids, rule = dict(zip(self._tokens, range(len(self._tokens)), strict=True)), vocabulary.merging
-        self._merger: SentencePiece | ByteLevel
+        self._merger: SentencePiece | ByteLevel | Other
         if isinstance(rule, Scores):
             for each in self.controls:
                 ids.pop(self._tokens[each], None)
             self._merger, self._space_prefix = SentencePiece(ids, rule), rule.space_prefix
         else:
-            self._merger, self._space_prefix = ByteLevel(ids, rule), "none"
+            self._merger = Other(rule) if isinstance(rule, Pipeline) else ByteLevel(ids, rule)
+            self._space_prefix = "none"
         self.prefixes_space = self._space_prefix != "none"
 
     def __len__(self) -> int:
@@ -120,6 +121,8 @@ class Tokenizer:
         """Byte-level merges can arrive at a control token, which is then spelled out."""
         if self.controls.isdisjoint(ids):
             return ids
+        if self.vocabulary.unknown is not None:  # which is all that ordinary text may then be
+            return [self.vocabulary.unknown if each in self.controls else each for each in ids]
         spelled = (self._merger.encode(self._tokens[each]) if each in self.controls else [[each]] for each in ids)
         return [token for characters in spelled for character in characters for token in character]
 

@@ -1,5 +1,6 @@
 """Chooses layouts. An operand that does not lie as its kernel wants is copied first; a constant, once, at load."""
 
+from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.graph import Graph
@@ -20,6 +21,10 @@ def _lower(value: Value, orders: Orders, target: Target) -> Value:
     match value.op:
         case _ if value.is_constant:
             return value
+        case p.Project(is_grouped=True):
+            (gather, x, sources), *others = value.inputs[0].inputs, *value.inputs[1:]
+            x = orders.channels_adjacent(in_full_precision(x))
+            return value.with_inputs([build.inline(gather.with_inputs([x, gather.inputs[1]]), x, sources), *others])
         case p.Project():
             return value.with_inputs([orders.channels_adjacent(value.inputs[0]), *value.inputs[1:]])
         case p.MatMul():
@@ -35,7 +40,7 @@ def _standalone_inputs(value: Value, orders: Orders, target: Target) -> list[Val
     """They are plain, unless the kernel is known to read them through hooks."""
     first, *others = value.inputs
     match value.op:
-        case p.Scan() | p.Scatter():
+        case p.Scan() | p.Scatter() | p.LinearAttention():
             return [first, *others]
         case p.RoiAlign():
             return [orders.channels_adjacent(first), *map(orders.plain, others)]

@@ -1,74 +1,78 @@
 """A Hugging Face folder of safetensors as a checkpoint. It means what it means to transformers."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
-from clinfer.errors import ModelError
-from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Name
-from clinfer.frontends.checkpoints.folder import generation, safetensors, tokens
-from clinfer.frontends.checkpoints.folder.config import Config
-from clinfer.frontends.checkpoints.formats import Stored, as_f32
-from clinfer.frontends.checkpoints.naming import Naming, require_layers, unfused
-from clinfer.frontends.sources import locate, locate_folder
+import numpy as np
 
-_NAMING = Naming(
-    re.compile(
-        r"(?:language_model\.|model\.)*(?:layers\.(?P<layer>[0-9]{1,9})\.)?(?P<module>.+)(?:\.weight|(?P<bias>\.bias))"
-    ),
-    "model.layers.{}.",
-    {
-        "embed_tokens": "embeddings", "norm": "output_norm", "lm_head": "output", "input_layernorm": "attention_norm",
-        "self_attn.q_proj": "query", "self_attn.k_proj": "key", "self_attn.v_proj": "value",
-        "self_attn.qkv_proj": "qkv", "self_attn.q_norm": "query_norm", "self_attn.k_norm": "key_norm",
-        "self_attn.o_proj": "attention_output", "post_attention_layernorm": "ffn_norm", "mlp.gate_proj": "gate",
-        "mlp.up_proj": "up", "mlp.gate_up_proj": "gate_up", "mlp.down_proj": "down",
-    },
-)  # fmt: skip
-# Where blocks have a norm after them, the first of these names means what it says.
-_POST_NORMS = {
-    "post_attention_layernorm": "post_attention_norm",
-    "pre_feedforward_layernorm": "ffn_norm",
-    "post_feedforward_layernorm": "post_ffn_norm",
-}
+from clinfer.errors import ModelError
+from clinfer.frontends.checkpoints.arranging import arranged
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Name
+from clinfer.frontends.checkpoints.folder import generation, packing, pooling, safetensors, tokens
+from clinfer.frontends.checkpoints.folder.config import Config
+from clinfer.frontends.checkpoints.folder.dialects import Dialect, dialect_of
+from clinfer.frontends.checkpoints.folder.documents import interpreting
+from clinfer.frontends.checkpoints.formats import as_f32
+from clinfer.frontends.checkpoints.naming import Naming
+from clinfer.frontends.checkpoints.tensors import Tensor
+from clinfer.frontends.sources import list_files, locate, locate_folder
 
 
 def read(folder: Path, name: str | None = None) -> Checkpoint:
-    name, config = name or str(folder), Config(folder)
-    stored, files = safetensors.read(folder)
-    has_post_norms = any("post_feedforward_layernorm" in each for each in stored)
-    naming = replace(_NAMING, modules={**_NAMING.modules, **_POST_NORMS}) if has_post_norms else _NAMING
-    tensors = naming.read(name, stored)
-    if config.ties_embeddings:
-        for ours, other in ("output", "embeddings"), ("embeddings", "output"):
-            if (None, other) in tensors:
-                tensors.setdefault((None, ours), tensors[None, other])
-    require_layers(name, config.count("num_hidden_layers"), tensors)
-    settings = config.settings(naming.vocabulary(name, tensors))
-    tensors = unfused(tensors, settings)
-    _check_biases(name, config, tensors, naming)
-    if config.dialect.has_gains_less_one:
-        tensors |= {key: as_f32(each.decoded() + 1) for key, each in tensors.items() if key[1].endswith("norm")}
+    name, dialect = name or str(folder), _dialect(folder)
+    config, (raw, files), pooled = dialect.config, safetensors.read(folder), pooling.read(folder)
+    with interpreting(config.path):
+        stored = packing.joined(name, raw, config)
+        naming = dialect.naming(stored)
+        tensors = naming.read(name, stored, dialect.depth, config.count("num_nextn_predict_layers", 0, least=0))
+        _prepare(tensors, dialect)
+        settings = dialect.settings(naming.vocabulary(name, tensors))
+    if not settings.has_logits or (pooled and (None, "output") not in tensors):
+        settings = replace(settings, has_logits=False)
+        tensors = {key: each for key, each in tensors.items() if key[1] not in ("output", "output.bias")}
+    tensors = arranged(name, tensors, settings, naming.spell)
+    _check_biases(name, dialect, tensors, naming)
     asked, ends = generation.read(folder, config)
-    vocabulary = tokens.read(folder, name, config.kind, settings.vocabulary, ends)
-    return Checkpoint(name, settings, tensors, naming.spell, lambda: vocabulary, asked, files)
+    vocabulary = tokens.read(folder, name, config["model_type"], settings.vocabulary, ends)
+    return Checkpoint(name, settings, tensors, naming.spell, lambda: vocabulary, asked, files, pooled)
 
 
-def download(name: str) -> Path:
-    folder = locate_folder(name, ["config.json", safetensors.INDEX, generation.FILE, *tokens.FILES])
+def download(name: str) -> Path | None:
+    """None if the repository is no such folder. Some hold a config.json beside GGUF files."""
+    folder = locate_folder(name, ["config.json", safetensors.INDEX, generation.FILE, *tokens.FILES, *pooling.FILES])
     if not (folder / "config.json").exists():
-        raise ModelError(f"'{name}' has no config.json; if it holds GGUF files, name one: {name}/FILE.gguf")
-    Config(folder)  # refuses another architecture before gigabytes are fetched
+        return None
+    if not (folder / "tokenizer.json").exists() and any(each.endswith(".gguf") for each in list_files(name)):
+        return None
+    _dialect(folder)  # refuses another architecture before gigabytes are fetched
     for file in safetensors.file_names(folder):
         locate(f"{name}/{file}")
     return folder
 
 
-def _check_biases(name: str, config: Config, tensors: dict[Name, Stored], naming: Naming) -> None:
+def _dialect(folder: Path) -> Dialect:
+    with interpreting((config := Config(folder)).path):
+        packing.check_method(config)
+    return dialect_of(config)
+
+
+def _prepare(tensors: dict[Name, Tensor], dialect: Dialect) -> None:
+    for ours, other in ("output", "embeddings"), ("embeddings", "output"):
+        if dialect.config.get("tie_word_embeddings") and (None, other) in tensors:
+            tensors.setdefault((None, ours), tensors[None, other])
+    for layer, name in list(tensors):
+        if name == "log_decay_rates":
+            tensors[layer, "decay_rates"] = as_f32(-np.exp(tensors.pop((layer, name)).decoded()))
+        elif dialect.has_gains_less_one and name.endswith("norm") and name != "mixer_norm":
+            tensors[layer, name] = as_f32(tensors[layer, name].decoded() + 1)
+    dialect.prepare(tensors)
+
+
+def _check_biases(name: str, dialect: Dialect, tensors: dict[Name, Tensor], naming: Naming) -> None:
     """A family adds whichever biases it finds, so they must be those that the settings promise."""
     groups = {"attention_bias": ("query", "key", "value", "attention_output"), "mlp_bias": ("gate", "up", "down")}
-    for key in config.dialect.bias_keys:
-        is_promised = bool(config.entries.get(key))
+    for key in dialect.bias_keys:
+        is_promised = bool(dialect.config.get(key))
         for layer, module in tensors:
             if module in groups[key] and ((bias := (layer, f"{module}.bias")) in tensors) != is_promised:
                 verb = "lacks" if is_promised else "has"

@@ -22,12 +22,12 @@ _UNSUPPORTED: dict[str, Any] = {
 def read(folder: Path, config: Config) -> tuple[Generation, set[int]]:
     """And the tokens that end a reply."""
     path = folder / FILE
-    path, entries = (path, read_json(path)) if path.exists() else (folder / "config.json", config.entries)
+    path, entries = (path, read_json(path)) if path.exists() else (folder / "config.json", config)
     with interpreting(path):
         for key, neutral in _UNSUPPORTED.items():
             if entries.get(key) not in (None, neutral):
                 raise ModelError(f"'{path}' has {key} = {entries[key]!r:.40}, which is not supported")
-        ends = set(_ids(entries.get("eos_token_id")) or _ids(config.entries.get("eos_token_id")))
+        ends = set(_ids(entries.get("eos_token_id")) or _ids(config.get("eos_token_id")))
         bad_words = [_ids(each) for each in entries.get("bad_words_ids") or []]
         if any(len(each) != 1 for each in bad_words):
             raise ModelError(f"'{path}' has bad_words_ids of several tokens, which are not supported")

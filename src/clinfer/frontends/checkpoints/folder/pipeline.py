@@ -6,15 +6,27 @@ from typing import Any
 import numpy as np
 
 from clinfer.errors import ModelError
-from clinfer.frontends.checkpoints.vocabulary import GPT2_SPLIT, SCHEMES, SPACE_MARK, BytePairs, Scores, SpacePrefix
+from clinfer.frontends.checkpoints.vocabulary import (
+    GPT2_SPLIT,
+    SCHEMES,
+    SPACE_MARK,
+    BytePairs,
+    Pipeline,
+    Scores,
+    SpacePrefix,
+)
 
 Document = dict[str, Any]
 
 
 def merging(
     path: Path, tokenizer: Document, settings: Document, model_type: str, ids: dict[str, int], size: int
-) -> BytePairs | Scores:
+) -> BytePairs | Scores | Pipeline:
     model, own_class = tokenizer["model"], str(settings.get("tokenizer_class")).removesuffix("Fast")
+    if (kind := kind_of(model)) in ("WordPiece", "Unigram"):
+        return Pipeline(tokenizer.get("normalizer"), tokenizer.get("pre_tokenizer"), model | {"type": kind})
+    if kind != "BPE":
+        raise ModelError(f"'{path}' holds a {kind} tokenizer, which is not supported")
     steps = [each for part in ("normalizer", "pre_tokenizer") for each in _steps(tokenizer, part)]
     steps = [each for each in steps if each["type"] != "NFC"]
     pairs = [each.split(" ") if isinstance(each, str) else each for each in model["merges"]]
@@ -36,6 +48,12 @@ def merging(
     return Scores(scores, *_spacing(path, steps))
 
 
+def kind_of(model: Document) -> str:
+    """Older files do not say."""
+    usual = "Unigram" if "unk_id" in model else "WordPiece" if "max_input_chars_per_word" in model else "BPE"
+    return str(model.get("type", usual))
+
+
 def normalizes(tokenizer: Document) -> bool:
     return any(step["type"] == "NFC" for step in _steps(tokenizer, "normalizer"))
 
@@ -46,6 +64,8 @@ def surrounding(path: Path, tokenizer: Document) -> tuple[list[str], list[str]]:
         if step["type"] == "TemplateProcessing":
             texts = [each.get("SpecialToken", {}).get("id") for each in step["single"]]
             return texts[: texts.index(None)], texts[texts.index(None) + 1 :]
+        if step["type"] in ("BertProcessing", "RobertaProcessing"):
+            return step["cls"][:1], step["sep"][:1]
         if step["type"] != "ByteLevel":
             raise _unsupported(path, step)
     return [], []

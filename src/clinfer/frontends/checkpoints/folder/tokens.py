@@ -8,7 +8,7 @@ import numpy as np
 from clinfer.errors import ModelError
 from clinfer.frontends.checkpoints.folder import pipeline
 from clinfer.frontends.checkpoints.folder.documents import interpreting, read_json
-from clinfer.frontends.checkpoints.vocabulary import BYTE_TOKENS, SPACE_MARK, Scores, TokenType, Vocabulary
+from clinfer.frontends.checkpoints.vocabulary import BYTE_TOKENS, SPACE_MARK, Pipeline, Scores, TokenType, Vocabulary
 from clinfer.frontends.sources import mapped
 
 FILES = (
@@ -33,10 +33,8 @@ def read(folder: Path, name: str, model_type: str, size: int, ends: set[int]) ->
         roles, extras = _named_tokens(settings)
         template = _template(folder, settings)
     with interpreting(path):
-        if (kind := tokenizer["model"].get("type", "BPE")) != "BPE":
-            raise ModelError(f"'{path}' holds a {kind} tokenizer, which is not supported")
         added = {each["id"]: each for each in tokenizer.get("added_tokens", [])} | later
-        tokens, types = _tokens(tokenizer["model"]["vocab"], added, size)
+        tokens, types = _tokens(tokenizer["model"].get("vocab", {}), added, size)
         ids = dict(zip(tokens, range(size), strict=True))
         types[[ids[text] for text in (*roles.values(), *extras) if text in ids]] = TokenType.CONTROL
         merging = pipeline.merging(path, tokenizer, settings, model_type, ids, size)
@@ -49,16 +47,19 @@ def read(folder: Path, name: str, model_type: str, size: int, ends: set[int]) ->
         before, after = (tuple(ids[text] for text in each) for each in pipeline.surrounding(path, tokenizer))
         # A model that was tuned for chat often names the end of its turns only here.
         ends = ends | {ids[text] for text in [roles.get("eos_token")] if text in ids}
+        model = tokenizer["model"]
+        unknown = model.get("unk_id", ids.get(model.get("unk_token"))) if isinstance(merging, Pipeline) else None
         return Vocabulary(
-            name, tokens, types, merging, ends, roles, before, after, template, template_is_whole=True,
+            name, tokens, types, merging, ends, roles, before, after, unknown, template, template_is_whole=True,
             normalizes=pipeline.normalizes(tokenizer),
             strip_left={each["content"] for each in added.values() if each.get("lstrip")},
             strip_right={each["content"] for each in added.values() if each.get("rstrip")},
         )  # fmt: skip
 
 
-def _tokens(ordinary: dict[str, int], added: dict[int, Any], size: int) -> tuple[list[str], Any]:
-    texts = {number: text for text, number in ordinary.items()}
+def _tokens(ordinary: dict[str, int] | list[Any], added: dict[int, Any], size: int) -> tuple[list[str], Any]:
+    is_listed = isinstance(ordinary, list)  # with scores
+    texts = {n: each[0] for n, each in enumerate(ordinary)} if is_listed else {n: x for x, n in dict(ordinary).items()}
     kinds = dict.fromkeys(texts, TokenType.NORMAL)
     for number, token in added.items():
         if token.get("special"):

@@ -4,22 +4,17 @@ import os
 import re
 from functools import partial
 
-from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Generation
-from clinfer.frontends.checkpoints.gguf import file, settings, tokens
+from clinfer.frontends.checkpoints.arranging import arranged
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Generation, Name, Pooling
+from clinfer.frontends.checkpoints.gguf import architectures, file, rope, settings, tokens
 from clinfer.frontends.checkpoints.gguf.keys import Keys
-from clinfer.frontends.checkpoints.naming import Naming, require_layers, unfused
+from clinfer.frontends.checkpoints.naming import Naming
+from clinfer.frontends.checkpoints.tensors import Tensor
+from clinfer.models.settings import Settings
 
-_NAMING = Naming(
-    re.compile(r"(?:blk\.(?P<layer>[0-9]{1,9})\.)?(?P<module>\w+)(?:\.weight|(?P<bias>\.bias))"),
-    "blk.{}.",
-    {
-        "token_embd": "embeddings", "output_norm": "output_norm", "output": "output",
-        "attn_norm": "attention_norm", "attn_q": "query", "attn_k": "key", "attn_v": "value", "attn_qkv": "qkv",
-        "attn_q_norm": "query_norm", "attn_k_norm": "key_norm", "attn_output": "attention_output",
-        "post_attention_norm": "post_attention_norm", "ffn_norm": "ffn_norm", "ffn_gate": "gate", "ffn_up": "up",
-        "ffn_down": "down", "post_ffw_norm": "post_ffn_norm",
-    },
-)  # fmt: skip
+_PATTERN = re.compile(r"(?:blk\.(?P<layer>[0-9]{1,9})\.)?(?P<module>.+?)(?:\.weight|(?P<bias>\.bias))?")
+_UNUSED = re.compile(r"(v|a|mm|mtp)\.")  # for images, sound and drafts
+_POOLINGS = {0: None, 1: Pooling("mean"), 2: Pooling("first"), 3: Pooling("last")}
 
 
 def read(path: str | os.PathLike[str]) -> Checkpoint:
@@ -27,16 +22,30 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
 
 
 def interpret(name: str, contents: file.Contents) -> Checkpoint:
-    keys, stored = Keys(name, contents.metadata), dict(contents.tensors)
-    divisors = {each: stored.pop(each).decoded() for each in settings.ROPE_DIVISORS if each in stored}
-    tensors = _NAMING.read(name, stored)
-    require_layers(name, keys.count("block_count"), tensors)
-    found = settings.read(keys, _NAMING.vocabulary(name, tensors), divisors)
-    # The format has no key for these two: tied weights are stored once, and a fused gate and up are called up.
-    tensors.setdefault((None, "output"), tensors[None, "embeddings"])
+    keys = Keys(name, contents.metadata)
+    stored = {key: each for key, each in contents.tensors.items() if not _UNUSED.match(key)}
+    divisors = {each: stored.pop(each).decoded() for each in rope.DIVISORS if each in stored}
+    naming = Naming(_PATTERN, "blk.{}.", architectures.NAMES).with_modules(keys.architecture.names)
+    drafts = keys.count("nextn_predict_layers", 0, least=0)
+    depth = keys.count("block_count", least=drafts + 1) - drafts
+    if (pooling := keys.count("pooling_type", 0, least=0)) not in _POOLINGS:
+        raise keys.error(f"has {keys.prefix}.pooling_type = {pooling}, which is not supported")
+    tensors = naming.read(name, stored, depth, drafts)
+    found = settings.read(keys, depth, naming.vocabulary(name, tensors), tensors, divisors)
+    _imply(tensors, found)
+    return Checkpoint(
+        name, found, arranged(name, tensors, found, naming.spell), naming.spell,
+        partial(tokens.read, name, contents.metadata), Generation(tokens.suppressed(name, contents.metadata)),
+        contents.files, _POOLINGS[pooling],
+    )  # fmt: skip
+
+
+def _imply(tensors: dict[Name, Tensor], found: Settings) -> None:
+    """The format has no keys for these: weights that are tied are stored once, and a joined gate and up are up."""
+    if found.has_logits:
+        tensors.setdefault((None, "output"), tensors[None, "embeddings"])
     for layer, own in enumerate(found.layers):
         if (up := tensors.get((layer, "up"))) and up.shape[0] == 2 * own.hidden and (layer, "gate") not in tensors:
             tensors[layer, "gate_up"] = tensors.pop((layer, "up"))
-    vocabulary = partial(tokens.read, name, contents.metadata)
-    generation = Generation(tokens.suppressed(name, contents.metadata))
-    return Checkpoint(name, found, unfused(tensors, found), _NAMING.spell, vocabulary, generation, contents.files)
+        if found.family == "gemma4" and not own.window and (layer, "key") in tensors:
+            tensors.setdefault((layer, "value"), tensors[layer, "key"])

@@ -1,115 +1,127 @@
 """A GGUF file's keys as typed settings."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from clinfer.frontends.checkpoints import rope_scaling
+from clinfer.frontends.checkpoints.checkpoint import Name
+from clinfer.frontends.checkpoints.consistency import check, with_shared_kv
+from clinfer.frontends.checkpoints.gguf import rope
 from clinfer.frontends.checkpoints.gguf.keys import Keys
 from clinfer.ir.dtypes import Array
-from clinfer.models.settings import LARGEST_HEAD, LayerSettings, Settings
-from clinfer.nn.rope import Rope
-
-# Tensors that slow each pair of features down: always, or in a long sequence and in a short one.
-ROPE_DIVISORS = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"
-
-
-@dataclass(frozen=True)
-class _Conventions:
-    """What the files of an architecture take for granted."""
-
-    interleaves_rope: bool = False
-    activation: str = "silu"
-    caps_logits: bool = False
-    window_period: int = 0  # the last of each so many layers sees everything; with 0, none does
-    has_local_rope: bool = False  # layers with a window have a base of their own, and no scaling
-    depth_with_own_scale: int | None = None  # a model this deep scales its scores by its width over its heads
+from clinfer.models import FAMILIES
+from clinfer.models.settings import (
+    Attention,
+    Convolution,
+    Experts,
+    Latent,
+    LayerSettings,
+    Recurrence,
+    Settings,
+    Temperature,
+)
 
 
-_CONVENTIONS = {
-    "llama": _Conventions(interleaves_rope=True),
-    "gemma3": _Conventions(
-        activation="gelu_tanh", caps_logits=True, window_period=6, has_local_rope=True, depth_with_own_scale=62
-    ),
-}
-
-
-def read(keys: Keys, vocabulary: int, divisors: Mapping[str, Array]) -> Settings:
-    conventions = _CONVENTIONS.get(keys.family, _Conventions())
-    width, depth = keys.count("embedding_length"), keys.count("block_count")
-    head_size = keys.count("attention.key_length", width // keys.count_in(0, "attention.head_count"))
-    for key in "attention.value_length", "attention.key_length_swa", "attention.value_length_swa":
-        if keys.count(key, head_size) != head_size:
-            raise keys.error(f"has a {keys.family}.{key} other than its heads' size, which is not supported")
-    rope, context = _rope(keys, conventions, head_size, divisors)
-    local_rope = _local_rope(keys, rope) if conventions.has_local_rope else rope
-
-    def layer(number: int) -> LayerSettings:
-        heads = keys.count_in(number, "attention.head_count")
-        kv_heads = keys.count_in(number, "attention.head_count_kv", heads)
-        if heads % kv_heads:
-            raise keys.error(f"has {heads} heads that share {kv_heads} keys")
-        usual_scale = (width / heads if depth == conventions.depth_with_own_scale else head_size) ** -0.5
-        scale, window = keys.number("attention.scale", 0) or usual_scale, _window(keys, conventions, number)
-        hidden = keys.count_in(number, "feed_forward_length")
-        return LayerSettings(heads, kv_heads, head_size, hidden, local_rope if window else rope, scale, window)
-
+def read(keys: Keys, depth: int, vocabulary: int, names: Container[Name], divisors: Mapping[str, Array]) -> Settings:
+    """The `names` of its tensors settle what its keys leave open, such as which layers have experts."""
+    own, reader = keys.architecture, _Layers(keys, depth, names, divisors)
+    layers = with_shared_kv(tuple(map(reader.layer, range(depth))), int(keys.own_number("attention.shared_kv_layers")))
+    family = "mixtral" if own.family == "llama" and any(each.experts for each in layers) else own.family
+    epsilon = keys.own_number("attention.layer_norm_epsilon") or keys.number("attention.layer_norm_rms_epsilon")
     settings = Settings(
-        keys.family, vocabulary, width, context, keys.number("attention.layer_norm_rms_epsilon"),
-        conventions.activation, tuple(map(layer, range(depth))),
-        logit_limit=(keys.number("final_logit_softcapping", 0) or None) if conventions.caps_logits else None,
+        family, vocabulary, reader.width, reader.scaled.context, epsilon, own.activation, layers,
+        has_logits=FAMILIES[family].is_causal,
+        logit_limit=keys.own_number("final_logit_softcapping") or None,
+        embedding_scale=keys.own_number("embedding_scale") or 1,
+        residual_scale=keys.own_number("residual_scale") or 1,
+        logit_divisor=keys.own_number("logit_scale") or 1,
+        layer_embedding_width=int(keys.own_number("embedding_length_per_layer_input")),
     )  # fmt: skip
     keys.require_all_taken()
-    return settings
+    return check(settings, keys.error)
 
 
-def _window(keys: Keys, conventions: _Conventions, layer: int) -> int | None:
-    window, key = keys.count("attention.sliding_window", 0, least=0), "attention.sliding_window_pattern"
-    if isinstance(pattern := keys.take(key), np.ndarray) and len(pattern) == keys.count("block_count"):
-        slides = bool(pattern[layer])
-    else:
-        period = keys.count(key, conventions.window_period, least=0)
-        slides = not period or layer % period < period - 1
-    return window if window and slides else None
+class _Layers:
+    def __init__(self, keys: Keys, depth: int, names: Container[Name], divisors: Mapping[str, Array]) -> None:
+        self._keys, self._own, self._depth, self._names = keys, keys.architecture, depth, names
+        self.width = keys.count("embedding_length")
+        heads = max(
+            keys.count_in(each, "attention.head_count", least=int(not self._own.recurrence)) for each in range(depth)
+        )
+        self._size = keys.count("attention.key_length", self.width // max(heads, 1))
+        self._local_size = keys.count("attention.key_length_swa", self._size)
+        self._latent = self._read_latent() if keys.own_number("attention.kv_lora_rank") else None
+        for key, size in ("value_length", self._size), ("value_length_swa", self._local_size):
+            if not self._latent and keys.count(f"attention.{key}", size) != size:
+                raise keys.error(f"has a {keys.prefix}.attention.{key} other than its keys', which is not supported")
+        self.scaled = rope.read(keys, keys.count("rope.dimension_count") if self._latent else self._size, divisors)
+        self._local_rope = self.scaled.rope
+        if self._own.has_local_rope:
+            self._local_rope = rope.read_local(keys, self._local_size, self.scaled.rope)
+        elif keys.take("rope.freq_base_swa", base := keys.take("rope.freq_base")) != base:
+            raise keys.error(f"has a {keys.prefix}.rope.freq_base_swa of its own, which is not supported")
 
+    def layer(self, number: int) -> LayerSettings:
+        experts = self._experts(number) if self._own.has_experts else None
+        return LayerSettings(
+            self._mixer(number), self._keys.count_in(number, "feed_forward_length", 0, least=0), experts
+        )
 
-def _rope(keys: Keys, conventions: _Conventions, size: int, divisors: Mapping[str, Array]) -> tuple[Rope, int]:
-    """The RoPE of layers that see everything, and the context that it reaches."""
-    pairs, context = keys.count("rope.dimension_count", size, least=2) // 2, keys.count("context_length")
-    if size % 2 or not 2 * pairs <= size <= LARGEST_HEAD:
-        raise keys.error(f"rotates {2 * pairs} features of heads of size {size}")
-    base = keys.number("rope.freq_base", keys.take("rope.global.freq_base", 1e4), least=2)  # the second is Ollama's
-    kind = str(keys.take("rope.scaling.type", "linear"))
-    if kind not in ("none", "linear", "yarn", "longrope"):
-        raise keys.error(f"has RoPE scaling of type {kind[:40]!r}, which is not supported")
-    factor = keys.number("rope.scaling.factor", keys.take("rope.scale_linear", 0)) or 1
-    original = keys.count("rope.scaling.original_context_length", context)
-    magnitude = keys.number("rope.scaling.attn_factor", 1)
-    betas = keys.number("rope.scaling.yarn_beta_fast", 0) or 32, keys.number("rope.scaling.yarn_beta_slow", 0) or 1
-    if kind == "yarn":
-        truncates = bool(keys.number("rope.scaling.yarn_truncate", 1))
-        frequencies = rope_scaling.yarn(base, pairs, factor, original, betas, truncates)
-        all_dims = rope_scaling.yarn_magnitude(factor, keys.number("rope.scaling.yarn_log_multiplier", 0))
-        magnitude *= keys.number("rope.scaling.yarn_attn_factor", rope_scaling.yarn_magnitude(factor) / all_dims)
-        context = max(context, int(factor * original))
-    else:
-        frequencies = rope_scaling.frequencies(base, pairs) / (1 if kind == "none" else factor)
+    def _mixer(self, number: int) -> Attention | Recurrence | Convolution:
+        keys, own = self._keys, self._own
+        if interval := int(keys.own_number("full_attention_interval")):
+            is_recurrent = keys.flag_in(number, "attention.recurrent_layers", interval)
+        else:
+            is_recurrent = bool(own.recurrence) and not keys.count_in(number, "attention.head_count_kv", 1, least=0)
+        if not is_recurrent:
+            keys.take("shortconv.l_cache")
+            return self._attention(number)
+        if own.recurrence == "shortconv":
+            return Convolution(keys.count("shortconv.l_cache", least=2))
+        heads, key_heads = keys.count("ssm.time_step_rank"), keys.count("ssm.group_count")
+        sizes = keys.count("ssm.state_size"), keys.count("ssm.inner_size") // heads
+        return Recurrence(heads, key_heads, *sizes, keys.count("ssm.conv_kernel", least=2), own.tiles_heads)
 
-    if any(each.shape != (pairs,) or not (each > 0).all() for each in divisors.values()):
-        raise keys.error(f"needs {pairs} positive numbers in {' and '.join(divisors)}")
-    always, long, short = ROPE_DIVISORS
-    if (long in divisors) != (short in divisors) or len(divisors) == len(ROPE_DIVISORS):
-        raise keys.error(f"needs {always}, or else both {long} and {short}")
-    divided = {name: tuple((frequencies / divisors.get(name, 1)).tolist()) for name in ROPE_DIVISORS}
-    if long in divisors:
-        return Rope(size, divided[short], magnitude, conventions.interleaves_rope, original, divided[long]), context
-    return Rope(size, divided[always], magnitude, conventions.interleaves_rope), context
+    def _attention(self, number: int) -> Attention:
+        keys, own = self._keys, self._own
+        heads = keys.count_in(number, "attention.head_count")
+        window = keys.count("attention.sliding_window", 0, least=0)
+        window *= keys.flag_in(number, "attention.sliding_window_pattern")
+        size, rotation = (self._local_size, self._local_rope) if window else (self._size, self.scaled.rope)
+        scale = (self.width / heads if self._depth == own.depth_with_own_scale else size) ** -0.5
+        scale = keys.number("attention.scale", 0) or scale * (self.scaled.sharpening if self._latent else 1)
+        found = Attention(
+            heads, keys.count_in(number, "attention.head_count_kv", heads), size, rotation, scale, window or None,
+            softcap=keys.own_number("attn_logit_softcapping") or None, latent=self._latent,
+        )  # fmt: skip
+        if beta := keys.own_number("attention.temperature_scale"):
+            found = replace(found, temperature=Temperature(beta, self.scaled.original))
+        # Granite's files say by the second whether there is a RoPE at all.
+        rotates = keys.flag_in(number, "attention.rope_pattern") and FAMILIES[own.family].is_causal
+        rotates &= "rope.scaling.finetuned" not in own.keys or bool(keys.own_number("rope.scaling.finetuned"))
+        return found if rotates else replace(found, rope=None)
 
+    def _read_latent(self) -> Latent:
+        """Newer files give the sizes of the cache under the usual keys, and those of a head under others."""
+        keys = self._keys
+        self._size = self._local_size = keys.count("attention.key_length_mla", 0, least=0) or self._size
+        cached = keys.count("attention.value_length")
+        value_size = keys.count("attention.value_length_mla", 0, least=0) or cached
+        ranks = keys.count("attention.q_lora_rank", 0, least=0), keys.count("attention.kv_lora_rank")
+        return Latent(*ranks, value_size, keys.number("attention.layer_norm_rms_epsilon"))
 
-def _local_rope(keys: Keys, rope: Rope) -> Rope:
-    base = keys.number("rope.freq_base_swa", keys.take("rope.local.freq_base", 1e4), least=2)
-    if keys.count("rope.dimension_count_swa", rotated := 2 * len(rope.frequencies)) != rotated:
-        raise keys.error(f"has a {keys.family}.rope.dimension_count_swa of its own, which is not supported")
-    frequencies = rope_scaling.frequencies(base, len(rope.frequencies))
-    return Rope(rope.head_size, tuple(frequencies.tolist()), is_interleaved=rope.is_interleaved)
+    def _experts(self, number: int) -> Experts | None:
+        keys = self._keys
+        dense = keys.count_in(number, "feed_forward_length", 0, least=0)
+        hidden = keys.count_in(number, "expert_feed_forward_length", 0, least=0) or dense
+        shared = keys.count("expert_shared_feed_forward_length", 0, least=0)
+        gating = keys.count("expert_gating_func", 0, least=0) or 1 + ((number, "choice.bias") in self._names)
+        if gating > 2:
+            raise keys.error(f"has {keys.prefix}.expert_gating_func = {gating}, which is not supported")
+        experts = Experts(
+            keys.count("expert_count", 0, least=0), keys.count("expert_used_count", 0, least=0), hidden,
+            shared or hidden * int(keys.own_number("expert_shared_count")), "softmax" if gating == 1 else "sigmoid",
+            bool(keys.number("expert_weights_norm", True)), keys.number("expert_weights_scale", 0) or 1,
+            *(keys.count(f"expert_group{each}_count", 0, least=0) or 1 for each in ("", "_used")),
+        )  # fmt: skip
+        is_leading = number < keys.count("leading_dense_block_count", 0, least=0)
+        return experts if experts.count and not is_leading and (number, "router") in self._names else None

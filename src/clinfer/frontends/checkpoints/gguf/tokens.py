@@ -1,5 +1,6 @@
 """A GGUF file's tokenizer keys as a vocabulary, with what llama.cpp takes for granted."""
 
+import base64
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -8,13 +9,22 @@ import numpy as np
 
 from clinfer.errors import ModelError
 from clinfer.frontends.checkpoints.gguf.splits import PRE_TOKENIZERS
-from clinfer.frontends.checkpoints.vocabulary import SCHEMES, BytePairs, Scores, TokenType, Vocabulary
+from clinfer.frontends.checkpoints.vocabulary import (
+    SCHEMES,
+    SPACE_MARK,
+    BytePairs,
+    Pipeline,
+    Scores,
+    TokenType,
+    Vocabulary,
+)
 
 # Many files name only one of the tokens that end a reply, so the others are known by their text.
 _END_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 _END_TEXTS = (
     "<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<end_of_turn>",
     "<end_of_utterance>", "<\uff5cend\u2581of\u2581sentence\uff5c>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>",
+    "<|return|>", "<|call|>", "<turn|>", "<|tool_response>",
 )  # fmt: skip
 # These end it only as control tokens: Gemma's </s> is an HTML tag.
 _CONTROL_END_TEXTS = "</s>", "<eos>", "<EOT>", "_<EOT>", "<fim_pad>", "<PAD>", "<reponame>"
@@ -51,6 +61,8 @@ def suppressed(name: str, metadata: Mapping[str, Any]) -> tuple[int, ...]:
 
 def read(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
     keys = _Keys(name, metadata)
+    if keys.get("model", str, "none") in ("bert", "t5"):
+        return _for_encoder(keys)
     merging, adds_bos = _merging(keys)
     for key in _UNSUPPORTED:
         if keys.get(key, int, False):
@@ -59,9 +71,11 @@ def read(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
     usual = {"bos": 1, "eos": 2} if isinstance(merging, Scores) else {}
     named = {role: keys.token(role, usual.get(role, -1)) for role in (*_ROLES, *_END_ROLES)}
 
-    ids = dict(zip(tokens, range(len(tokens)), strict=True))
+    ids = _ids(tokens)
     ends = {ids[text] for text in _END_TEXTS if text in ids} | {each for role in _END_ROLES for each in named[role]}
     ends |= {ids[text] for text in _CONTROL_END_TEXTS if text in ids and types[ids[text]] == TokenType.CONTROL}
+    if "<|return|>" in ids:  # gpt-oss has it between its thinking and its answer
+        ends -= {ids.get("<|end|>", -1)}
     types[list(ends)] = TokenType.CONTROL
     # Phi-3's special tokens take the white space after them, and its files show that only by their name.
     is_phi3 = re.search("phi-?3", str(metadata.get("general.name")), re.IGNORECASE)
@@ -78,18 +92,64 @@ def read(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
     )  # fmt: skip
 
 
-def _merging(keys: _Keys) -> tuple[BytePairs | Scores, bool]:
+def _merging(keys: _Keys) -> tuple[BytePairs | Scores | Pipeline, bool]:
     """And whether a text takes the start token, unless the file says."""
     kind = keys.get("model", str, "none")
     if kind == "llama":
         scheme = keys.get("metaspace.prepend_scheme", str, "")
         prefix = SCHEMES.get(scheme, "all") if keys.get("add_space_prefix", int, True) else "none"
         return Scores(keys.per_token("scores", 0), prefix), True
+    if kind == "gemma4":  # SentencePiece's tokens, but with a list of merges
+        spaces = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
+        lines = {"type": "Split", "pattern": {"Regex": r"\n+"}, "behavior": "Isolated", "invert": False}
+        model = {"vocab": _ids(keys.get("tokens", list)), "merges": keys.get("merges", list), "byte_fallback": True}
+        return Pipeline(spaces, lines, model), True
     if kind != "gpt2":
-        raise ModelError(f"'{keys.name}' has the tokenizer {kind!r:.40}; clinfer has llama and gpt2")
+        raise ModelError(f"'{keys.name}' has the tokenizer {kind!r:.40}; clinfer has llama, gpt2, gemma4, bert and t5")
     if (name := keys.get("pre", str, "") or "default") not in PRE_TOKENIZERS:
         raise ModelError(f"'{keys.name}' has the pre-tokenizer {name!r:.40}; clinfer has {', '.join(PRE_TOKENIZERS)}")
     if keys.get("add_space_prefix", int, False):
         raise ModelError(f"'{keys.name}' sets tokenizer.ggml.add_space_prefix, which byte-level tokens cannot take")
     rule = PRE_TOKENIZERS[name]
     return BytePairs(keys.get("merges", list), rule.splits, rule.whole_words), rule.adds_bos
+
+
+def _for_encoder(keys: _Keys) -> Vocabulary:
+    """BERT's WordPiece, whose files mark where words start rather than where they go on, or XLM-RoBERTa's Unigram."""
+    tokens, types = keys.get("tokens", list), keys.per_token("token_type", TokenType.NORMAL)
+    is_bert = keys.get("model", str) == "bert"
+    (unknown,), before = keys.token("unknown", 100 if is_bert else 3) or (0,), keys.token("bos", 101 if is_bert else 0)
+    after = keys.token("seperator", 102) if is_bert else keys.token("eos", 2)  # the format spells it so
+    if is_bert:
+        tokens = [
+            text if kind != TokenType.NORMAL else text[1:] if text.startswith(SPACE_MARK) else f"##{text}"
+            for text, kind in zip(tokens, types, strict=True)
+        ]
+        lowercases = bool(keys.get("normalizer.lowercase", int, True))
+        steps = Pipeline(
+            {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": lowercases}
+            | {"strip_accents": bool(keys.get("normalizer.strip_accents", int, lowercases))},
+            {"type": "BertPreTokenizer"},
+            {"type": "WordPiece", "vocab": _ids(tokens), "unk_token": tokens[unknown]}
+            | {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100},
+        )
+    else:
+        table = base64.b64encode(keys.get("precompiled_charsmap", np.ndarray, np.empty(0)).tobytes()).decode()
+        normalizers: list[Any] = [{"type": "Precompiled", "precompiled_charsmap": table}] if table else []
+        if keys.get("remove_extra_whitespaces", int, False):
+            normalizers += [{"type": "Replace", "pattern": {"Regex": r"\A +| +\z|(?<= ) +"}, "content": ""}]
+        scheme = "always" if keys.get("add_space_prefix", int, False) else "never"
+        scored = list(zip(tokens, keys.per_token("scores", 0).tolist(), strict=True))
+        steps = Pipeline(
+            {"type": "Sequence", "normalizers": normalizers},
+            {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": scheme, "split": True},
+            {"type": "Unigram", "vocab": scored, "unk_id": unknown},
+        )
+    return Vocabulary(
+        keys.name, tokens, types, steps, ends=(), roles={}, unknown=unknown,
+        before=before if keys.get("add_bos_token", int, True) else (), after=after,
+    )  # fmt: skip
+
+
+def _ids(tokens: list[str]) -> dict[str, int]:
+    return dict(zip(tokens, range(len(tokens)), strict=True))

@@ -1,0 +1,106 @@
+"""A model on its devices, with its cache, as the scheduler sees it."""
+
+import bisect
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+
+from clinfer.codegen.multiply import has_matrix_instructions
+from clinfer.errors import Error, ModelError
+from clinfer.frontends.checkpoints.checkpoint import Checkpoint
+from clinfer.frontends.checkpoints.decoder import Decoder, parts_of
+from clinfer.ir.dtypes import FLOAT16, FLOAT32
+from clinfer.llm import residents
+from clinfer.llm.batch import Work
+from clinfer.llm.budget import Budget
+from clinfer.llm.cache import Cache, Pool
+from clinfer.llm.paging import STATES
+from clinfer.llm.placement import Placing
+from clinfer.llm.sampling import Draw
+from clinfer.llm.shard import Arithmetic, Record, Shard
+from clinfer.llm.step import Step
+from clinfer.models.family import FAMILIES, is_builtin
+from clinfer.models.settings import Attention
+from clinfer.runtime.devices import Device, target_for
+from clinfer.runtime.target import Precision
+
+
+class Loaded:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        devices: Sequence[Device],
+        context: int | None,
+        precision: Precision,
+        record: Record,
+    ) -> None:
+        settings, self._name = checkpoint.settings, checkpoint.name
+        has_matrices = has_matrix_instructions(target_for(devices[0]))
+        self._arithmetics = _arithmetics(precision, has_matrices, keeps_keys=FAMILIES[settings.family].is_causal)
+        placing = Placing(self._name, *parts_of(checkpoint), settings.context, context, self._arithmetics[0].cache_type)
+        shares, self.context = placing.place(devices)
+        ropes = {each.mixer.rope for each in settings.layers if isinstance(each.mixer, Attention)}
+        self._lengths = sorted({each.longest_short for each in ropes if each and each.longest_short})
+
+        # The digest of clinfer's own files does not cover a family from elsewhere, so its plans are not stored.
+        forms = [([(x.layer, x.half) for x in share.blocks], residents.forms_of(share.parts)) for share in shares]
+        described = ascii((settings, checkpoint.generation, forms)).encode()
+        self._identity = hashlib.sha256(described).hexdigest() if is_builtin(settings.family) else None
+        self._rooms = [each.room for each in shares]
+        shards = [Shard(each, record, checkpoint.release_pages) for each in shares]
+        self._step: Step | None = Step(Decoder(settings), shards, checkpoint.generation, record)
+        self._start()
+
+    @property
+    def step(self) -> Step:
+        return self.require_open()
+
+    def require_open(self) -> Step:
+        if self._step is None:
+            raise Error("the model is closed")
+        return self._step
+
+    def salt(self, length: int) -> bytes:
+        return bytes(bisect.bisect_left(self._lengths, length))
+
+    def choose(self, works: list[Work], draws: list[Draw]) -> list[int]:
+        x = self.step.run(works)
+        return self.step.choose(x, draws) if draws else []
+
+    def forget(self) -> None:
+        most: dict[object, int] = {}
+        for shard, room in zip(self.step.shards if self._step else (), self._rooms, strict=False):
+            budget = Budget(shard.blocks, self._arithmetics[0].cache_type)
+            for pool, count in budget.most(self.context, room, shard.workspace.limits).items():
+                most[pool] = min(count, most.get(pool, count))
+        states = Pool(most.pop(STATES), partial(self._resize, STATES), least=2) if STATES in most else None
+        pools = {x if isinstance(x, int) else None: Pool(count, partial(self._resize, x)) for x, count in most.items()}
+        self.cache = Cache(pools, states)
+
+    def widen(self) -> Error | None:
+        if len(self._arithmetics) == 1:
+            return ModelError(f"'{self._name}' gives logits that are not finite: its weights may be damaged")
+        del self._arithmetics[0]
+        self._start()
+        return None
+
+    def close(self) -> None:
+        for shard in self._step.shards if self._step else ():
+            shard.workspace.close()
+        self._step = None
+
+    def _start(self) -> None:
+        self.step.start(self._arithmetics[0], self._identity)
+        self.forget()
+
+    def _resize(self, pool: object, count: int) -> None:
+        self.step.resize(pool, count)
+
+
+def _arithmetics(precision: Precision, has_matrices: bool, *, keeps_keys: bool) -> list[Arithmetic]:
+    """The fastest that the caller accepts, and then those to fall back on when halves overflow."""
+    if precision == "fp32" or not (has_matrices or keeps_keys):
+        return [Arithmetic("fp32", FLOAT32)]
+    wide: Precision = "tf32" if has_matrices else "fp32"
+    found = [Arithmetic(wide, FLOAT16), Arithmetic(wide, FLOAT32)]
+    return [Arithmetic("fp16", FLOAT16), *found] if has_matrices and precision == "fp16" else found

@@ -1,16 +1,19 @@
 """Language models: beside llama.cpp on the CPU, and beside the speed of the device's memory."""
 
 import itertools
-import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyopencl
 import torch
 
-from benchmarks import checkpoints
+from benchmarks import checkpoints, llama_cpp_peer, shapes
 from benchmarks.contenders import cuda_graph, has_cuda_peer, portable
+from benchmarks.definition import by_definition
 from benchmarks.harness import Contender, Row, check, medians
 from clinfer.frontends.checkpoints.gguf import interpret, read
 from clinfer.frontends.checkpoints.gguf.file import Contents
@@ -20,37 +23,65 @@ from clinfer.runtime.devices import Device
 
 _TEXT = b"The ferry leaves at seven, and the crossing takes about forty minutes in calm weather. "
 _DECODED, _PREFILLED, _REPLIES = 64, 512, 8
-_ROUNDED_ACTIVATIONS = 0.15  # llama.cpp rounds them to 8 bits, which moves its logits by up to half of this
 
 Generator = Callable[[list[int]], Iterator[int]]
 
 
 def smollm2(device: Device) -> Iterator[Row]:
-    from llama_cpp import Llama
-
     for kind in "Q8_0", "Q4_0":
-        path, threads = checkpoints.smollm2(kind), os.cpu_count()
-        engine = Engine(read(path), device, 512)
-        peer = Llama(str(path), n_ctx=512, n_threads=threads, n_threads_batch=threads, verbose=False)
-        prompt, name = peer.tokenize(_TEXT * 20)[:256], "llama.cpp, CPU"
-
-        def peer_logits(ids: list[int], peer: Llama = peer) -> np.ndarray:
-            peer.eval(ids)
-            return np.ctypeslib.as_array(peer._ctx.get_logits_ith(-1), [peer.n_vocab()])
-
-        def peer_tokens(ids: list[int], peer: Llama = peer) -> Iterator[int]:
-            """Greedy, without the Python wrapper's sampler, which takes longer than a token."""
-            peer.reset()
-            while True:
-                ids = [int(peer_logits(ids, peer).argmax())]
-                yield ids[0]
-
-        error = _checked(kind, name, engine.logits(prompt)[-1], peer_logits(prompt), _ROUNDED_ACTIVATIONS)
-        for job, ids, count in ("prefill of 256", prompt, 1), (f"{_DECODED} tokens", prompt[:1], _DECODED):
-            times = medians(_generating(_greedy(engine), ids, count), _generating(peer_tokens, ids, count))
-            yield Row(f"SmolLM2 {kind}, {job}", name, *times, error)
+        path = checkpoints.smollm2(kind)
+        engine, peer = Engine(read(path), device, 512), llama_cpp_peer.OnCpu(path, 512)
+        prompt = peer.model.tokenize(_TEXT * 20)[:256]
+        yield from _beside_on_cpu(f"SmolLM2 {kind}", engine, peer, prompt)
         yield _together(engine, f"SmolLM2 {kind}", prompt)
         engine.close()
+
+
+def experts(device: Device) -> Iterator[Row]:
+    if device.kind == "gpu":
+        return _shaped("Qwen3-30B-A3B", shapes.qwen3_moe, device)
+    return _shaped("Qwen3-30B-A3B, 4 layers", partial(shapes.qwen3_moe, layers=4, vocabulary=8192), device)
+
+
+def hybrid(device: Device) -> Iterator[Row]:
+    if device.kind == "gpu":
+        return _shaped("Qwen3.5-9B", shapes.qwen3_5, device)
+    smaller = partial(shapes.qwen3_5, layers=8, width=2048, heads=16, vocabulary=8192)
+    return _shaped("Qwen3.5-2B, 8 layers", smaller, device)
+
+
+def _shaped(model: str, shape: Callable[..., Contents], device: Device) -> Iterator[Row]:
+    prompt = np.random.default_rng(0).integers(4096, size=_PREFILLED).tolist()
+    with tempfile.TemporaryDirectory() as folder:
+        path = shapes.write(shape("Q4_K"), Path(folder, "model.gguf"))
+        if device.kind != "gpu":
+            with closing(Engine(read(path), device, 2 * _PREFILLED)) as engine:
+                yield from _beside_on_cpu(model, engine, llama_cpp_peer.OnCpu(path, 2 * _PREFILLED), prompt)
+            return
+        peer, peer_ms = llama_cpp_peer.bench(path, _PREFILLED, _DECODED)
+
+    # llama-bench gives no logits, and NumPy would take too long over all the layers.
+    short = interpret("random", shape("Q4_K", layers=4, vocabulary=4096))
+    wanted = by_definition(short, prompt[:4])
+    with closing(Engine(short, device, 2 * _PREFILLED)) as engine:
+        logits = [engine.logits(ids)[:4] for ids in (prompt, prompt[:1])]
+    error = max(_checked(model, "NumPy", each, wanted[: len(each)], 5e-3) for each in logits)
+    with closing(Engine(interpret("random", shape("Q4_K")), device, 2 * _PREFILLED)) as engine:
+        for (job, ids, count), theirs in zip(_jobs(prompt), peer_ms, strict=True):
+            yield Row(f"{model}, {job}", peer, *medians(_generating(_greedy(engine), ids, count)), theirs, error)
+
+
+def _jobs(prompt: list[int]) -> list[tuple[str, list[int], int]]:
+    return [(f"prefill of {len(prompt)}", prompt, 1), (f"{_DECODED} tokens", prompt[:1], _DECODED)]
+
+
+def _beside_on_cpu(model: str, engine: Engine, peer: llama_cpp_peer.OnCpu, prompt: list[int]) -> Iterator[Row]:
+    error = _checked(
+        model, peer.name, engine.logits(prompt)[-1], peer.logits(prompt), llama_cpp_peer.ROUNDED_ACTIVATIONS
+    )
+    for job, ids, count in _jobs(prompt):
+        times = medians(_generating(_greedy(engine), ids, count), _generating(peer.tokens, ids, count))
+        yield Row(f"{model}, {job}", peer.name, *times, error)
 
 
 def _together(engine: Engine, model: str, prompt: list[int]) -> Row:
@@ -91,9 +122,9 @@ def llama_8b(device: Device) -> Iterator[Row]:
 
 
 def _products(checkpoint: Contents) -> Contender:
-    shapes = [x.shape for name, x in checkpoint.tensors.items() if name.startswith("blk.") and len(x.shape) == 2]
-    operands = {shape: torch.randn(shape, dtype=torch.half, device="cuda") for shape in set(shapes)}
-    return cuda_graph(lambda: [operands[shape][:_PREFILLED] @ operands[shape].T for shape in shapes][-1], [])
+    matrices = [x.shape for name, x in checkpoint.tensors.items() if name.startswith("blk.") and len(x.shape) == 2]
+    operands = {shape: torch.randn(shape, dtype=torch.half, device="cuda") for shape in set(matrices)}
+    return cuda_graph(lambda: [operands[shape][:_PREFILLED] @ operands[shape].T for shape in matrices][-1], [])
 
 
 def _greedy(engine: Engine) -> Generator:

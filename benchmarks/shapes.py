@@ -35,9 +35,8 @@ class _Random:
 
     def model(self, name: str, layers: list[dict[str, Stored]], width: int, vocabulary: int, keys: dict) -> Contents:
         tensors = {f"blk.{n}.{key}": Stored(x.type, x.data) for n, own in enumerate(layers) for key, x in own.items()}
-        tensors["token_embd.weight"] = self.matrix(
-            vocabulary, width, spread=4
-        )  # so that tokens choose their own experts
+        # Large embeddings, so that tokens choose their own experts.
+        tensors["token_embd.weight"] = self.matrix(vocabulary, width, spread=4)
         tensors |= {"output.weight": self.matrix(vocabulary, width), "output_norm.weight": self.floats(width)}
         keys = keys | {"block_count": len(layers), "embedding_length": width, "vocab_size": vocabulary}
         keys |= {"context_length": 32768, "attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e6}

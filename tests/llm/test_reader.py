@@ -54,7 +54,7 @@ def test_reads_what_gguf_writes(tmp_path, version, alignment):
 
 
 def test_split_files(tmp_path):
-    write(tmp_path / "m.gguf", split_max_tensors=6)
+    write(tmp_path / "m.gguf", split_max_tensors=len(TYPES) // 3 + 1)
     first, second, third = sorted(tmp_path.iterdir())
     assert_whole(read(first))
     assert_whole(read(third))
@@ -96,7 +96,7 @@ def text(value):
         (header(0, 2) + 2 * (text(b"k") + struct.pack("<II", 4, 0)), "key 'k' occurs twice"),
         (header(0, 1) + text(b"general.alignment") + struct.pack("<II", 4, 0), "power of two"),
         (header(1, 0) + text(b"t") + struct.pack("<I", 9), "9 axes"),
-        (header(1, 0) + text(b"t") + struct.pack("<IQIQ", 1, 256, 16, 0), "tensor 't' has the format IQ2_XXS"),
+        (header(1, 0) + text(b"t") + struct.pack("<IQIQ", 1, 256, 15, 0), "tensor 't' has the format Q8_K"),
         (header(1, 0) + text(b"t") + struct.pack("<IQIQ", 1, 256, 999, 0), "tensor 't' has the format number 999"),
         (header(1, 0) + text(b"t") + struct.pack("<IQIQ", 1, 33, 8, 0), "blocks of 32"),
         (header(1, 0) + text(b"t") + struct.pack("<IQIQ", 1, 32, 8, 3), "offset 3"),

@@ -1,4 +1,5 @@
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from tests.llm.test_families import IDS, assert_likeliest, first
 def device_with(memory, kind="cpu", of=None):
     """Another handle on a real device, with a context of its own."""
     device = devices.Device((of or devices.choose(None))._device)
-    device._limits, device.kind = devices.replace(device._limits, memory=int(memory)), kind
+    device._limits, device.kind = replace(device._limits, memory=int(memory)), kind
     return device
 
 

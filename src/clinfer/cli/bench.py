@@ -7,13 +7,12 @@ from typing import Annotated
 import typer
 
 from clinfer.cli import feeds
-from clinfer.cli.options import DeviceName, Inputs, Json, Precision, Quantize, Shapes
+from clinfer.cli.options import DeviceNames, Inputs, Json, Precision, Quantize, Shapes
 from clinfer.cli.terminal import describe_device, print_json, say
 from clinfer.cli.token_rates import bench_language_model
 from clinfer.errors import InputError
-from clinfer.frontends.checkpoints.loading import load, names_language_model
-from clinfer.llm.engine import Engine
-from clinfer.runtime.devices import choose
+from clinfer.frontends.checkpoints.loading import names_language_model
+from clinfer.llm import starting
 from clinfer.session import InferenceSession
 
 _WARM_UP_RUNS = 3
@@ -30,21 +29,21 @@ def bench(
     decode: Annotated[int, typer.Option(min=1, help="How many tokens a language model adds to it.")] = 64,
     quantize: Quantize = None,
     precision: Precision = None,
-    device: DeviceName = None,
+    device: DeviceNames = None,
     as_json: Json = False,
 ) -> None:
     """Time an ONNX model with NumPy arrays in and out, or a language model in tokens a second."""
     if names_language_model(model):
         if inputs or shapes:
             raise InputError("a language model takes --prefill and --decode, not --input or --shape")
-        engine = Engine(load(model, quantize), choose(device), prefill + decode, precision or "fp16")
+        _, engine = starting.start(model, device or None, prefill + decode, quantize, precision or "fp16")
         bench_language_model(engine, prefill, decode, runs or 3, as_json)
         return
-    if quantize:
-        raise InputError("--quantize is only for language models")
+    if quantize or len(device or ()) > 1:
+        raise InputError(f"{'--quantize' if quantize else 'a second --device'} is only for language models")
     runs = runs or 20
     start = time.perf_counter()
-    session = InferenceSession(model, device=device, precision=precision or "fp32")
+    session = InferenceSession(model, device=device[0] if device else None, precision=precision or "fp32")
     fed = feeds.gather(session, inputs, shapes)
     session.run(None, fed)
     first_answer = time.perf_counter() - start

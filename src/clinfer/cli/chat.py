@@ -34,13 +34,13 @@ def chat(
     context: options.Context = None,
     quantize: options.Quantize = None,
     precision: options.Precision = None,
-    device: options.DeviceName = None,
+    device: options.DeviceNames = None,
 ) -> None:
     """Talk to a language model, or ask it one question."""
     sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
     if question is not None and not sys.stdin.isatty() and (piped := piped_text().strip("\n")):
         question = f"{piped}\n\n{question}"
-    with LanguageModel(model, device, context, quantize, precision or "fp16") as loaded:
+    with LanguageModel(model, device or None, context, quantize, precision or "fp16") as loaded:
         conversation = _Conversation(loaded, system, max_tokens, {**sampling, "stop": stop or ()})
         if question is not None:
             conversation.answer(question)

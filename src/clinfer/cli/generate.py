@@ -25,13 +25,13 @@ def generate(
     context: options.Context = None,
     quantize: options.Quantize = None,
     precision: options.Precision = None,
-    device: options.DeviceName = None,
+    device: options.DeviceNames = None,
     as_json: options.Json = False,
 ) -> None:
     """Continue a text with a language model."""
     sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
     text = piped_text() if prompt == "-" else prompt
-    with LanguageModel(model, device, context, quantize, precision or "fp16") as loaded:
+    with LanguageModel(model, device or None, context, quantize, precision or "fp16") as loaded:
         reply = loaded.generate(text, max_tokens, **sampling, stop=stop or ())
         if as_json:
             whole = "".join(reply)

@@ -19,6 +19,10 @@ Shapes = Annotated[
     ),
 ]
 DeviceName = Annotated[str | None, typer.Option("--device", "-d", help="gpu, cpu, an index, or part of a name.")]
+DeviceNames = Annotated[
+    list[str] | None,
+    typer.Option("--device", "-d", help="gpu, cpu, an index, or part of a name. Repeat it to spread a language model."),
+]
 Precision = Annotated[
     str | None, typer.Option("--precision", "-p", help="fp32, tf32 or fp16: the least that products may use.")
 ]

@@ -1,7 +1,6 @@
 """The public face of the engine for language models."""
 
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -9,17 +8,14 @@ from typing import Any, Self
 
 from clinfer.errors import ContextError, Error, InputError, ModelError
 from clinfer.frontends.checkpoints.checkpoint import Checkpoint
-from clinfer.frontends.checkpoints.loading import load
 from clinfer.ir.dtypes import Array
-from clinfer.llm.engine import Engine
-from clinfer.llm.placement import TooLargeError
 from clinfer.llm.sampling import Sampling
+from clinfer.llm.starting import Devices, start
 from clinfer.llm.text.merging import require_library
 from clinfer.llm.text.renderer import Renderer
 from clinfer.llm.text.reply import Reply
 from clinfer.llm.text.template import ChatTemplate, Message
 from clinfer.llm.text.tokenizer import Tokenizer
-from clinfer.runtime.devices import Device, choose, helpers_of
 from clinfer.runtime.stats import Stats
 
 
@@ -27,16 +23,16 @@ class LanguageModel:
     """A language model on an OpenCL device.
 
     `model` is a GGUF file, a Hugging Face folder of safetensors, "hf:owner/repo" or "hf:owner/repo/file.gguf".
-    `device` is as for `InferenceSession`, or a list of such to spread the layers over.
-    `context` is how many tokens the model looks back on: at most, and by
-    default, what it was trained for, as far as memory allows. `quantize` is "Q8_0" or "Q4_0", for a model whose weights
-    are floats. `precision` is the least that the caller accepts for the cache and for a prompt's products.
+    `device` is as for `InferenceSession`, or a list of such to spread the layers over. `context` is how many tokens the
+    model looks back on: at most, and by default, what it was trained for, as far as memory allows. `quantize` is "Q8_0"
+    or "Q4_0", for a model whose weights are floats. `precision` is the least that the caller accepts for the cache and
+    for a prompt's products.
     """
 
     def __init__(
         self,
         model: str | os.PathLike[str],
-        device: Device | str | int | Sequence[Device | str | int] | None = None,
+        device: Devices = None,
         context: int | None = None,
         quantize: str | None = None,
         precision: str = "fp16",
@@ -44,9 +40,7 @@ class LanguageModel:
         if context is not None:
             _check_count("context", context, least=1)
         require_library()
-        devices = _devices(device)
-        checkpoint = load(model, quantize)
-        self._engine = _engine(checkpoint, devices, context and int(context), precision, may_spread=device is None)
+        checkpoint, self._engine = start(model, device, context and int(context), quantize, precision)
         self.device, self.devices = self._engine.device, self._engine.devices
         self._name, self._pooling = checkpoint.name, checkpoint.pooling
         self._checkpoint: Checkpoint | None = checkpoint  # which keeps the files mapped, but not in memory
@@ -178,27 +172,6 @@ class LanguageModel:
             if not isinstance(each, Integral) or not 0 <= int(each) < self._engine.vocabulary:
                 raise InputError(f"token ids are integers from 0 to {self._engine.vocabulary - 1}, not {each!r:.40}")
         return list(map(int, listed))
-
-
-def _devices(wanted: Any) -> list[Device]:
-    devices = list(map(choose, wanted if isinstance(wanted, list | tuple) else [wanted]))
-    if not devices or len(set(devices)) < len(devices):
-        raise InputError(f"device must name at least one device, and none twice, but is {wanted!r:.80}")
-    return devices
-
-
-def _engine(
-    checkpoint: Checkpoint, devices: list[Device], context: int | None, precision: str, *, may_spread: bool
-) -> Engine:
-    try:
-        return Engine(checkpoint, devices, context, precision)
-    except TooLargeError:
-        if not may_spread or os.environ.get("CLINFER_DEVICE") or not (others := helpers_of(devices[0])):
-            raise
-    engine = Engine(checkpoint, [*devices, *others], context, precision)
-    names = " and ".join(f"{each.name} ({each.platform})" for each in engine.devices)
-    warnings.warn(f"'{checkpoint.name}' does not fit the best device, so it is spread over {names}", stacklevel=3)
-    return engine
 
 
 def _check_count(name: str, value: object, least: int) -> None:

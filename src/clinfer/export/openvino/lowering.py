@@ -378,10 +378,10 @@ class Lowering:
             is_nan = scalars.is_nan(node)
             first = order(ops.select(is_nan, literal(0, x.dtype), node), x.shape[1])
             second = order(ops.gather_elements(convert(is_nan, INT32), first, 1), value.shape[1])
-            places = ops.gather(first, second, integers(1), batch_dims=1)
+            places = ops.gather_elements(first, second, 1)
         else:
             places = order(node, value.shape[1])
-        return [ops.gather(node, places, integers(1), batch_dims=1), places]
+        return [ops.gather_elements(node, places, 1), places]  # the CPU plugin's Gather crashes on a batch of 1
 
 
 def _is_weights(value: Value) -> bool:

@@ -1,0 +1,41 @@
+"""llama.cpp as a peer: its Python package on a CPU, and whichever `llama-bench` is on the PATH for a GPU."""
+
+import json
+import os
+import statistics
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+ROUNDED_ACTIVATIONS = 0.15  # llama.cpp rounds them to 8 bits, which moves its logits by up to half of this
+
+
+class OnCpu:
+    name = "llama.cpp, CPU"
+
+    def __init__(self, path: Path, context: int) -> None:
+        from llama_cpp import Llama
+
+        threads = os.cpu_count()
+        self.model = Llama(str(path), n_ctx=context, n_threads=threads, n_threads_batch=threads, verbose=False)
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        """Of the last token."""
+        self.model.eval(ids)
+        return np.ctypeslib.as_array(self.model._ctx.get_logits_ith(-1), [self.model.n_vocab()])
+
+    def tokens(self, ids: list[int]) -> Iterator[int]:
+        """Greedy, without the Python wrapper's sampler, which takes longer than a token."""
+        self.model.reset()
+        while True:
+            ids = [int(self.logits(ids).argmax())]
+            yield ids[0]
+
+
+def bench(path: Path, prefilled: int, decoded: int) -> tuple[str, list[float]]:
+    """The peer's name, and its median milliseconds for the prompt and for the decoding."""
+    command = ["llama-bench", "-m", path, "-fa", "1", "-p", str(prefilled), "-n", str(decoded), "-o", "json"]
+    rows = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    return f"llama.cpp, {rows[0]['backends']}", [statistics.median(row["samples_ns"]) / 1e6 for row in rows]

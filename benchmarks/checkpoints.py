@@ -57,15 +57,13 @@ def random_llama(kind: str, layers: int = 32, width: int = 4096, hidden: int = 1
 def _write_f16(checkpoint: Checkpoint, path: Path) -> None:
     import gguf
 
-    settings, vocabulary, layer = checkpoint.settings, checkpoint.vocabulary(), checkpoint.settings.layers[0]
-    writer, names = (
-        gguf.GGUFWriter(path, "llama"),
-        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, len(settings.layers)),
-    )
+    settings, vocabulary, layer = checkpoint.settings, checkpoint.vocabulary(), checkpoint.settings.layers[0].mixer
+    writer = gguf.GGUFWriter(path, "llama")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, len(settings.layers))
     writer.add_block_count(len(settings.layers))
     writer.add_context_length(settings.context)
     writer.add_embedding_length(settings.width)
-    writer.add_feed_forward_length(layer.hidden)
+    writer.add_feed_forward_length(settings.layers[0].hidden)
     writer.add_head_count(layer.heads)
     writer.add_head_count_kv(layer.kv_heads)
     writer.add_layer_norm_rms_eps(settings.epsilon)

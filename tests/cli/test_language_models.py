@@ -74,7 +74,7 @@ def test_chat_remembers_until_cleared(talk):
 
 def test_ctrl_c_ends_a_reply_and_not_the_chat(talk, monkeypatch):
     whole = talk("a\nb\n", "-n 12 -c 256")[0]["b"][1]
-    steps, real = itertools.count(), Step._run
+    steps, real = itertools.count(), Step.choose
 
     def interrupted(*arguments):
         result = real(*arguments)
@@ -82,7 +82,7 @@ def test_ctrl_c_ends_a_reply_and_not_the_chat(talk, monkeypatch):
             raise KeyboardInterrupt  # not the signal, which a background job ignores
         return result
 
-    monkeypatch.setattr(Step, "_run", interrupted)
+    monkeypatch.setattr(Step, "choose", interrupted)
     asked, _ = talk("a\nb\n/clear\na\nc\n", "-n 12 -c 256")
     assert 0 < len(asked["b"][1]) < len(whole) and whole.startswith(asked["b"][1][:-1])
     assert asked["c"][1] == whole

@@ -118,3 +118,4 @@ CONVERTED = (
     "gemma4", "gemma4_moe", "gpt_oss", "granite", "granite_hybrid", "granite_dense_hybrid", "lfm2", "deepseek_v3",
     "glm4_moe", "glm4_moe_lite",
 )  # fmt: skip
+CONVERTERS_NEEDS = "transformers==5.27.1", "torch==2.13.0", "sentencepiece", "requests"

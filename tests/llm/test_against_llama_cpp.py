@@ -1,11 +1,17 @@
 import itertools
 import pydoc_data.topics
+import re
+from ctypes import c_int64, c_void_p
 
+import gguf
 import numpy as np
 import pytest
 
 from benchmarks.checkpoints import smollm2
+from benchmarks.weights import random_stored
+from clinfer.frontends.checkpoints.formats import TYPES, Stored
 from clinfer.frontends.checkpoints.gguf import read
+from clinfer.frontends.checkpoints.gguf.file import read as contents_of
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
 from clinfer.runtime.devices import choose
@@ -68,15 +74,52 @@ def test_an_architecture_gives_its_logits(tmp_path, variant):
     assert np.linalg.norm(found - wanted) < 5e-3 * np.linalg.norm(wanted)  # it rounds more to half precision
 
 
-@pytest.mark.parametrize("kind", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
-def test_perplexity(kind):
-    engine, peer = both(smollm2(kind))
+def check_perplexity(path):
+    engine, peer = both(path)
     ids = peer.tokenize(" ".join(pydoc_data.topics.topics["execmodel"].split()).encode())[:512]
     found, wanted = perplexity(engine.logits(ids), ids), perplexity(logits_of(peer, ids), ids)
-    print(f"{kind}: {found:.3f} against {wanted:.3f}")
+    print(f"{path.stem}: {found:.3f} against {wanted:.3f}")
     assert found == pytest.approx(wanted, rel=0.02)
     cache = 30 * 512 * 2 * 192 * 2
-    assert engine.stats().device_bytes < 1.15 * smollm2(kind).stat().st_size + cache + 200e6
+    assert engine.stats().device_bytes < 1.15 * path.stat().st_size + cache + 200e6
+
+
+@pytest.mark.parametrize("kind", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
+def test_perplexity(kind):
+    check_perplexity(smollm2(kind))
+
+
+def requantized(stored, kind):
+    """By ggml's own quantiser, with all inputs equally important."""
+    from llama_cpp.llama_cpp import _lib
+
+    floats, (rows, depth) = np.ascontiguousarray(stored.decoded(), np.float32), stored.shape
+    packed, importance = (
+        np.zeros_like(random_stored(np.random.default_rng(0), kind, rows, depth).data),
+        np.ones(depth, "f"),
+    )
+    source, target, weights = (c_void_p(each.ctypes.data) for each in (floats, packed, importance))
+    _lib.ggml_quantize_chunk(TYPES[kind].number, source, target, c_int64(0), c_int64(rows), c_int64(depth), weights)
+    return Stored(TYPES[kind], packed)
+
+
+@pytest.mark.parametrize("kind", [name for name in TYPES if re.match("IQ|TQ|..FP4", name)])
+def test_perplexity_with_low_bit_formats_mixed_in(tmp_path, kind):
+    """Only SmolLM2's down projections have rows of whole blocks."""
+    path, file = tmp_path / f"{kind}.gguf", gguf.GGUFReader(smollm2("Q8_0"))
+    writer, floats = gguf.GGUFWriter(path, "llama"), contents_of(smollm2("F16")).tensors
+    for key, field in file.fields.items():
+        if key.startswith(("llama.", "tokenizer.")):
+            writer.add_key_value(key, field.contents(), *field.types)
+    for name, stored in contents_of(smollm2("Q8_0")).tensors.items():
+        stored = requantized(floats[name], kind) if re.match(r"blk\.[12][048]\.ffn_down", name) else stored
+        writer.add_tensor(name, stored.data, raw_dtype=gguf.GGMLQuantizationType(stored.type.number))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    check_perplexity(path)
+    path.unlink()
 
 
 def test_greedy_tokens():

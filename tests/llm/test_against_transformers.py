@@ -10,7 +10,7 @@ from benchmarks.definition import by_definition
 from clinfer.cli.check import relative_error
 from clinfer.frontends.checkpoints.loading import load
 from tests.installing import python_with
-from tests.llm.configs import CONFIGS, CONVERTED, FULL, SIZES, SLIDING
+from tests.llm.configs import CONFIGS, CONVERTED, CONVERTERS_NEEDS, FULL, SIZES, SLIDING
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +28,7 @@ def made(request, tmp_path_factory, llama_cpp_source):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     job = {"configs": CONFIGS | {"sample": SAMPLE}, "converted": CONVERTED, "ids": IDS}
     (folder / "job.json").write_text(json.dumps(job))
-    python = python_with(request.config, folder, "transformers==5.27.1", "torch==2.13.0", "sentencepiece", "requests")
+    python = python_with(request.config, folder, *CONVERTERS_NEEDS)
     python(Path(__file__).with_name("transformers_oracle.py"), llama_cpp_source, "job.json")
     return folder
 

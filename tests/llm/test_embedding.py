@@ -11,7 +11,8 @@ from clinfer.frontends.checkpoints.checkpoint import Pooling
 from clinfer.frontends.checkpoints.loading import load
 from clinfer.llm.engine import Engine
 from clinfer.runtime.devices import choose
-from tests.llm.configs import CONFIGS, SIZES
+from tests.installing import python_with
+from tests.llm.configs import CONFIGS, CONVERTERS_NEEDS, SIZES
 from tests.llm.files import write_model
 from tests.llm.folders import write_folder
 from tests.llm.random_models import random_model
@@ -75,6 +76,18 @@ def test_a_gguf_file_says_how(tmp_path):
     assert load(write_model(tmp_path / "a.gguf", settings={"pooling_type": 3})).pooling == Pooling("last")
     with pytest.raises(ModelError, match="does not say how to pool"):
         clinfer.LanguageModel(write_model(tmp_path / "b.gguf")).embed(["a"])
+
+
+@pytest.mark.slow
+def test_minilm_from_llama_cpps_converter_equals_its_folder(request, tmp_path, llama_cpp_source):
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(MINILM, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
+    python = python_with(request.config, tmp_path, *CONVERTERS_NEEDS)
+    python(llama_cpp_source / "convert_hf_to_gguf.py", folder, "--outtype", "f32", "--outfile", "minilm.gguf")
+    texts = ["A ferry crosses the bay.", "Naïve CAFÉ-goers won't wait, 你好 🦙", ""]
+    found, wanted = (clinfer.LanguageModel(each).embed(texts) for each in (tmp_path / "minilm.gguf", folder))
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 @pytest.mark.slow

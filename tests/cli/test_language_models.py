@@ -74,15 +74,15 @@ def test_chat_remembers_until_cleared(talk):
 
 def test_ctrl_c_ends_a_reply_and_not_the_chat(talk, monkeypatch):
     whole = talk("a\nb\n", "-n 12 -c 256")[0]["b"][1]
-    steps, real = itertools.count(), Step.choose
+    steps, real = itertools.count(), Step.run
 
     def interrupted(*arguments):
         result = real(*arguments)
-        if next(steps) == 12:  # the cache is written, but the engine has not noted it yet
+        if next(steps) == 6:  # the cache is written, but the engine has not noted it yet
             raise KeyboardInterrupt  # not the signal, which a background job ignores
         return result
 
-    monkeypatch.setattr(Step, "choose", interrupted)
+    monkeypatch.setattr(Step, "run", interrupted)
     asked, _ = talk("a\nb\n/clear\na\nc\n", "-n 12 -c 256")
     assert 0 < len(asked["b"][1]) < len(whole) and whole.startswith(asked["b"][1][:-1])
     assert asked["c"][1] == whole

@@ -5,6 +5,7 @@ from benchmarks.weights import random_stored
 from clinfer.export.openvino.library import ov
 from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.ir import build, views
+from clinfer.ir.formats import Numbers
 from clinfer.nn.indexing import take
 from clinfer.nn.linear import project
 from tests.export.running import check, compiled, exported, run
@@ -38,9 +39,10 @@ def test_tied_weights_stay_compressed_and_are_saved_once(case, name, tmp_path):
     model = check(case, project(take(stored.value(), ids(case, ROWS), 0), stored.value()))
     ov.save_model(model, tmp_path / "model.xml", compress_to_fp16=False)
     codes = TYPES[name].format.codes
-    if codes and not codes.is_float:
+    is_plain = not codes or (isinstance(codes, Numbers) and codes.is_float)
+    if not is_plain:
         assert largest_floats(model) <= ROWS * COLUMNS // 16
-    bits = 16 if not codes or codes.is_float else 4 if codes.width <= 4 and not codes.table else 8
+    bits = 16 if is_plain else 4 if isinstance(codes, Numbers) and codes.width <= 4 and not codes.table else 8
     for_groups = 0 if bits == 16 else 32 / TYPES[name].format.group_length
     assert (tmp_path / "model.bin").stat().st_size <= ROWS * COLUMNS * (bits + for_groups) / 8 + 500
 

@@ -64,9 +64,11 @@ class Builder:
             ctypes.memmove(tensor.contents.data, array.ctypes.data, array.nbytes)
         else:
             floats, length = array.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), array.shape[-1]
-            ggml.ggml_quantize_chunk(
-                type_number(kind), floats, tensor.contents.data, 0, array.size // length, length, None
+            number = type_number(kind)
+            importance = (
+                (ctypes.c_float * length)(*[1] * length) if ggml.ggml_quantize_requires_imatrix(number) else None
             )
+            ggml.ggml_quantize_chunk(number, floats, tensor.contents.data, 0, array.size // length, length, importance)
         return tensor
 
     def fed(self, array, name=None):

@@ -63,8 +63,8 @@ def test_a_branch_that_is_not_selected_does_not_run(g):
 
 def test_one_error_lists_all_that_is_missing(g):
     x = g.input(4)
-    with pytest.raises(clinfer.Error, match=r"operator DIAG .*operator ROLL .*type TQ2_0"):
-        g.load(g.diag(x), g.roll(x, 1, 0, 0, 0), g.diag(x), g.cast(g.empty((256,), "TQ2_0"), type_number("F32")))
+    with pytest.raises(clinfer.Error, match=r"operator DIAG .*operator ROLL .*type Q8_K"):
+        g.load(g.diag(x), g.roll(x, 1, 0, 0, 0), g.diag(x), g.cast(g.empty((256,), "Q8_K"), type_number("F32")))
 
 
 def test_a_source_that_is_unknown_is_not_ignored(g):

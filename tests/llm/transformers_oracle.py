@@ -14,14 +14,19 @@ source, job = Path(sys.argv[1]), json.loads(Path(sys.argv[2]).read_text())
 sys.path[:0] = [str(source), str(source / "gguf-py")]
 
 
+def write_no_tokens(converter):
+    converter.gguf_writer.add_tokenizer_model("none")
+    converter.gguf_writer.add_vocab_size(converter.hparams["vocab_size"])
+
+
 def convert(folder):
     import conversion
     import gguf
     from conversion.base import ModelBase, ModelType, TextModel, get_model_architecture
 
     kind = conversion.get_model_class(get_model_architecture(ModelBase.load_hparams(folder, False), ModelType.TEXT))
-    changes = {"model_arch": kind.model_arch, "no_mtp": True, "set_vocab": kind._set_vocab_none}
-    TextModel.set_vocab, TextModel.get_vocab_base_pre = TextModel._set_vocab_none, lambda *_: "default"
+    changes = {"model_arch": kind.model_arch, "no_mtp": True, "set_vocab": write_no_tokens}
+    TextModel.set_vocab, TextModel.get_vocab_base_pre = write_no_tokens, lambda *_: "default"
     conversion.get_model_class("LlamaForCausalLM").set_vocab = TextModel.set_vocab  # which others hand over to
     type("Converter", (kind,), changes)(folder, gguf.LlamaFileType.ALL_F32, folder.with_suffix(".gguf")).write()
 

@@ -99,6 +99,8 @@ def _pieces(whole: Tensor, cut: _Cut) -> dict[str, Tensor]:
 def _adjust(found: dict[Name, Tensor], layer: int, own: LayerSettings) -> None:
     if conv := found.get((layer, "conv")):
         found[layer, "conv"] = as_f32(conv.decoded().reshape(conv.shape[0], -1).T)
+    if (gains := found.get((layer, "mixer_norm"))) and len(gains.shape) > 1:  # GGUF has a row for each group
+        found[layer, "mixer_norm"] = as_f32(gains.decoded().ravel())
     if not isinstance(own.mixer, Attention):
         return
     if keys := found.pop((layer, "key_down"), None):  # it is to take queries to the latent space instead

@@ -17,7 +17,7 @@ from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
 from clinfer.ir.value import constant
 from clinfer.kernels.gemm import matrix_tiles
-from clinfer.llm import engine
+from clinfer.llm import engine, loaded, shard
 from clinfer.nn import quantized
 from clinfer.nn.activations import relu
 from clinfer.nn.linear import project
@@ -114,7 +114,8 @@ def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held
 
 
 def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "has_matrix_instructions", multiply.has_matrix_instructions)
+    for module in loaded, shard:
+        monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
     monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: False)  # they are slow to emulate
     checkpoint = read(write_model(tmp_path / "model.gguf", formats=["Q8_0"], layers=1))
     engines = [engine.Engine(checkpoint, choose(None), 32, *x) for x in ([], ["fp32"])]
@@ -130,7 +131,8 @@ def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
 
 
 def test_a_prompt_that_overflows_halves_takes_a_wider_range(tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "has_matrix_instructions", multiply.has_matrix_instructions)
+    for module in loaded, shard:
+        monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
     path = write_model(tmp_path / "model.gguf", layers=1, factors={"ffn_up": 1e6, "ffn_down": 1e-6})
     found = engine.Engine(read(path), choose(None), 32).logits(range(9))
     assert relative_error(found, by_definition(read(path), range(9))) < 1e-2

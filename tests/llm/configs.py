@@ -16,12 +16,14 @@ GEMMA3 = {"model_type": "gemma3_text", "sliding_window": 11, "sliding_window_pat
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 SHARED = EXPERTS | {"shared_expert_intermediate_size": 64}
 DELTA = {
-    "layer_types": [LINEAR, FULL, LINEAR], "linear_key_head_dim": 24, "linear_value_head_dim": 16,
+    "layer_types": [LINEAR, FULL, LINEAR], "linear_key_head_dim": 24, "linear_value_head_dim": 24,
     "linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_conv_kernel_dim": 4,
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e5, "partial_rotary_factor": 0.5},
 }  # fmt: skip
+QWEN35 = DELTA | {"rope_parameters": DELTA["rope_parameters"] | {"mrope_section": [2, 1, 1], "mrope_interleaved": True}}
 # With few index heads, runs would tie at a score of 0, and transformers breaks ties in no fixed way.
 QWEN4 = DELTA | {"hc_count": 3, "hc_lowrank": 32, "indexer_n_heads": 16, "indexer_head_dim": 24, "indexer_budget": 24}
+QWEN4 |= {"linear_value_head_dim": 16}  # unlike the keys', which llama.cpp could not run
 GEMMA4 = {
     "model_type": "gemma4_text", "num_hidden_layers": 4, "sliding_window": 11, "layer_types": [SLIDING, FULL] * 2,
     "global_head_dim": 32, "final_logit_softcapping": 5.0, "vocab_size_per_layer_input": 300,
@@ -31,6 +33,7 @@ GEMMA4 = {
         FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
     },
 }  # fmt: skip
+GPT_OSS = {"model_type": "gpt_oss", "sliding_window": 11, "num_local_experts": 5, "num_experts_per_tok": 2}
 GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2, "logits_scaling": 2.0}
 HYBRID = GRANITE | {
     "model_type": "granitemoehybrid", "layer_types": ["mamba", "attention", "mamba"], "mamba_n_heads": 8,
@@ -68,8 +71,8 @@ _OWN = {
     "qwen3_moe": {"model_type": "qwen3_moe", **EXPERTS, "norm_topk_prob": True},
     "qwen3_moe_unnormalised": {"model_type": "qwen3_moe", **EXPERTS, "mlp_only_layers": [1]},
     "qwen3_next": {"model_type": "qwen3_next", **DELTA, **SHARED},
-    "qwen3_5": {"model_type": "qwen3_5_text", **DELTA, "tie_word_embeddings": True},
-    "qwen3_5_moe": {"model_type": "qwen3_5_moe_text", **DELTA, **SHARED},
+    "qwen3_5": {"model_type": "qwen3_5_text", **QWEN35, "tie_word_embeddings": True},
+    "qwen3_5_moe": {"model_type": "qwen3_5_moe_text", **QWEN35, **SHARED},
     "qwen4": {"model_type": "qwen4_text", **QWEN4},
     "qwen4_moe": {"model_type": "qwen4_moe_text", **QWEN4, **SHARED, "output_gate_type": "sigmoid"},
     "phi3_short": PHI | {"original_max_position_embeddings": 80, "sliding_window": 11},
@@ -87,13 +90,13 @@ _OWN = {
         "enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32,
         "attention_k_eq_v": True, "num_global_key_value_heads": 1,
     },
-    "gpt_oss": {
-        "model_type": "gpt_oss", "sliding_window": 11, "num_local_experts": 5, "num_experts_per_tok": 2,
-        "rope_scaling": YARN | {"truncate": False}, "rope_theta": 1.5e5,
-    },
+    "gpt_oss": GPT_OSS | {"rope_scaling": YARN | {"truncate": False}, "rope_theta": 1.5e5},
+    "gpt_oss_unscaled": GPT_OSS | {"rope_scaling": {"rope_type": "default"}, "rope_theta": 1.5e5},
     "granite": {"model_type": "granite", **GRANITE},
     "granite_hybrid": HYBRID,
-    "granite_dense_hybrid": HYBRID | {"num_local_experts": 0, "mamba_n_groups": 2, "intermediate_size": 64},
+    "granite_dense_hybrid": HYBRID | {
+        "num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_groups": 2, "intermediate_size": 64,
+    },
     "lfm2": {
         "model_type": "lfm2", "layer_types": ["conv", FULL, "conv"], "conv_L_cache": 3, "norm_eps": 1e-6,
         "block_ff_dim": 160, "block_auto_adjust_ff_dim": True, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 32,
@@ -116,6 +119,6 @@ CONFIGS = {
 CONVERTED = (
     "mixtral", "ministral3", "smollm3", "olmo3", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gemma2",
     "gemma4", "gemma4_moe", "gpt_oss", "granite", "granite_hybrid", "granite_dense_hybrid", "lfm2", "deepseek_v3",
-    "glm4_moe", "glm4_moe_lite",
+    "glm4_moe", "glm4_moe_lite", "gpt_oss_unscaled",
 )  # fmt: skip
 CONVERTERS_NEEDS = "transformers==5.27.1", "torch==2.13.0", "sentencepiece", "requests"

@@ -49,10 +49,15 @@ def test_the_manuals_family_does_too(made):
 
 
 @pytest.mark.parametrize("name", CONVERTED)
-def test_a_converted_file_gives_them_too_as_in_llama_cpp(made, name):
+def test_a_converted_file_gives_them_too(made, name):
+    check(made, f"{name}.gguf")
+
+
+# llama.cpp rounds the ends of YaRN's ramp, which gpt-oss does not.
+@pytest.mark.parametrize("name", [each for each in CONVERTED if each != "gpt_oss"])
+def test_llama_cpp_agrees(made, name):
     from llama_cpp import Llama
 
-    check(made, f"{name}.gguf")
     peer = Llama(str(made / f"{name}.gguf"), n_ctx=128, logits_all=True, verbose=False)
     peer.eval(IDS)
     errors = [

@@ -1,5 +1,4 @@
 import random
-import re
 import sys
 
 import numpy as np
@@ -133,7 +132,8 @@ def test_streaming_holds_back_no_more_than_it_must():
 def test_tokens_equal_those_of_llama_cpp(llama_cpp_source, name):
     path = llama_cpp_source / "models" / f"ggml-vocab-{name}.gguf"
     tokenizer = tokenizer_of(read(path).metadata)
-    texts = re.split("\n__ggml_vocab_test__\n?", path.with_suffix(".gguf.inp").read_bytes().decode())[:-1]
+    separator = "\n__ggml_vocab_test__\n"
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(separator).split(separator)
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
     assert len(texts) == len(lines) > 40
     assert list(map(tokenizer.encode_bare, texts)) == [list(map(int, line.split())) for line in lines]

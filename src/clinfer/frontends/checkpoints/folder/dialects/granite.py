@@ -83,5 +83,7 @@ class GraniteHybrid(Granite, types="granitemoehybrid"):
         return self.config.count("shared_intermediate_size")
 
     def experts(self, layer: int) -> Experts | None:
+        if not (count := self.expert_count()):
+            return None
         used, hidden = map(self.config.count, ("num_experts_per_tok", "intermediate_size"))
-        return Experts(count, used, hidden, self.hidden(layer)) if (count := self.expert_count()) else None
+        return Experts(count, used, hidden, self.hidden(layer))

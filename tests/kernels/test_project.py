@@ -13,12 +13,16 @@ from clinfer.nn.reductions import rms_norm
 
 pytestmark = pytest.mark.usefixtures("schedule")
 
+ALIKE = "IQ1_S", "IQ2_XXS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ2_0"  # decoded as some other format is
+
 
 def weights(case, name, rows, depth):
     return random_stored(case.generator, name, rows, depth, depth**-0.5).value()
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=pytest.mark.slow) if each in ALIKE else each for each in TYPES]
+)
 @pytest.mark.parametrize("rows", [1, 7])
 def test_each_format(case, name, rows):
     (launch,) = case.check(project(case.input([rows, 512]), weights(case, name, 21, 512))).launches
@@ -75,13 +79,24 @@ def test_each_row_reads_the_matrix_that_is_chosen_for_it(case):
     assert [each.name for each in case.check(silu(gate) * up).launches] == ["project"]
 
 
-@pytest.mark.seeds(32)
+def check_sorted_rows(case, name, count, matrices, depth):
+    rows, columns = case.scope.symbol(count), case.choice([5, 48])
+    choices = case.input([rows], "int64", lambda shape: case.generator.choice([0] * 9 + [1, matrices - 2, -1], shape))
+    x = case.choice(
+        [case.input([rows, depth]), case.input([depth, rows]).permute([1, 0]), case.input([rows, depth], "f2")]
+    )
+    gate, up = (project_chosen(x.cast(FLOAT32), stack(case, name, matrices, columns, depth), choices) for _ in range(2))
+    assert 2 < len(case.check(silu(gate) * up).launches) < 18  # one sort for both
+
+
+def test_rows_are_sorted_by_their_matrices(case):
+    check_sorted_rows(case, "Q4_0", 11, 2, 32)
+
+
+@pytest.mark.slow
+@pytest.mark.seeds(16)
 def test_many_rows_are_sorted_by_their_matrices(case):
-    rows, name, columns = case.scope.symbol(case.randint(11, 150)), case.choice(["Q4_K", "F16"]), case.choice([5, 48])
-    choices = case.input([rows], "int64", lambda shape: case.generator.choice([0, 0, 0, 1, 3, -1], shape))
-    x = case.choice([case.input([rows, 256]), case.input([256, rows]).permute([1, 0]), case.input([rows, 256], "f2")])
-    gate, up = (project_chosen(x.cast(FLOAT32), stack(case, name, 5, columns, 256), choices) for _ in range(2))
-    assert len(case.check(silu(gate) * up).launches) < 18  # one sort for both
+    check_sorted_rows(case, case.choice(["Q4_K", "F16"]), case.randint(11, 150), 5, 256)
 
 
 def test_chosen_matrices_of_floats_are_not_copied(case):

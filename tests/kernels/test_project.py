@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import clinfer
 from benchmarks.weights import random_stored
 from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.ir.dtypes import FLOAT32
@@ -102,8 +101,3 @@ def test_many_rows_are_sorted_by_their_matrices(case):
 def test_chosen_matrices_of_floats_are_not_copied(case):
     y = project_chosen(case.input([3, 40]), case.weights([4, 24, 40]), case.fed(np.int64([3, 0, 3])))
     assert len(case.check(y).launches) == 1
-
-
-def test_a_choice_out_of_range_is_an_error(case):
-    with pytest.raises(clinfer.Error, match="out of range for an axis of size 4"):
-        case.run(project_chosen(case.input([2, 32]), stack(case, "Q8_0", 4, 16, 32), case.fed(np.int32([1, 4]))))

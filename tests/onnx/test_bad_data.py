@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import clinfer
+from clinfer.nn.linear import project_chosen
+from tests.kernels.test_project import stack
 from tests.models import check_against_onnxruntime, of_node
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -64,3 +66,9 @@ def test_integer_division_by_zero_and_overflow_kill_nothing(schedule, dtype, nod
     feeds = {"a": np.array([7, 0, least, 9] * 8, dtype), "b": np.array([0, 0, -1, 2] * 8).astype(dtype)}
     wanted = [0, 0, least, 4] if node == "Div" else [0, 0, 0, 1]
     assert clinfer.InferenceSession(of_node(f"y = {node}(a, b)", feeds)).run(None, feeds)[0].tolist() == wanted * 8
+
+
+@pytest.mark.usefixtures("schedule")
+def test_a_choice_of_matrix_out_of_range_is_an_error(case):
+    with pytest.raises(clinfer.Error, match="out of range for an axis of size 4"):
+        case.run(project_chosen(case.input([2, 32]), stack(case, "Q8_0", 4, 16, 32), case.fed(np.int32([1, 4]))))

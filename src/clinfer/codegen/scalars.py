@@ -80,12 +80,13 @@ _FLOAT = _ANY | {
     **{name: name + "({0})" for name in ("sqrt", "exp", "log", "log1p", "tanh", "erf", "sin", "cos", "floor", "ceil")},
 }
 # A CPU traps on x / 0 and on the lowest integer over -1, so neither division may happen at all.
-_SHIFT_LEFT = "{1} < ({t})0 || {1} >= ({t}){bits} ? ({t})0 : ({t})({0} << {1})"
+_TRAPS = "(({1} == ({t})0) | ({1} == ({t})-1))"  # not ||, which compilers warn of beside a constant
+_SHIFT_LEFT = "(({1} < ({t})0) | ({1} >= ({t}){bits})) ? ({t})0 : ({t})({0} << {1})"
 _SIGNED = _ANY | {
-    "rem": "{0} % ({1} == ({t})0 || {1} == ({t})-1 ? ({t})1 : {1})",
+    "rem": "{0} % (" + _TRAPS + " ? ({t})1 : {1})",
     "shift_left": _SHIFT_LEFT,
-    "shift_right": "{0} >> ({1} < ({t})0 || {1} >= ({t}){bits} ? ({t})({bits} - 1) : {1})",
-    "div": "{1} == ({t})0 || {1} == ({t})-1 ? {0} * {1} : {0} / ({1} == ({t})0 || {1} == ({t})-1 ? ({t})1 : {1})",
+    "shift_right": "{0} >> ((({1} < ({t})0) | ({1} >= ({t}){bits})) ? ({t})({bits} - 1) : {1})",
+    "div": _TRAPS + " ? {0} * {1} : {0} / (" + _TRAPS + " ? ({t})1 : {1})",
     "abs": "{0} < ({t})0 ? -{0} : {0}",
 }
 _UNSIGNED = _ANY | {

@@ -182,7 +182,7 @@ HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
 }
 #else
 {{ dot_by_shifts(element, lanes) }}
-#define dot_by_pairs_int{{ lanes }} dot_by_shifts_int{{ lanes }}
+HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) { return dot_by_shifts_int{{ lanes }}(sum, a, b); }
 #endif
 {% endmacro %}
 

@@ -53,8 +53,9 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         barrier(CLK_LOCAL_MEM_FENCE);
 
         const float rescale = EXP(before - SHIFT(largest));
-        total *= rescale;
-        UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] *= rescale;
+        // Cleared again, since Intel's CPU runtime can begin this loop with an earlier work-group's sums.
+        total = first == start ? 0 : total * rescale;
+        UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] = first == start ? 0 : sum[i] * rescale;
         // Eight keys at a time and no branch, so that their loads are in flight together.
         ROLLED for (int next = slice; next < LEAST(GROUP_SIZE, end - first); next += 8 * SLICES)
             UNROLL for (int n = 0; n < 8; n++) {

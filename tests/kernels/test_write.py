@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
 
-import clinfer
 from clinfer.ir import build, reference
 from clinfer.ir.views import along_axis, narrow
 from clinfer.nn.reductions import rms_norm
-from clinfer.runtime.devices import choose
-from tests.cases import ExactWorkspace, assert_close
 
 pytestmark = pytest.mark.usefixtures("schedule")
 
@@ -52,17 +49,6 @@ def test_writes_follow_each_other_in_one_memory(case):
 def test_slots_outside_may_drop_their_rows(case):
     slots = case.fed(np.int32([[-1], [2], [5], [2**31 - 1]]))
     case.check(build.write(case.input([5, 8], is_state=True), slots, case.input([4, 8]), 0, drops=True))
-
-
-def test_a_slot_out_of_range_is_an_error_and_spoils_no_other_row(case):
-    old, rows = case.array([5, 8]), case.array([2, 8])
-    y = build.write(case.input([5, 8], is_state=True), case.fed(np.int64([[1], [5]])), case.fed(rows), 0)
-    workspace = ExactWorkspace(choose(None))
-    tensors = list(map(workspace.upload, [old, np.int64([[1], [5]]), rows]))
-    with pytest.raises(clinfer.Error, match="out of range for an axis of size 5"):
-        case.compiled([y], workspace).run((), tensors)
-    old[1] = rows[0]
-    assert_close(workspace.download(tensors[0]), old)
 
 
 def test_the_reference_leaves_its_input_as_it_was(case):

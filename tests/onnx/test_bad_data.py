@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import clinfer
+from clinfer.ir import build
 from clinfer.nn.linear import project_chosen
+from clinfer.runtime.devices import choose
+from tests.cases import ExactWorkspace, assert_close
 from tests.kernels.test_project import stack
 from tests.models import check_against_onnxruntime, of_node
 
@@ -72,3 +75,15 @@ def test_integer_division_by_zero_and_overflow_kill_nothing(schedule, dtype, nod
 def test_a_choice_of_matrix_out_of_range_is_an_error(case):
     with pytest.raises(clinfer.Error, match="out of range for an axis of size 4"):
         case.run(project_chosen(case.input([2, 32]), stack(case, "Q8_0", 4, 16, 32), case.fed(np.int32([1, 4]))))
+
+
+@pytest.mark.usefixtures("schedule")
+def test_a_slot_out_of_range_is_an_error_and_spoils_no_other_row(case):
+    old, rows = case.array([5, 8]), case.array([2, 8])
+    y = build.write(case.input([5, 8], is_state=True), case.fed(np.int64([[1], [5]])), case.fed(rows), 0)
+    workspace = ExactWorkspace(choose(None))
+    tensors = list(map(workspace.upload, [old, np.int64([[1], [5]]), rows]))
+    with pytest.raises(clinfer.Error, match="out of range for an axis of size 5"):
+        case.compiled([y], workspace).run((), tensors)
+    old[1] = rows[0]
+    assert_close(workspace.download(tensors[0]), old)

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import gguf
 import numpy as np
 
 from benchmarks.weights import random_stored
+from benchmarks.writing import finish
 from clinfer.frontends.checkpoints.formats import Stored, as_f32
 from clinfer.frontends.checkpoints.gguf.file import Contents
 
@@ -96,16 +98,9 @@ def qwen3_5(kind: str, layers: int = 32, width: int = 4096, heads: int = 32, voc
 
 
 def write(contents: Contents, path: Path) -> Path:
-    import gguf
-
     writer = gguf.GGUFWriter(path, contents.metadata["general.architecture"])
     adders = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
     for key, each in list(contents.metadata.items())[1:]:
         adders.get(type(each), writer.add_array)(key, each.tolist() if isinstance(each, np.ndarray) else each)
-    for name, stored in contents.tensors.items():
-        writer.add_tensor(name, stored.data, raw_dtype=gguf.GGMLQuantizationType(stored.type.number))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer, contents.tensors)
     return path

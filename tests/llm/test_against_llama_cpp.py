@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.checkpoints import smollm2
 from benchmarks.weights import random_stored
+from benchmarks.writing import finish
 from clinfer.frontends.checkpoints.formats import TYPES, Stored
 from clinfer.frontends.checkpoints.gguf import read
 from clinfer.frontends.checkpoints.gguf.file import read as contents_of
@@ -111,13 +112,8 @@ def test_perplexity_with_low_bit_formats_mixed_in(tmp_path, kind):
     for key, field in file.fields.items():
         if key.startswith(("llama.", "tokenizer.")):
             writer.add_key_value(key, field.contents(), *field.types)
-    for name, stored in contents_of(smollm2("Q8_0")).tensors.items():
-        stored = requantized(floats[name], kind) if re.match(r"blk\.[12][048]\.ffn_down", name) else stored
-        writer.add_tensor(name, stored.data, raw_dtype=gguf.GGMLQuantizationType(stored.type.number))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    mixed = {name: requantized(x, kind) for name, x in floats.items() if re.match(r"blk\.[12][048]\.ffn_down", name)}
+    finish(writer, {**contents_of(smollm2("Q8_0")).tensors, **mixed})
     check_perplexity(path)
     path.unlink()
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.weights import random_stored
+from benchmarks.writing import finish
 from clinfer.errors import ModelError
 from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.frontends.checkpoints.gguf.file import read
@@ -24,12 +25,7 @@ def write(path, tensors=TENSORS, alignment=None, **options):
         getattr(writer, f"add_{kind}")(kind, value)
     writer.add_array("words", ["", "a", "日本"])
     writer.add_array("scores", [0.5, -2.0])
-    for name, stored in tensors.items():
-        writer.add_tensor(name, stored.data, raw_dtype=gguf.GGMLQuantizationType(stored.type.number))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer, tensors)
     return path
 
 

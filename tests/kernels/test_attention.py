@@ -71,6 +71,16 @@ def test_blocks_of_keys_that_are_all_hidden(case, queries):
     case.check(attention(case, queries, 300, size=4, bias=where(case.fed(is_seen), case.weights([]), -np.inf)))
 
 
+@pytest.mark.parametrize("keys", [70, 300, 700])
+@pytest.mark.parametrize("queries", [3, 21])
+def test_each_query_is_shifted_by_its_own_largest_score(case, queries, keys):
+    """Any shift gives the right softmax of small scores, so these lie far apart from query to query."""
+    offsets = 128 * case.generator.integers(-2, 3, [queries, 1]).astype(np.float32)
+    q, k, v = (np.round(case.array([1, 2, count, 8])) for count in (queries, keys, keys))
+    bias = case.fed(np.repeat(offsets, keys, 1))
+    case.check(build.attention(case.fed(q), case.fed(k), case.fed(v), p.Attention(0.25), bias=bias))
+
+
 def spoiled_attention(case, form, queries):
     """Some keys hold NaNs and infinities. The first query sees none of those, and the others see some."""
     keys, values = case.array([1, 2, 70, 8]), case.array([1, 2, 70, 12])

@@ -19,7 +19,8 @@
 KERNEL attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local float4 q[KEY_VECTORS], sums[SLICES][VALUE_VECTORS];
-    local float scores[GROUP_SIZE], powers[GROUP_SIZE], tops[FOLDERS], totals[SLICES];
+    local float scores[GROUP_SIZE], powers[GROUP_SIZE], totals[SLICES];
+    volatile local float tops[FOLDERS];  // or Intel's CPU runtime hoists their loads out of the loop, past its barriers
     const index row = DIVIDE(get_group_id(0), SPLITS), split = get_group_id(0) - row * SPLITS;
     const index plane = DIVIDE(row, QUERIES), query = row - plane * QUERIES;
     const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, kv_head = DIVIDE(head, HEADS_PER_KV);
@@ -53,9 +54,8 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         barrier(CLK_LOCAL_MEM_FENCE);
 
         const float rescale = EXP(before - SHIFT(largest));
-        // Cleared again, since Intel's CPU runtime can begin this loop with an earlier work-group's sums.
-        total = first == start ? 0 : total * rescale;
-        UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] = first == start ? 0 : sum[i] * rescale;
+        total *= rescale;
+        UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] *= rescale;
         // Eight keys at a time and no branch, so that their loads are in flight together.
         ROLLED for (int next = slice; next < LEAST(GROUP_SIZE, end - first); next += 8 * SLICES)
             UNROLL for (int n = 0; n < 8; n++) {

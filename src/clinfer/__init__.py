@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from clinfer.errors import Error
 from clinfer.runtime.pip_runtime import claim_tbb as _claim_tbb
 
-__all__ = ["Error", "InferenceSession", "LanguageModel", "compat", "devices", "ggml", "onnx_backend", "ops"]
+__all__ = ["Error", "InferenceSession", "LanguageModel", "compat", "devices", "ggml", "onnx_backend", "ops", "server"]
 
 _claim_tbb()
 
 if TYPE_CHECKING:
-    from clinfer import compat, ggml, onnx_backend, ops
+    from clinfer import compat, ggml, onnx_backend, ops, server
     from clinfer.llm.model import LanguageModel
     from clinfer.runtime.devices import devices
     from clinfer.session import InferenceSession

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from clinfer.frontends.onnx.running.data import Datum, is_text, on_device, on_ho
 from clinfer.frontends.onnx.running.feeds import checked
 from clinfer.frontends.onnx.running.runner import Record, Runner
 from clinfer.frontends.onnx.running.trace import Segment
+from clinfer.frontends.pickling import Reopening
 from clinfer.ir.recent import Recent
 from clinfer.runtime.devices import Device, choose
 from clinfer.runtime.executable import Timing
@@ -30,11 +31,9 @@ from clinfer.runtime.target import as_precision
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _MOST_RUNNERS = 16  # one for each set of outputs asked for
-_PICKLE_VERSION = 2  # version 1 has no digest
-_reopening = threading.Lock()
 
 
-class InferenceSession:
+class InferenceSession(Reopening):
     """An ONNX model on an OpenCL device. Kernels are compiled at the first run, and serve later sizes too.
 
     `model` is a path, bytes, an `onnx.ModelProto` or "hf:owner/repo/path.onnx". `device` is "gpu", "cpu", an index or
@@ -42,6 +41,8 @@ class InferenceSession:
     `strassen` speeds up large matrix products, and `quantize_rnn` runs LSTMs and GRUs in int8; both change rounding.
     onnxruntime's options are accepted, and have no effect. A pickled session reopens on its new process's own device.
     """
+
+    _PICKLE_VERSION = 2  # version 1 has no digest
 
     def __init__(
         self,
@@ -136,28 +137,21 @@ class InferenceSession:
             self._model.weights.update(dict.fromkeys(self._model.weights, np.empty(0)))
             self._workspace.close()
 
-    def __getstate__(self) -> dict[str, Any]:
-        if "_pickled" in vars(self):
-            return self._pickled
+    def _state(self) -> dict[str, Any]:
         if self._is_closed:
             raise Error("the session is closed")
         model = self._origin.portable()
         digest = self._origin.digest if isinstance(model, str) else None  # a name may come to stand for something else
-        return {"version": _PICKLE_VERSION, "model": model, "digest": digest, "options": self._options}
+        return {"model": model, "digest": digest, "options": self._options}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """It opens at its first use: a scheduler that only passes it on needs no device, and pools lose errors here."""
-        self._pickled: dict[str, Any] = state
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            if name.startswith("_") and not name.startswith("__"):
-                with _reopening:
-                    if state := vars(self).get("_pickled"):
-                        vars(self).update(vars(_reopened(state)))
-                        del self._pickled
-            return object.__getattribute__(self, name)
+    @classmethod
+    def _reopened(cls, state: dict[str, Any]) -> "InferenceSession":
+        session = InferenceSession(state["model"], **state["options"])
+        if state.get("digest") and state["digest"] != session._origin.digest:
+            raise ModelError(
+                f"'{state['model']}' or its external data is no longer what the pickled session had loaded"
+            )
+        return session
 
     def __enter__(self) -> Self:
         return self
@@ -194,12 +188,3 @@ class InferenceSession:
         identity = digest and ascii((digest, inputs, self._options))
         plans = Plans[Segment](self._workspace, identity, self._model.first_weights, drafts=self._drafts)
         return Runner(self._model, outputs, self._workspace, self._rates, plans)
-
-
-def _reopened(state: Mapping[str, Any]) -> InferenceSession:
-    if state["version"] > _PICKLE_VERSION:
-        raise Error(f"the session was pickled by a newer clinfer, in version {state['version']} of the format")
-    session = InferenceSession(state["model"], **state["options"])
-    if state.get("digest") and state["digest"] != session._origin.digest:
-        raise ModelError(f"'{state['model']}' or its external data is no longer what the pickled session had loaded")
-    return session

@@ -11,8 +11,10 @@ import pytest
 from clinfer.errors import DeviceError
 from clinfer.llm import batch
 from clinfer.llm.cache import BLOCK, Cache, Pool
-from clinfer.llm.sampling import Sampling
+from clinfer.llm.request import Request
+from clinfer.llm.sampling import Choice
 from clinfer.llm.scheduler import Scheduler
+from clinfer.llm.stream import Stream
 
 WINDOWS = None, 24
 
@@ -62,11 +64,11 @@ class Model:
             assert work.lease.state not in work.lease.coming.values()
             self.states |= {slot: sums[length - 1] for length, slot in work.lease.coming.items()}
         self.steps.append(len(rows))
-        return [checksums(draw.tokens)[-1] % 3 for draw in draws]
+        return [Choice(checksums(draw.tokens)[-1] % 3) for draw in draws]
 
 
 def start(scheduler, prompt):
-    return scheduler.tokens(list(prompt), Sampling(), 0)
+    return Stream(Request(list(prompt)), scheduler)
 
 
 def prompts(generator, count):

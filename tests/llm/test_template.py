@@ -5,8 +5,9 @@ import jinja2
 import pytest
 
 from clinfer.errors import InputError, ModelError
-from clinfer.llm.text.renderer import Renderer
-from clinfer.llm.text.template import ChatTemplate
+from clinfer.llm.chat.asking import ask
+from clinfer.llm.chat.dialogue import Dialogue
+from clinfer.llm.chat.renderer import Renderer
 from clinfer.llm.text.tokenizer import Tokenizer
 from tests.llm.vocabularies import CHATML, CONTROLS, byte_level, sentencepiece, tokenizer_of
 
@@ -15,9 +16,13 @@ RENDERER = Renderer()
 both_kinds = pytest.mark.parametrize("metadata", [byte_level(), sentencepiece()], ids=["bytes", "sentencepiece"])
 
 
+def prompt_of(tokenizer, messages):
+    return Dialogue(tokenizer, RENDERER).turn(messages, ask(None, None, None), {}, None, 10**6).ids
+
+
 def encode(source, *contents, metadata=None):
     tokenizer = tokenizer_of((metadata or byte_level()) | {"tokenizer.chat_template": source})
-    return tokenizer, ChatTemplate(tokenizer, RENDERER).encode([{"role": "user", "content": each} for each in contents])
+    return tokenizer, prompt_of(tokenizer, [{"role": "user", "content": each} for each in contents])
 
 
 @both_kinds
@@ -45,7 +50,7 @@ def test_merges_cannot_arrive_at_a_control_token():
     vocabulary = tokenizer_of(byte_level()).vocabulary
     merging = replace(vocabulary.merging, splits=[".+"])
     tokenizer = Tokenizer(replace(vocabulary, merging=merging, template="{{ messages[0].content }}"))
-    ids = ChatTemplate(tokenizer, RENDERER).encode([{"role": "user", "content": "<s>"}])
+    ids = prompt_of(tokenizer, [{"role": "user", "content": "<s>"}])
     assert list(map(tokenizer.text_of, ids)) == ["<", "s", ">"]
 
 
@@ -85,7 +90,7 @@ def test_bad_templates(source, error, cause):
 def test_bad_messages(messages):
     tokenizer = tokenizer_of(byte_level() | {"tokenizer.chat_template": CHATML})
     with pytest.raises(InputError, match="message"):
-        ChatTemplate(tokenizer, RENDERER).encode(messages)
+        prompt_of(tokenizer, messages)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from clinfer.errors import Error, InputError, ModelError
 from clinfer.frontends.checkpoints.gguf.file import read
-from clinfer.llm.text.streaming import stream_text
+from clinfer.llm.text.streaming import Stops
 from tests.llm.vocabularies import byte_level, sentencepiece, tokenizer_of
 
 
@@ -96,6 +96,15 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(Error, match=r"clinfer\[llm\]"):
         tokenizer_of(byte_level())
+
+
+def stream_text(pieces, stops=()):
+    own = Stops(stops)
+    for piece in pieces:
+        yield from filter(None, [own.feed(piece).shown])
+        if own.found:
+            return
+    yield from filter(None, [own.held.shown])
 
 
 def test_streamed_text_does_not_depend_on_how_tokens_cut_it():

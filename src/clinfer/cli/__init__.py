@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from clinfer.cli import bench, chat, devices, execute, export, generate, inspect, profile, run, tune
+from clinfer.cli import bench, chat, devices, execute, export, generate, inspect, profile, run, serve, tune
 from clinfer.cli.terminal import explain, printable
 from clinfer.errors import Error
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (devices.devices, run.run, bench.bench, profile.profile, inspect.inspect, generate.generate, chat.chat):
     app.command()(command)
+app.command()(serve.serve)
 app.command()(tune.tune)
 app.command()(export.export)
 # Options after the program's name are the program's own.

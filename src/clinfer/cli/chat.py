@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -11,10 +10,9 @@ import typer
 from clinfer.cli import options, typed_messages
 from clinfer.cli.terminal import after_progress_bars, explain, note, note_ending, piped_text, write_prose
 from clinfer.errors import ContextError, InputError
+from clinfer.llm.chat.messages import Message
 from clinfer.llm.model import LanguageModel
-from clinfer.llm.sampling import Sampling
-from clinfer.llm.text.reply import Reply
-from clinfer.llm.text.template import Message
+from clinfer.llm.reply import Reply
 
 
 def chat(
@@ -24,11 +22,11 @@ def chat(
     ] = None,
     system: Annotated[str | None, typer.Option("--system", "-s", help="Instructions for the whole chat.")] = None,
     max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = 0.7,
-    top_k: options.TopK = Sampling.top_k,
-    top_p: options.TopP = Sampling.top_p,
-    min_p: options.MinP = Sampling.min_p,
-    repetition_penalty: options.RepetitionPenalty = Sampling.repetition_penalty,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
+    repetition_penalty: options.RepetitionPenalty = None,
     seed: options.Seed = None,
     stop: options.Stops = None,
     context: options.Context = None,
@@ -36,12 +34,14 @@ def chat(
     precision: options.Precision = None,
     device: options.DeviceNames = None,
 ) -> None:
-    """Talk to a language model, or ask it one question."""
-    sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
+    """Talk to a language model, or ask it one question. It samples as the model recommends."""
+    sampling = options.sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed)
     if question is not None and not sys.stdin.isatty() and (piped := piped_text().strip("\n")):
         question = f"{piped}\n\n{question}"
     with LanguageModel(model, device or None, context, quantize, precision or "fp16") as loaded:
-        conversation = _Conversation(loaded, system, max_tokens, {**sampling, "stop": stop or ()})
+        conversation = _Conversation(
+            loaded, system, max_tokens, {**loaded.recommended_sampling, **sampling, "stop": stop or ()}
+        )
         if question is not None:
             conversation.answer(question)
             return
@@ -71,12 +71,14 @@ class _Conversation:
 
     def answer(self, question: str) -> None:
         """Ctrl-C ends the reply, and what was shown of it stays in the conversation."""
-        shown, ending = "", None
+        shown, ending, is_reasoning = "", None, False
         with contextlib.suppress(KeyboardInterrupt):
             for reply in self._replies(question):
-                for piece in after_progress_bars(reply):
-                    shown += piece
-                    write_prose(piece)
+                for delta in after_progress_bars(reply.deltas()):
+                    if is_reasoning and "content" in delta:
+                        write_prose("\n\n", sys.stderr)
+                    is_reasoning, shown = "content" not in delta, shown + delta.get("content", "")
+                    write_prose("".join(delta.values()), sys.stderr if is_reasoning else sys.stdout)
                 ending = reply.ending
         write_prose("\n")
         note_ending(ending, self._limit, self._model.context)

@@ -1,6 +1,5 @@
 """`clinfer generate`"""
 
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -29,7 +28,7 @@ def generate(
     as_json: options.Json = False,
 ) -> None:
     """Continue a text with a language model."""
-    sampling = asdict(Sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed))
+    sampling = options.sampling(temperature, top_k, top_p, min_p, repetition_penalty, seed)
     text = piped_text() if prompt == "-" else prompt
     with LanguageModel(model, device or None, context, quantize, precision or "fp16") as loaded:
         reply = loaded.generate(text, max_tokens, **sampling, stop=stop or ())

@@ -1,8 +1,11 @@
 """The arguments that several commands share."""
 
-from typing import Annotated
+from dataclasses import fields
+from typing import Annotated, Any
 
 import typer
+
+from clinfer.llm.sampling import Sampling
 
 Model = Annotated[str, typer.Argument(help="An .onnx file, or hf:owner/repo/path.onnx.", show_default=False)]
 Inputs = Annotated[
@@ -39,10 +42,17 @@ Context = Annotated[
 ]
 Quantize = Annotated[str | None, typer.Option("--quantize", "-q", help="Q8_0 or Q4_0, for a model of floats.")]
 MaxTokens = Annotated[int | None, typer.Option("--max-tokens", "-n", min=0, help="The longest reply, in tokens.")]
-Temperature = Annotated[float, typer.Option("--temperature", "-t", help="0 always takes the likeliest token.")]
-TopK = Annotated[int, typer.Option(help="Sample from this many of the likeliest tokens.")]
-TopP = Annotated[float, typer.Option(help="Of those, from the likeliest that add up to this probability.")]
-MinP = Annotated[float, typer.Option(help="Of those, from the ones at least this likely, relative to the best.")]
-RepetitionPenalty = Annotated[float, typer.Option(help="Above 1, tokens that have occurred become less likely.")]
+Temperature = Annotated[float | None, typer.Option("--temperature", "-t", help="0 always takes the likeliest token.")]
+TopK = Annotated[int | None, typer.Option(help="Sample from this many of the likeliest tokens.")]
+TopP = Annotated[float | None, typer.Option(help="Of those, from the likeliest that add up to this probability.")]
+MinP = Annotated[float | None, typer.Option(help="Of those, from the ones at least this likely, relative to the best.")]
+RepetitionPenalty = Annotated[float | None, typer.Option(help="Above 1, tokens that have occurred become less likely.")]
 Seed = Annotated[int | None, typer.Option(help="Makes sampling repeatable.")]
 Stops = Annotated[list[str] | None, typer.Option("--stop", help="End before this text. It may be given many times.")]
+
+
+def sampling(*given: Any) -> dict[str, Any]:
+    """Those of `Sampling`'s first settings that are given, checked before a model is loaded."""
+    settings = {own.name: each for own, each in zip(fields(Sampling), given, strict=False) if each is not None}
+    Sampling(**settings)
+    return settings

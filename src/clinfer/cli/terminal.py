@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO, TypeVar
 
 from rich.console import Console
 from rich.table import Table
@@ -13,6 +14,8 @@ from rich.text import Text
 
 from clinfer.errors import ContextError, Error, InputError
 from clinfer.runtime.devices import Device
+
+Piece = TypeVar("Piece")
 
 # Control characters but for tabs and line feeds, and those that reorder the text around them.
 _UNSAFE_IN_PROSE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -26,15 +29,17 @@ def say(text: str) -> None:
     print("\n".join(map(printable, text.split("\n"))), flush=True)
 
 
-def write_prose(text: str) -> None:
+def write_prose(text: str, file: TextIO | None = None) -> None:
     """Shows a model's words at once. Unlike a name, they need tabs, wide spaces and zero-width joiners."""
-    print(_UNSAFE_IN_PROSE.sub(lambda found: printable(found[0]), text.replace("\r", "")), end="", flush=True)
+    print(
+        _UNSAFE_IN_PROSE.sub(lambda found: printable(found[0]), text.replace("\r", "")), end="", file=file, flush=True
+    )
 
 
-def after_progress_bars(reply: Iterator[str]) -> Iterator[str]:
+def after_progress_bars(reply: Iterator[Piece]) -> Iterator[Piece]:
     """The second token may need kernels of its own, whose progress bar would wipe out the line with the first."""
     if sys.stdout.isatty():
-        yield "".join(itertools.islice(reply, 2))
+        yield from list(itertools.islice(reply, 2))
     yield from reply
 
 

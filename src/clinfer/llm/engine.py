@@ -13,10 +13,12 @@ from clinfer.ir.dtypes import Array
 from clinfer.llm.batch import Work
 from clinfer.llm.budget import CHUNK
 from clinfer.llm.loaded import Loaded
+from clinfer.llm.request import Constraint, Request
 from clinfer.llm.sampling import Sampling
 from clinfer.llm.scheduler import Scheduler
 from clinfer.llm.shard import Record
 from clinfer.llm.step import MOST_SEQUENCES
+from clinfer.llm.stream import Stream
 from clinfer.models import FAMILIES
 from clinfer.runtime.devices import Device
 from clinfer.runtime.executable import Timing
@@ -39,14 +41,18 @@ class Engine:
         self.devices, self.vocabulary = [each.device for each in self._workspaces], checkpoint.settings.vocabulary
         self.device, self.context, self._scheduler = self.devices[0], self._model.context, Scheduler(self._model)
 
+    @property
+    def has_logits(self) -> bool:
+        return self._settings.has_logits
+
     def logits(self, ids: Sequence[int]) -> Array:
         self._require_logits()
         tokens = self._checked(ids)
         found = np.empty((len(tokens), self.vocabulary), np.float32)
 
         def score(_: int, works: list[Work]) -> bool:
-            step, part = self._model.step, found[works[0].lease.length :][: works[0].size]
-            step.logits(step.run(works), part)
+            part = found[works[0].lease.length :][: works[0].size]
+            self._model.head.logits(self._model.step.run(works), part)
             return bool(np.isfinite(part).all())
 
         with self._using():
@@ -61,8 +67,8 @@ class Engine:
 
         def pool(first: int, works: list[Work]) -> bool:
             nonlocal before
-            step, numbers = self._model.step, group[first:][: len(works)]
-            before, found[numbers] = step.pool(step.run(works), works, how, before if works[0].lease.length else None)
+            x, numbers = self._model.step.run(works), group[first:][: len(works)]
+            before, found[numbers] = self._model.head.pool(x, works, how, before if works[0].lease.length else None)
             return bool(np.isfinite(found[numbers]).all())
 
         order = iter(sorted(range(len(checked)), key=lambda each: -len(checked[each])))  # so that little is padding
@@ -74,22 +80,22 @@ class Engine:
                 self._scheduler.read([checked[each] for each in group], chunk, pool)
         return found
 
-    def tokens(self, prompt: Sequence[int], how: Sampling) -> Iterator[int]:
+    def tokens(
+        self, prompt: Sequence[int], how: Sampling, constraint: Constraint | None = None, *, scores_prompt: bool = False
+    ) -> Stream:
         """What follows the prompt, until the context is full."""
         self._require_logits()
         tokens, seed = self._checked(prompt), secrets.randbits(64) if how.seed is None else int(how.seed)
         if not tokens:
             raise InputError("the prompt is empty")
+        if (last := max(how.logit_bias or [0])) >= self.vocabulary:
+            raise InputError(f"logit_bias has the token id {last}, outside the vocabulary of {self.vocabulary}")
+        return Stream(Request(tokens, how, seed, constraint, scores_prompt), self._scheduler, self._using)
 
-        def generate(made: Iterator[int]) -> Iterator[int]:
-            while True:
-                with self._using():
-                    token = next(made, None)
-                if token is None:
-                    return
-                yield token
-
-        return generate(self._scheduler.tokens(tokens, how, seed))
+    def step(self, streams: Sequence[Stream]) -> None:
+        """One step towards the next token of each, unless one is ready."""
+        with self._using():
+            self._scheduler.step_for([each.request for each in streams])
 
     def stats(self) -> Stats:
         with self._scheduler.turn():
@@ -113,7 +119,7 @@ class Engine:
             self._model.close()
 
     def _require_logits(self) -> None:
-        if not self._settings.has_logits:
+        if not self.has_logits:
             raise ModelError(f"'{self._name}' makes only embeddings: use embed")
 
     def _checked(self, ids: Sequence[int]) -> list[int]:

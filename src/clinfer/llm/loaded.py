@@ -14,9 +14,10 @@ from clinfer.llm import residents
 from clinfer.llm.batch import Work
 from clinfer.llm.budget import Budget
 from clinfer.llm.cache import Cache, Pool
+from clinfer.llm.head import Head
 from clinfer.llm.paging import STATES
 from clinfer.llm.placement import Placing
-from clinfer.llm.sampling import Draw
+from clinfer.llm.sampling import Choice, Draw
 from clinfer.llm.shard import Arithmetic, Record, Shard
 from clinfer.llm.step import Step
 from clinfer.models.family import FAMILIES, is_builtin
@@ -44,32 +45,39 @@ class Loaded:
 
         # The digest of clinfer's own files does not cover a family from elsewhere, so its plans are not stored.
         forms = [([(x.layer, x.half) for x in share.blocks], residents.forms_of(share.parts)) for share in shares]
-        described = ascii((settings, checkpoint.generation, forms)).encode()
+        described = ascii((settings, forms)).encode()
         self._identity = hashlib.sha256(described).hexdigest() if is_builtin(settings.family) else None
         self._rooms = [each.room for each in shares]
         shards = [Shard(each, record, checkpoint.release_pages) for each in shares]
-        self._step: Step | None = Step(Decoder(settings), shards, checkpoint.generation, record)
+        decoder = Decoder(settings)
+        self._parts: tuple[Step, Head] | None = (
+            Step(decoder, shards, record),
+            Head(decoder, shards[0], checkpoint.generation, record),
+        )
         self._start()
 
     @property
     def step(self) -> Step:
-        return self.require_open()
+        return self.require_open()[0]
 
-    def require_open(self) -> Step:
-        if self._step is None:
+    @property
+    def head(self) -> Head:
+        return self.require_open()[1]
+
+    def require_open(self) -> tuple[Step, Head]:
+        if self._parts is None:
             raise Error("the model is closed")
-        return self._step
+        return self._parts
 
     def salt(self, length: int) -> bytes:
         return bytes(bisect.bisect_left(self._lengths, length))
 
-    def choose(self, works: list[Work], draws: list[Draw]) -> list[int]:
-        x = self.step.run(works)
-        return self.step.choose(x, draws) if draws else []
+    def choose(self, works: list[Work], draws: list[Draw]) -> list[Choice]:
+        return self.head.choose(self.step.run(works), draws)
 
     def forget(self) -> None:
         most: dict[object, int] = {}
-        for shard, room in zip(self.step.shards if self._step else (), self._rooms, strict=False):
+        for shard, room in zip(self.step.shards if self._parts else (), self._rooms, strict=False):
             budget = Budget(shard.blocks, self._arithmetics[0].cache_type)
             for pool, count in budget.most(self.context, room, shard.workspace.limits).items():
                 most[pool] = min(count, most.get(pool, count))
@@ -85,9 +93,9 @@ class Loaded:
         return None
 
     def close(self) -> None:
-        for shard in self._step.shards if self._step else ():
+        for shard in self.step.shards if self._parts else ():
             shard.workspace.close()
-        self._step = None
+        self._parts = None
 
     def _start(self) -> None:
         self.step.start(self._arithmetics[0], self._identity)

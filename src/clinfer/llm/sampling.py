@@ -1,26 +1,17 @@
-"""Choosing the next token on the device. The filters come in llama.cpp's order, with the temperature last."""
+"""How a reply's tokens are to be chosen."""
 
-import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import NamedTuple
 
-import numpy as np
-
 from clinfer.errors import InputError
 from clinfer.frontends.checkpoints.checkpoint import Generation
-from clinfer.ir import build
-from clinfer.ir.dtypes import FLOAT32, INT32, UINT64, Array
-from clinfer.ir.value import Value, apply, constant, iota, placeholder, where
-from clinfer.ir.views import narrow
-from clinfer.nn import random
-from clinfer.nn.reductions import softmax
-from clinfer.nn.scans import cumulative
-from clinfer.nn.sorting import top_k
 
+MOST_ALTERNATIVES = 20
 _PENALISED = 64  # the last tokens, which the repetition penalty counts
-_LEAST_CANDIDATES = 64  # so that the usual values of top_k share a plan
+_BARRED = -1e30  # finite, so that a row with nothing else left is not taken for an overflow
 
 
 @dataclass(frozen=True)
@@ -31,6 +22,10 @@ class Sampling:
     min_p: float = 0.05
     repetition_penalty: float = 1.0
     seed: int | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: Mapping[int, float] | None = None
+    logprobs: int | None = None  # how many alternatives to give with each token's log probability
 
     def __post_init__(self) -> None:
         _require("temperature", self.temperature, Real, 0, 1e6)
@@ -39,6 +34,15 @@ class Sampling:
         _require("min_p", self.min_p, Real, 0, 1)
         _require("repetition_penalty", self.repetition_penalty, Real, 1e-6, 1e6)
         _require("seed", 0 if self.seed is None else self.seed, Integral, 0, 2**64 - 1)
+        _require("presence_penalty", self.presence_penalty, Real, -2, 2)
+        _require("frequency_penalty", self.frequency_penalty, Real, -2, 2)
+        _require("logprobs", 0 if self.logprobs is None else self.logprobs, Integral, 0, MOST_ALTERNATIVES)
+        if self.logit_bias is not None:
+            if not isinstance(self.logit_bias, Mapping):
+                raise InputError(f"logit_bias must map token ids to numbers, but is {self.logit_bias!r:.40}")
+            for token, bias in self.logit_bias.items():
+                _require("a token of logit_bias", token, Integral, 0, 2**31)
+                _require(f"the logit_bias of {token}", bias, Real, -100, 100)
 
     def candidates(self, vocabulary: int) -> int:
         return min(int(self.top_k) or vocabulary, vocabulary) if self.temperature else 1
@@ -47,78 +51,34 @@ class Sampling:
 def _require(name: str, given: object, kind: type, least: float, most: float) -> None:
     if not (isinstance(given, kind) and least <= given <= most):  # type: ignore[operator]
         number = "a whole number" if kind is Integral else "a number"
-        raise InputError(f"{name} is {given!r}, but must be {number} from {least} to {most}")
+        raise InputError(f"{name} is {given!r:.40}, but must be {number} from {least} to {most}")
 
 
 class Draw(NamedTuple):
     """One token to choose."""
 
     how: Sampling
-    seed: int
-    tokens: Sequence[int]  # all that come before it
-    made: int  # how many of those the reply made
+    seed: int = 0
+    tokens: Sequence[int] = ()  # all that come before it
+    made: int = 0  # how many of those the reply made
+    allowed: bytes | None = None  # a bit for each token, the lowest first
+    given: int | None = None  # a prompt's own token, which is only scored
+
+    def adjustments(self, generation: Generation) -> dict[int, tuple[float, float]]:
+        """For the few tokens that have any: the repetition penalty, and what to add to the logit after it."""
+        how, biases = self.how, dict(self.how.logit_bias or {})
+        if how.presence_penalty or how.frequency_penalty:
+            for token, count in Counter(self.tokens[len(self.tokens) - self.made :]).items():
+                biases[token] = biases.get(token, 0) - how.presence_penalty - count * how.frequency_penalty
+        biases |= dict.fromkeys(generation.suppressed + generation.suppressed_first * (not self.made), _BARRED)
+        recent = self.tokens[-_PENALISED:] if how.repetition_penalty != 1 else ()
+        penalised = {token: (how.repetition_penalty, biases.get(token, 0)) for token in recent}
+        return {token: (1.0, bias) for token, bias in biases.items()} | penalised
 
 
-class Needs(NamedTuple):
-    """What some draws need of a plan. Everything else about them may change without another build."""
+class Choice(NamedTuple):
+    """A token, or -1 where the logits were not finite. Log probabilities are the model's own, before any setting."""
 
-    candidates: int
-    is_penalised: bool
-    is_first_special: bool
-
-    @classmethod
-    def of(cls, draws: Sequence[Draw], vocabulary: int, generation: Generation) -> "Needs":
-        most = max(each.how.candidates(vocabulary) for each in draws)
-        candidates = 1 if most == 1 else min(max(1 << (most - 1).bit_length(), _LEAST_CANDIDATES), vocabulary)
-        is_penalised = any(each.how.repetition_penalty != 1 for each in draws)
-        return cls(candidates, is_penalised, bool(generation.suppressed_first))
-
-
-def pack(draws: Sequence[Draw], needs: Needs, vocabulary: int) -> dict[str, Array]:
-    """The residents that `choose` reads."""
-    found = {}
-    if needs != (1, False, False):
-        numbers = [
-            (max(x.temperature, 1e-20), x.top_p, x.min_p, x.repetition_penalty, x.candidates(vocabulary), not made)
-            for x, _, _, made in draws
-        ]
-        found["numbers"] = np.array(numbers, FLOAT32)
-    if needs.is_penalised:
-        found["recent"] = np.array([np.resize(each.tokens[-_PENALISED:], _PENALISED) for each in draws], INT32)
-    if needs.candidates > 1:
-        found["entropy"] = np.array([[each.seed for each in draws], [each.made for each in draws]], UINT64)
-    return found
-
-
-def choose(logits: Value, needs: Needs, generation: Generation) -> Value:
-    """The id that follows each row of logits, or -1 where they are not finite."""
-    (rows, vocabulary), numbers = logits.shape, placeholder("numbers", [logits.shape[0], 6], FLOAT32)
-    temperature, top_p, min_p, penalty, own_k, is_first = (narrow(numbers, 1, place, 1) for place in range(6))
-    if needs.is_penalised:
-        is_match = apply("equal", placeholder("recent", [rows, _PENALISED, 1], INT32), iota(vocabulary, INT32))
-        is_recent = build.reduce("max", is_match, [1]).reshape(logits.shape)
-        logits = where(is_recent, where(logits > 0, logits / penalty, logits * penalty), logits)
-    if generation.suppressed:
-        logits = where(constant(np.isin(range(int(vocabulary)), generation.suppressed)), -math.inf, logits)
-    if needs.is_first_special:
-        is_barred = constant(np.isin(range(int(vocabulary)), generation.suppressed_first)) & (is_first > 0)
-        logits = where(is_barred, -math.inf, logits)
-    best, ids = top_k(logits, needs.candidates, 1, largest=True)
-    first, chosen = narrow(best, 1, 0, 1), narrow(ids, 1, 0, 1)
-    if needs.candidates > 1:
-        ranks = iota(needs.candidates, INT32).cast(FLOAT32)
-        best = where(ranks < own_k, best, -math.inf)
-        is_likely = cumulative("add", softmax(best, 1), 1, exclusive=True) < top_p
-        is_kept = (is_likely & (apply("exp", best - first) >= min_p)) | (ranks < 1)
-        drawn = _drawn(where(is_kept, (best - first) / temperature, -math.inf), ids)
-        chosen = where(drawn < 0, chosen, drawn)
-    return where(apply("abs", first) < math.inf, chosen, -1)  # a NaN counts as the largest
-
-
-def _drawn(scores: Value, ids: Value) -> Value:
-    """The largest of scores with Gumbel noise is a draw from their softmax. A row's noise is the same in any batch."""
-    rows, candidates = scores.shape
-    key = random.key(placeholder("entropy", [2, rows, 1], UINT64), 0, None)
-    noisy = (scores - apply("log", -apply("log", random.uniform([candidates], key)))).copy()
-    is_chosen = apply("equal", noisy, build.reduce("max", noisy, [1])) & (noisy > -math.inf)
-    return build.reduce("max", where(is_chosen, ids, -1), [1])
+    token: int
+    logprob: float | None = None
+    alternatives: Sequence[tuple[int, float]] = ()  # the likeliest tokens and theirs

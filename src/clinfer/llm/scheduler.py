@@ -5,16 +5,16 @@ for goes along for a few tokens, so replies that are read in turn share their st
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Protocol
 
 from clinfer.errors import DeviceError, Error
 from clinfer.llm.batch import Work
 from clinfer.llm.budget import CHUNK
 from clinfer.llm.cache import Cache, Lease
-from clinfer.llm.sampling import Draw, Sampling
+from clinfer.llm.request import Request
+from clinfer.llm.sampling import Choice, Draw
 from clinfer.llm.step import MOST_SEQUENCES
 
 _LOOKAHEAD = 4  # tokens that may be made before they are read
@@ -29,8 +29,8 @@ class Model(Protocol):
     def salt(self, length: int) -> bytes:
         """What the keys of a sequence of this length depend on besides its tokens."""
 
-    def choose(self, works: list[Work], draws: list[Draw]) -> list[int]:
-        """Runs a step. The draws are for its last rows, and give -1 where the logits are not finite."""
+    def choose(self, works: list[Work], draws: list[Draw]) -> list[Choice]:
+        """Runs a step. The draws are for its last rows."""
 
     def forget(self) -> None:
         """Starts a new cache."""
@@ -39,34 +39,10 @@ class Model(Protocol):
         """Goes on with a wider range of numbers and a new cache, or else gives the error to raise."""
 
 
-@dataclass(eq=False)
-class _Sequence:
-    tokens: list[int]
-    how: Sampling
-    seed: int
-    prompt: int  # its length
-    read: int  # how many tokens its reader has
-    lease: Lease | None = None
-    is_awaited: bool = False
-    is_abandoned: bool = False
-    failure: Error | None = None
-
-    @property
-    def has_news(self) -> bool:
-        return len(self.tokens) > self.read or self.failure is not None
-
-    @property
-    def pending(self) -> int:
-        return len(self.tokens) - (self.lease.length if self.lease else 0)
-
-    def draw(self) -> Draw:
-        return Draw(self.how, self.seed, self.tokens, len(self.tokens) - self.prompt)
-
-
 class Scheduler:
     def __init__(self, model: Model) -> None:
-        self._model = model
-        self._sequences: list[_Sequence] = []  # the oldest first
+        self._model, self.context = model, model.context
+        self._sequences: dict[Request, None] = {}  # the oldest first
         self._changed = threading.Condition()
         self._queue: list[object] = []  # for the turn, which the first has
         self._was_prompt = False
@@ -85,34 +61,28 @@ class Scheduler:
                 self._queue = [each for each in self._queue if each is not ticket]
                 self._changed.notify_all()
 
-    def tokens(self, prompt: list[int], how: Sampling, seed: int) -> Iterator[int]:
-        """What follows the prompt, until the context is full."""
-        own = _Sequence(prompt, how, seed, len(prompt), len(prompt))
-        try:
-            self._sequences.append(own)
-            while own.read <= self._model.context:
-                own.is_awaited = True
-                while not own.has_news:
-                    with self.turn(unless=lambda: own.has_news):
-                        if not own.has_news:
-                            self._step()
-                own.is_awaited = False
-                if own.failure and own.read == len(own.tokens):
-                    raise own.failure
-                own.read += 1
-                yield own.tokens[own.read - 1]
-        finally:
-            own.is_abandoned = True  # the garbage collector may get here in mid-step, so the next step does the rest
+    def step_for(self, wanted: Sequence[Request]) -> None:
+        """Waits for a step, or runs it, unless one of these has news."""
+
+        def has_news() -> bool:
+            return any(each.has_news for each in wanted)
+
+        for each in wanted:
+            each.is_awaited = True
+            self._sequences.setdefault(each)
+        with self.turn(unless=has_news):
+            if not has_news():
+                self._step()
 
     def read(self, texts: list[list[int]], chunk: int, use: Callable[[int, list[Work]], bool]) -> None:
         """Reads texts together, with no prefix and before all others. Only a single one may be longer than a chunk.
 
         `use` runs each step, given the number of its first text, and tells whether the results are finite.
         """
-        group = [_Sequence(each, Sampling(), 0, len(each), len(each), is_awaited=True) for each in texts]
+        group = [Request(each, is_awaited=True) for each in texts]
         with self.turn():
             try:
-                self._sequences[:0] = group
+                self._sequences |= dict.fromkeys(group)
                 while left := [each for each in group if not each.is_abandoned]:
                     self._reap()
                     works: list[Work] = []
@@ -137,7 +107,9 @@ class Scheduler:
         """A chunk of the oldest prompt and a token of every reply take turns."""
         self._reap()
         # Readers change these at any time, so a step goes by what it saw first.
-        awaited = [each for each in list(self._sequences) if each.is_awaited and not each.has_news]
+        awaited = dict.fromkeys(each for each in list(self._sequences) if each.is_awaited and not each.has_news)
+        if not awaited:  # they were closed meanwhile
+            return
         for each in list(self._sequences):
             if each.lease and each.lease.salt != self._model.salt(len(each.tokens)):
                 self._preempt(each)
@@ -148,41 +120,49 @@ class Scheduler:
                 self._was_prompt = reads_prompt
                 self._run(chosen)
                 return
-        awaited[0].failure = self._no_room(awaited[0])
+        oldest = next(iter(awaited))
+        oldest.failure = self._no_room(oldest)
 
-    def _prompt(self, awaited: list[_Sequence], active: list[_Sequence]) -> dict[_Sequence, Work]:
+    def _prompt(self, awaited: Iterable[Request], active: list[Request]) -> dict[Request, Work]:
         oldest = next((each for each in awaited if each.pending > 1), None)
         return {oldest: work} if oldest and (work := self._reserve(oldest, active)) else {}
 
-    def _replies(self, active: list[_Sequence]) -> dict[_Sequence, Work]:
-        chosen: dict[_Sequence, Work] = {}
+    def _replies(self, active: list[Request]) -> dict[Request, Work]:
+        chosen: dict[Request, Work] = {}
         for each in active:
             if each.pending == 1 and len(chosen) < MOST_SEQUENCES and (work := self._reserve(each, active)):
                 chosen[each] = work
         return chosen
 
-    def _run(self, chosen: dict[_Sequence, Work]) -> None:
-        drawing = [each for each, work in chosen.items() if work.size == each.pending]
-        tokens = self._model.choose(list(chosen.values()), [each.draw() for each in drawing])
+    def _run(self, chosen: dict[Request, Work]) -> None:
+        draws: list[tuple[Request, Draw]] = []
+        for each, work in chosen.items():
+            try:
+                draws += [(each, draw) for draw in each.draws(work.lease.length + work.size)]
+            except Error as refusal:  # of its constraint; the others go on in the next step
+                each.failure = refusal
+                return
+        choices = self._model.choose(list(chosen.values()), [draw for _, draw in draws])
         failure = None
-        if min(tokens, default=0) < 0 and not (failure := self._widen()):
+        if any(each.token < 0 for each in choices) and not (failure := self._widen()):
             return
-        for each, token in zip(drawing, tokens, strict=True):
-            if token < 0:
+        for (each, draw), choice in zip(draws, choices, strict=True):
+            if choice.token < 0:
                 each.failure = failure
-            else:
-                each.tokens.append(token)
+            elif not each.failure:
+                each.take(draw, choice)
         self._advance(list(chosen.values()))  # last, so that an interrupted step is only computed again
 
-    def _goes_along(self, sequence: _Sequence) -> bool:
+    def _goes_along(self, sequence: Request) -> bool:
         is_over = sequence.is_abandoned or sequence.failure or len(sequence.tokens) > self._model.context
         return not is_over and sequence.pending == 1 and len(sequence.tokens) - sequence.read < _LOOKAHEAD
 
-    def _reserve(self, own: _Sequence, active: list[_Sequence], chunk: int = CHUNK) -> Work | None:
+    def _reserve(self, own: Request, active: list[Request], chunk: int = CHUNK) -> Work | None:
         """Takes room from idle sequences, and then from younger ones. They are computed again when their turn comes."""
         with self._bookkeeping():
             cache = self._model.cache
-            lease = own.lease = own.lease or cache.match(own.tokens, self._model.salt(len(own.tokens)))
+            lease = own.lease = own.lease or cache.match(own.settled, self._model.salt(len(own.tokens)))
+            own.cached = lease.length if own.cached is None else own.cached
             work = Work(own.tokens, lease, min(own.pending, chunk))
             while not cache.reserve(lease, work.size):
                 holders = [each for each in list(self._sequences) if each.lease]
@@ -197,7 +177,7 @@ class Scheduler:
             for work in works:
                 self._model.cache.advance(work.lease, work.tokens, work.size)
 
-    def _preempt(self, sequence: _Sequence) -> None:
+    def _preempt(self, sequence: Request) -> None:
         with self._bookkeeping():
             if sequence.lease:
                 self._model.cache.release(sequence.lease)
@@ -207,7 +187,7 @@ class Scheduler:
         for each in list(self._sequences):
             if each.is_abandoned:
                 self._preempt(each)
-                self._sequences.remove(each)
+                del self._sequences[each]
 
     def _widen(self) -> Error | None:
         with self._bookkeeping():
@@ -229,5 +209,5 @@ class Scheduler:
         for each in list(self._sequences):
             each.lease = None
 
-    def _no_room(self, sequence: _Sequence) -> Error:
+    def _no_room(self, sequence: Request) -> Error:
         return DeviceError(f"the device has no room for the keys and values of {len(sequence.tokens)} tokens")

@@ -33,6 +33,10 @@ class Extent(NamedTuple):
     now: int
     usual: int
 
+    @classmethod
+    def among(cls, now: int, usual: Sequence[int]) -> "Extent":
+        return cls(now, next((each for each in usual if now <= each), usual[-1]))
+
     @property
     def is_fixed(self) -> bool:
         return self.usual <= MOST_SEPARATE_ROWS

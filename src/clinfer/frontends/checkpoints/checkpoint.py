@@ -2,8 +2,9 @@
 
 import mmap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
 
 from clinfer.frontends.checkpoints.tensors import Tensor
 from clinfer.frontends.checkpoints.vocabulary import Vocabulary
@@ -19,6 +20,7 @@ class Generation:
     suppressed: tuple[int, ...] = ()  # tokens that are never chosen
     suppressed_first: tuple[int, ...] = ()  # and those that never start a reply
     stops: tuple[str, ...] = ()
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # which is only recommended
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Checkpoint:
     generation: Generation = Generation()
     files: Sequence[mmap.mmap] = ()  # which the tensors are views of
     pooling: Pooling | None = None
+    paths: Sequence[Path] = ()  # of all that it was read from; the first lies in the folder that holds the others
 
     def release_pages(self) -> None:
         """Gives the system back what has been read of the files. They can still be read again."""

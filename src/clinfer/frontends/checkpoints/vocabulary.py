@@ -64,6 +64,8 @@ class Vocabulary:
     after: tuple[int, ...] = ()
     unknown: int | None = None  # for text that it cannot spell, if there is such
     template: str | None = None
+    tool_template: str | None = None  # if a conversation with tools has one of its own
+    response_template: Any = None  # transformers' description of a reply
     template_is_whole: bool = False  # nothing is added to what it writes
     normalizes: bool = False  # to NFC
     strip_left: Collection[str] = ()  # tokens that take the white space before them

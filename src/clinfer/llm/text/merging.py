@@ -1,5 +1,6 @@
 """Ordinary text to tokens and back, for each kind of vocabulary. The tokenizers library does the merging."""
 
+import importlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -73,12 +74,11 @@ class Other:
         return bytes.fromhex(token[3:5]) if token in BYTE_TOKENS else token.replace(SPACE_MARK, " ").encode()
 
 
-def require_library() -> Any:
+def require_library(name: str = "tokenizers") -> Any:
     try:
-        import tokenizers
+        return importlib.import_module(name)
     except ImportError as failure:
-        raise Error("language models need the tokenizers package: pip install 'clinfer[llm]'") from failure
-    return tokenizers
+        raise Error(f"language models need the {name} package: pip install 'clinfer[llm]'") from failure
 
 
 def _split(pattern: str) -> dict[str, Any]:

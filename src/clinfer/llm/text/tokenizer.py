@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
 
-from clinfer.errors import InputError
+from clinfer.errors import ContextError, InputError
 from clinfer.frontends.checkpoints.vocabulary import Pipeline, Scores, TokenType, Vocabulary
 from clinfer.llm.text.merging import ByteLevel, Other, SentencePiece
 
@@ -24,9 +24,9 @@ class Tokenizer:
         added = self._of_type(TokenType.USER_DEFINED)
         mislabelled = {each for each in added if re.fullmatch(r"<\|.*\|>", self._tokens[each])}
         self.controls = self._of_type(TokenType.CONTROL) | self._of_type(TokenType.UNKNOWN) | mislabelled
-        self._specials = {self._tokens[each]: each for each in sorted(added | self.controls) if self._tokens[each]}
+        self.specials = {self._tokens[each]: each for each in sorted(added | self.controls) if self._tokens[each]}
         self._lengths: dict[str, set[int]] = defaultdict(set)  # of special tokens, by their first character
-        for text in self._specials:
+        for text in self.specials:
             self._lengths[text[0]].add(len(text))
 
         ids, rule = dict(zip(self._tokens, range(len(self._tokens)), strict=True)), vocabulary.merging
@@ -45,7 +45,7 @@ class Tokenizer:
 
     @property
     def control_texts(self) -> list[str]:
-        return [text for text, token in self._specials.items() if token in self.controls]
+        return [text for text, token in self.specials.items() if token in self.controls]
 
     def encode(self, text: str) -> list[int]:
         """With the tokens that the model wants around a text."""
@@ -56,7 +56,7 @@ class Tokenizer:
         return ids if ids[: len(start)] == start else start + ids
 
     def encode_bare(self, text: str, plain: Container[int] = ()) -> list[int]:
-        """No control token starts at the places in `plain`."""
+        """No control token holds any of the places in `plain`."""
         if surrogate := re.search("[\ud800-\udfff]", text):
             before = text[: surrogate.start()][-20:]
             raise InputError(f"the text is not valid Unicode: it has {surrogate[0]!r} after {before!r}")
@@ -67,12 +67,24 @@ class Tokenizer:
             ids += self._without_controls(next(merged)) if isinstance(part, str) else [part]
         return ids
 
+    def merge(self, text: str) -> list[int]:
+        """As ordinary text within a longer one."""
+        return self._merger.encode([text])[0]
+
+    def require_within(self, text: str, context: int) -> None:
+        """Refuses a text that is far beyond the context, after reading only about as much as would fit."""
+        length = 8 * context + 1024
+        while length < len(text):
+            if (count := len(self.encode_bare(text[:length]))) > context + 64:
+                raise ContextError(f"the prompt has more than {count} tokens, which is beyond the context of {context}")
+            length *= 2
+
     def decode(self, ids: Iterable[int]) -> str:
         """The inverse of `encode`."""
         ids, pieces, is_prefixed = list(ids), [], self.prefixes_space
         start = list(self.vocabulary.before)
         for token in ids[len(start) :] if ids[: len(start)] == start else ids:
-            if token < len(self) and self._tokens[token] in self._specials:
+            if token < len(self) and self._tokens[token] in self.specials:
                 pieces.append(self._tokens[token].encode())
                 is_prefixed = self._space_prefix in ("all", "missing")
             else:
@@ -85,10 +97,10 @@ class Tokenizer:
         if token >= len(self) or token in self.controls or self._types[token] == TokenType.UNUSED:
             return b""
         text = self._tokens[token]
-        return text.encode() if text in self._specials else self._merger.decode(text)
+        return text.encode() if text in self.specials else self._merger.decode(text)
 
     def text_of(self, token: int) -> str:
-        return self._tokens[token]
+        return self._tokens[token] if token < len(self) else ""
 
     def _split(self, text: str, plain: Container[int]) -> Iterator[str | int]:
         """Into special tokens, the longest where several start together, and the texts between them."""
@@ -97,8 +109,10 @@ class Tokenizer:
             if at < done:
                 continue
             for length in sorted(self._lengths[text[at]], reverse=True):
-                token = self._specials.get(found := text[at : at + length])
-                if token is not None and not (token in self.controls and at in plain):
+                token = self.specials.get(found := text[at : at + length])
+                if token is not None and not (
+                    token in self.controls and any(x in plain for x in range(at, at + length))
+                ):
                     strips = found in self.vocabulary.strip_left
                     if before := text[done:at].rstrip(string.whitespace if strips else ""):
                         yield before

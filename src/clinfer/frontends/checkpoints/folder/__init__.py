@@ -17,6 +17,8 @@ from clinfer.frontends.checkpoints.naming import Naming
 from clinfer.frontends.checkpoints.tensors import Tensor
 from clinfer.frontends.sources import list_files, locate, locate_folder
 
+_DOCUMENTS = "config.json", safetensors.INDEX, generation.FILE, *tokens.FILES, *pooling.FILES
+
 
 def read(folder: Path, name: str | None = None) -> Checkpoint:
     name, dialect = name or str(folder), _dialect(folder)
@@ -34,12 +36,13 @@ def read(folder: Path, name: str | None = None) -> Checkpoint:
     _check_biases(name, dialect, tensors, naming)
     asked, ends = generation.read(folder, config)
     vocabulary = tokens.read(folder, name, config["model_type"], settings.vocabulary, ends)
-    return Checkpoint(name, settings, tensors, naming.spell, lambda: vocabulary, asked, files, pooled)
+    paths = [folder / each for each in (*_DOCUMENTS, *safetensors.file_names(folder)) if (folder / each).is_file()]
+    return Checkpoint(name, settings, tensors, naming.spell, lambda: vocabulary, asked, files, pooled, paths)
 
 
 def download(name: str) -> Path | None:
     """None if the repository is no such folder. Some hold a config.json beside GGUF files."""
-    folder = locate_folder(name, ["config.json", safetensors.INDEX, generation.FILE, *tokens.FILES, *pooling.FILES])
+    folder = locate_folder(name, _DOCUMENTS)
     if not (folder / "config.json").exists():
         return None
     if not (folder / "tokenizer.json").exists() and any(each.endswith(".gguf") for each in list_files(name)):

@@ -1,4 +1,4 @@
-"""A folder's generation_config.json. How to sample is the caller's choice, but what it says of tokens holds."""
+"""A folder's generation_config.json. What it says of tokens holds, and how it would sample is a recommendation."""
 
 import operator
 from pathlib import Path
@@ -10,6 +10,7 @@ from clinfer.frontends.checkpoints.folder.config import Config
 from clinfer.frontends.checkpoints.folder.documents import interpreting, read_json
 
 FILE = "generation_config.json"
+_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}  # its defaults
 # With the value, besides null, at which each does nothing.
 _UNSUPPORTED: dict[str, Any] = {
     "min_length": 0, "min_new_tokens": 0, "no_repeat_ngram_size": 0, "encoder_no_repeat_ngram_size": 0, "num_beams": 1,
@@ -33,7 +34,14 @@ def read(folder: Path, config: Config) -> tuple[Generation, set[int]]:
             raise ModelError(f"'{path}' has bad_words_ids of several tokens, which are not supported")
         suppressed = _ids(entries.get("suppress_tokens")) + tuple(each for (each,) in bad_words if each not in ends)
         stops = tuple(str(each) for each in _listed(entries.get("stop_strings")) if each)
-        return Generation(suppressed, _ids(entries.get("begin_suppress_tokens")), stops), ends
+        return Generation(suppressed, _ids(entries.get("begin_suppress_tokens")), stops, _sampling(entries)), ends
+
+
+def _sampling(entries: Any) -> dict[str, Any]:
+    given = {key: entries[key] for key in _SAMPLING if entries.get(key) is not None}
+    if not (given or "do_sample" in entries):
+        return {}
+    return _SAMPLING | given | ({} if entries.get("do_sample") else {"temperature": 0})
 
 
 def _ids(entry: Any) -> tuple[int, ...]:

@@ -11,9 +11,8 @@ from clinfer.frontends.checkpoints.folder.documents import interpreting, read_js
 from clinfer.frontends.checkpoints.vocabulary import BYTE_TOKENS, SPACE_MARK, Pipeline, Scores, TokenType, Vocabulary
 from clinfer.frontends.sources import mapped
 
-FILES = (
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
-)  # fmt: skip
+_TEMPLATES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
+FILES = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.json", *_TEMPLATES.values()
 _UNSUPPORTED = (
     "split_special_tokens", "fix_mistral_regex",
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
@@ -31,7 +30,7 @@ def read(folder: Path, name: str, model_type: str, size: int, ends: set[int]) ->
             settings |= read_json(folder / "special_tokens_map.json", is_needed=False)
         later = {int(number): each for number, each in settings.get("added_tokens_decoder", {}).items()}
         roles, extras = _named_tokens(settings)
-        template = _template(folder, settings)
+        template, tool_template = (_template(folder, settings, each) for each in _TEMPLATES)
     with interpreting(path):
         added = {each["id"]: each for each in tokenizer.get("added_tokens", [])} | later
         tokens, types = _tokens(tokenizer["model"].get("vocab", {}), added, size)
@@ -50,7 +49,8 @@ def read(folder: Path, name: str, model_type: str, size: int, ends: set[int]) ->
         model = tokenizer["model"]
         unknown = model.get("unk_id", ids.get(model.get("unk_token"))) if isinstance(merging, Pipeline) else None
         return Vocabulary(
-            name, tokens, types, merging, ends, roles, before, after, unknown, template, template_is_whole=True,
+            name, tokens, types, merging, ends, roles, before, after, unknown, template, tool_template,
+            settings.get("response_template"), template_is_whole=True,
             normalizes=pipeline.normalizes(tokenizer),
             strip_left={each["content"] for each in added.values() if each.get("lstrip")},
             strip_right={each["content"] for each in added.values() if each.get("rstrip")},
@@ -82,11 +82,11 @@ def _text(token: Any) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
-def _template(folder: Path, settings: dict[str, Any]) -> str | None:
-    if (path := folder / "chat_template.jinja").exists():
+def _template(folder: Path, settings: dict[str, Any], name: str) -> str | None:
+    if (path := folder / _TEMPLATES[name]).exists():
         with interpreting(path):
             return mapped(path)[:].decode("utf-8-sig").replace("\r\n", "\n")
     key = "chat_template"
     found = settings.get(key) or read_json(folder / "chat_template.json", is_needed=False).get(key)
-    found = {each["name"]: each["template"] for each in found}.get("default") if isinstance(found, list) else found
-    return found if isinstance(found, str) else None
+    named = {each["name"]: each["template"] for each in found} if isinstance(found, list) else {"default": found}
+    return found if isinstance(found := named.get(name), str) else None

@@ -2,7 +2,9 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from clinfer.frontends.checkpoints.arranging import arranged
 from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Generation, Name, Pooling
@@ -14,11 +16,14 @@ from clinfer.models.settings import Settings
 
 _PATTERN = re.compile(r"(?:blk\.(?P<layer>[0-9]{1,9})\.)?(?P<module>.+?)(?:\.weight|(?P<bias>\.bias))?")
 _UNUSED = re.compile(r"(v|a|mm|mtp)\.")  # for images, sound and drafts
+_SAMPLING = {"temp": "temperature", "penalty_repeat": "repetition_penalty"} | {
+    x: x for x in ("top_k", "top_p", "min_p")
+}
 _POOLINGS = {0: None, 1: Pooling("mean"), 2: Pooling("first"), 3: Pooling("last")}
 
 
 def read(path: str | os.PathLike[str]) -> Checkpoint:
-    return interpret(str(path), file.read(path))
+    return replace(interpret(str(path), file.read(path)), paths=list(map(Path, file.part_names(str(path)))))
 
 
 def interpret(name: str, contents: file.Contents) -> Checkpoint:
@@ -33,9 +38,12 @@ def interpret(name: str, contents: file.Contents) -> Checkpoint:
     tensors = naming.read(name, stored, depth, drafts)
     found = settings.read(keys, depth, naming.vocabulary(name, tensors), tensors, divisors)
     _imply(tensors, found)
+    recommended = {ours: contents.metadata.get(f"general.sampling.{key}") for key, ours in _SAMPLING.items()}
+    sampling = {key: max(round(each, 6), 0) for key, each in recommended.items() if isinstance(each, int | float)}
+    generation = Generation(tokens.suppressed(name, contents.metadata), sampling=sampling)
     return Checkpoint(
         name, found, arranged(name, tensors, found, naming.spell), naming.spell,
-        partial(tokens.read, name, contents.metadata), Generation(tokens.suppressed(name, contents.metadata)),
+        partial(tokens.read, name, contents.metadata), generation,
         contents.files, _POOLINGS[pooling],
     )  # fmt: skip
 

@@ -80,13 +80,14 @@ def read(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
     # Phi-3's special tokens take the white space after them, and its files show that only by their name.
     is_phi3 = re.search("phi-?3", str(metadata.get("general.name")), re.IGNORECASE)
     specials = np.flatnonzero(np.isin(types, [TokenType.CONTROL, TokenType.USER_DEFINED])) if is_phi3 else ()
-    template = metadata.get("tokenizer.chat_template")
+    template, tool_template = (metadata.get(f"tokenizer.chat_template{each}") for each in ("", ".tool_use"))
     return Vocabulary(
         name, tokens, types, merging, ends,
         roles={ours: tokens[each] for role, ours in _ROLES.items() for each in named[role]},
         before=named["bos"] if keys.get("add_bos_token", int, adds_bos) else (),
         after=named["eos"] if keys.get("add_eos_token", int, False) else (),
         template=template if isinstance(template, str) else None,
+        tool_template=tool_template if isinstance(tool_template, str) else None,
         normalizes=bool(keys.get("normalizer.nfc", int, False)),
         strip_right={tokens[each] for each in specials} - {"<unk>", "<s>", "<|endoftext|>"},
     )  # fmt: skip

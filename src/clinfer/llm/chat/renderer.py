@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from clinfer.llm.text import rendering
+from clinfer.llm.chat import rendering
 from clinfer.runtime.compile_ahead import can_start_python
 
 

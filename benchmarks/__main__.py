@@ -4,16 +4,16 @@ import argparse
 import json
 from dataclasses import asdict
 
-from benchmarks import cross_vendor, halves, kernels, language, models
+from benchmarks import cross_vendor, halves, kernels, language, models, serving
 from clinfer.cli.terminal import describe_device
 from clinfer.runtime.devices import choose
 
 _MODELS = models.resnet50, models.bert, models.minilm, models.r3d_18
-_LANGUAGE = language.smollm2, language.llama_8b, language.experts, language.hybrid
+_LANGUAGE = language.smollm2, language.llama_8b, language.experts, language.hybrid, serving.serving
 _KERNELS = kernels.gemm, kernels.strassen, kernels.conv3d, kernels.layouts, kernels.lstm, kernels.topk
 _FOR_GPUS = halves.fp16, cross_vendor.webgpu, cross_vendor.tinygrad
 JOBS = {job.__name__: job for job in _MODELS + _LANGUAGE + _KERNELS + _FOR_GPUS}
-NEED_DOWNLOAD = {"minilm", "smollm2"}
+NEED_DOWNLOAD = {"minilm", "smollm2", "serving"}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)} (default: all)")

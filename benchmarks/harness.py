@@ -52,10 +52,10 @@ def race_variants(job: str, variants: Mapping[str, Contender], peer: Contender) 
     ]
 
 
-def medians(*contenders: Contender) -> list[float]:
+def medians(*contenders: Contender, rounds: int = _ROUNDS) -> list[float]:
     """In milliseconds."""
     times: dict[Contender, list[float]] = {each: [] for each in contenders}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for contender, own in times.items():
             own += _turn(contender)
     return [1e3 * statistics.median(own) for own in times.values()]

@@ -1,10 +1,10 @@
-"""llama.cpp as a peer: its Python package on a CPU, and whichever `llama-bench` is on the PATH for a GPU."""
+"""llama.cpp as a peer: its Python package on a CPU, and whichever of its benchmarks are on the PATH for a GPU."""
 
 import json
 import os
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -39,3 +39,11 @@ def bench(path: Path, prefilled: int, decoded: int) -> tuple[str, list[float]]:
     command = ["llama-bench", "-m", path, "-fa", "1", "-p", str(prefilled), "-n", str(decoded), "-o", "json"]
     rows = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     return f"llama.cpp, {rows[0]['backends']}", [statistics.median(row["samples_ns"]) / 1e6 for row in rows]
+
+
+def batched_bench(path: Path, counts: Sequence[int], decoded: int) -> list[float]:
+    """Milliseconds to decode for so many sequences, from the second time, since the first builds pipelines."""
+    command = ["llama-batched-bench", "-m", path, "-c", str(max(counts) * 2 * decoded), "-fa", "on", "-npp", "1"]
+    command += ["-ntg", str(decoded), "-npl", ",".join(map(str, [*counts] * 2)), "--output-format", "jsonl"]
+    lines = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
+    return [1e3 * json.loads(each)["t_tg"] for each in lines if each.startswith(b"{")][len(counts) :]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf.vocab import bytes_to_unicode
 
 from benchmarks.weights import random_stored
 from benchmarks.writing import finish
@@ -95,6 +96,15 @@ def qwen3_5(kind: str, layers: int = 32, width: int = 4096, heads: int = 32, voc
     }  # fmt: skip
     own = [recurrent if (number + 1) % 4 else attending for number in range(layers)]
     return random.model("qwen35", own, width, vocabulary, settings)
+
+
+def with_vocabulary(contents: Contents) -> Contents:
+    """A word for each token, and none that ends a reply."""
+    count = contents.tensors["token_embd.weight"].shape[0]
+    keys = {"model": "gpt2", "pre": "gpt-2", "tokens": [f"Ġw{n}" for n in range(count)], "merges": ["Ġ w"]}
+    keys["tokens"][:256] = bytes_to_unicode().values()
+    keys["tokens"][256] = "Ġw"
+    return Contents(contents.metadata | {f"tokenizer.ggml.{x}": each for x, each in keys.items()}, contents.tensors, [])
 
 
 def write(contents: Contents, path: Path) -> Path:

@@ -21,8 +21,10 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="the samples are for 
 def samples(language):
     for page in PAGES:
         for number, block in enumerate(blocks(page, language)):
-            # Installing and benchmarking have tests and commands of their own.
-            text = re.sub(r"(?m)^(pip install .*?(&& |$)|(make|python -m benchmarks)\b.*)", "", block)
+            # Installing, serving and benchmarking have tests and commands of their own.
+            text = re.sub(
+                r"(?m)^(pip install .*?(&& |$)|(make|python -m benchmarks|clinfer serve|curl)\b.*)", "", block
+            )
             is_slow = re.search(r"hf:|\.gguf|ggml", text)
             if text.strip():
                 yield pytest.param(text, id=f"{page.stem}-{number}", marks=[pytest.mark.slow] if is_slow else [])

@@ -57,7 +57,9 @@ def test_generate(command, monkeypatch):
 
 def test_a_terminal_gets_nothing_before_the_last_progress_bar(monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    assert list(after_progress_bars(iter("abc"))) == ["ab", "c"]
+    reply = iter("abcd")
+    shown = after_progress_bars(reply)
+    assert (next(shown), next(reply), list(shown)) == ("a", "c", ["b", "d"])
 
 
 def test_replies_cannot_act_on_the_terminal(capsys):

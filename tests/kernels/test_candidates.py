@@ -21,6 +21,7 @@ GRAPHS = {
     "depthwise": lambda case: build.conv(case.input([1, 8, 5, 19]), case.weights([8, 1, 3, 3]), None, WINDOW, 8),
     "conv": lambda case: build.conv(case.input([1, 16, 15, 18]), case.weights([70, 16, 3, 3]), None, WINDOW, 1),
     "project": lambda case: project(case.input([1, 32 * 70]), weights(case, "Q4_0", 40, 32 * 70)),
+    "batch": lambda case: project(case.input([7, 32 * 70]), weights(case, "Q4_0", 40, 32 * 70)),
     "prompt": lambda case: project(case.input([70, 256]), weights(case, "Q4_0", 40, 256)),
     "query": lambda case: attention(case, 1, 300),
     "queries": lambda case: attention(case, 70, 70),

@@ -15,7 +15,9 @@ from clinfer.codegen import multiply, source
 from clinfer.frontends.checkpoints.gguf import read
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
+from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.value import constant
+from clinfer.kernels.attention import gpu
 from clinfer.kernels.gemm import matrix_tiles
 from clinfer.llm import engine, loaded, shard
 from clinfer.nn import quantized
@@ -106,11 +108,30 @@ def test_products_of_bytes(case):
 
 @pytest.mark.parametrize("name", ["Q4_0", "Q4_K", "Q6_K", "F16"])
 @pytest.mark.parametrize(("precision", "held"), [("fp16", np.float16), ("fp32", np.float32)])
-def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held):
+@pytest.mark.parametrize("rows", [9, 129])
+def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held, rows):
     case.precision = precision
-    x, stored = case.array([9, 256]), random_stored(case.generator, name, 21, 256)
+    x, stored = case.array([rows, 256]), random_stored(case.generator, name, 21, 256)
     (found,) = case.run(project(case.fed(x), stored.value()))
     assert relative_error(found, x @ stored.decoded().astype(held).T) < 1e-5
+
+
+@pytest.mark.seeds(32)
+def test_the_rows_of_many_sequences(case):
+    rows, depth = case.scope.symbol(case.randint(4, 64)), case.choice([32, 96, 352])
+    x = case.input([rows, depth], case.choice([np.float16, np.float32])).cast(FLOAT32)
+    first, second = (random_stored(case.generator, name, 48, depth) for name in ("Q4_0", "Q8_0"))
+    is_gated = case.choice([False, True])
+    y = (
+        project(x, first.value()) * project(x, second.value())
+        if is_gated
+        else project(x, first.value(), second.value())
+    )
+    launch = case.compiled([y], Workspace(choose(None), "fp16")).launches[-1]
+    assert launch.name == "project" and "matrix instructions" in launch.schedule
+    feeds = case.feeds()
+    case.feeds = lambda: feeds
+    assert 0 < relative_error(*case.run(y), *reference.evaluate([y], feeds)) < 2**-10
 
 
 def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
@@ -130,10 +151,20 @@ def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
     assert 1e-5 < relative_error(found, wanted) < 1e-2
 
 
+def test_weights_of_float32_are_not_rounded(tmp_path, monkeypatch):
+    for module in loaded, shard:
+        monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
+    monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: False)
+    model = engine.Engine(read(write_model(tmp_path / "model.gguf", layers=1)), choose(None), 32)
+    with model.timed() as timings:
+        model.logits(range(9))
+    assert timings and not any("fp16" in each.kernel.schedule for each in timings)
+
+
 def test_a_prompt_that_overflows_halves_takes_a_wider_range(tmp_path, monkeypatch):
     for module in loaded, shard:
         monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
-    path = write_model(tmp_path / "model.gguf", layers=1, factors={"ffn_up": 1e6, "ffn_down": 1e-6})
+    path = write_model(tmp_path / "model.gguf", formats=["BF16"], layers=1, factors={"ffn_up": 1e6, "ffn_down": 1e-6})
     found = engine.Engine(read(path), choose(None), 32).logits(range(9))
     assert relative_error(found, by_definition(read(path), range(9))) < 1e-2
 
@@ -216,9 +247,27 @@ def test_attention(case, queries, keys, sizes, dtype, window):
     assert 0 < relative_error(found, wanted) < 2**-11
 
 
-def test_attention_copies_blocks_through_a_table(case):
-    y = paged_attention(case, 21, 16, np.float16)
-    assert "copy_key(" in case.compiled([y], Workspace(choose(None), "fp16")).launches[-1].source
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "sizes", "dtype", "window"),
+    [(1, 1, 9, (5, 3), np.float32, None), (11, 2, 140, (40, 72), np.float16, 999), (4, 3, 90, (16, 16), np.float16, 9)],
+)
+def test_attention_of_heads_that_share_keys(case, heads, queries, keys, sizes, dtype, window, monkeypatch):
+    monkeypatch.setattr(gpu, "_MOST_UNITS_A_GROUP", 10**6)
+    q, k = (case.fed(case.array([2, count, n, sizes[0]], dtype)) for count, n in ((heads, queries), (1, keys)))
+    v, bias = case.fed(case.array([2, 1, keys, sizes[1]], dtype)), case.fed(case.array([keys]))
+    ends, sinks = window and case.fed(np.arange(keys - queries, keys) + 1), case.fed(case.array([heads]))
+    y = build.attention(q, k, v, p.Attention(0.3 / sizes[0] ** 0.5, window), ends=ends, bias=bias, sinks=sinks)
+    (found,), (wanted,) = case.run(y), reference.evaluate([y], case.feeds())
+    assert 1e-6 < relative_error(found, wanted) < 2**-11
+
+
+@pytest.mark.parametrize(
+    ("queries", "spelling"), [(21, "copy_key("), (1, "(global const uint4 *)((global const ushort")]
+)
+def test_attention_takes_whole_chunks_through_a_table(case, queries, spelling, monkeypatch):
+    monkeypatch.setattr(gpu, "_MOST_UNITS_A_GROUP", 10**6)
+    y = paged_attention(case, queries, 16, np.float16)
+    assert spelling in case.compiled([y], Workspace(choose(None), "fp16")).launches[-1].source
     feeds = case.feeds()
     case.feeds = lambda: feeds
     assert 0 < relative_error(*case.run(y), *reference.evaluate([y], feeds)) < 2**-9

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.definition import by_definition
+from clinfer.cli.check import relative_error
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
 from clinfer.llm.step import Step
@@ -48,6 +49,14 @@ def test_long_prompts_and_replies_at_once(schedule, name):
     replies = zip(*(engine.tokens(each, Sampling()) for each in prompts), strict=True)
     for prompt, tokens in zip(prompts, np.transpose(list(itertools.islice(replies, 5))).tolist(), strict=True):
         assert_likeliest(checkpoint, prompt, tokens)
+
+
+@pytest.mark.parametrize("name", [x if x == QUICK[0] else pytest.param(x, marks=pytest.mark.slow) for x in CONFIGS])
+def test_the_default_precision(name):
+    """Rounding may send a token to another expert, which changes the rest of its own prompt."""
+    checkpoint, prompts = random_model(CONFIGS[name]), [IDS[n : n + 6] for n in range(0, 42, 6)]
+    engine = Engine(checkpoint, choose(None), 128)
+    assert np.median([relative_error(engine.logits(x), by_definition(checkpoint, x)) for x in prompts]) < 1e-2
 
 
 def test_a_recurrent_model_resumes_from_a_state_that_it_kept(monkeypatch):

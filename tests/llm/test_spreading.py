@@ -19,10 +19,10 @@ from tests.llm.random_models import random_model
 from tests.llm.test_families import IDS, assert_likeliest, first
 
 
-def device_with(memory, kind="cpu", of=None):
+def device_with(memory, kind=None, of=None):
     """Another handle on a real device, with a context of its own."""
     device = devices.Device((of or devices.choose(None))._device)
-    device._limits, device.kind = replace(device._limits, memory=int(memory)), kind
+    device._limits, device.kind = replace(device._limits, memory=int(memory)), kind or device.kind
     return device
 
 

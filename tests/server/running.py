@@ -1,8 +1,5 @@
 """Servers on the loopback address, in a thread or in a process of their own."""
 
-import os
-import subprocess
-import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -14,6 +11,7 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 import clinfer
+from benchmarks.servers import clinfer_serve
 
 SMOLLM = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -59,12 +57,8 @@ def in_thread(*models, **options):
 
 
 @contextmanager
-def in_process(*arguments, **environment):
-    command = [sys.executable, "-m", "clinfer", "serve", "--port", "0", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as process:
-        try:
-            clients = Clients(int(process.stdout.readline().rpartition(":")[2].removesuffix("/v1\n")))
-            clients.process = process
-            yield clients
-        finally:
-            process.kill()
+def in_process(*arguments):
+    with clinfer_serve(*arguments) as server:
+        clients = Clients(server.port)
+        clients.process = server.process
+        yield clients

@@ -29,10 +29,10 @@ def chat(server, is_streamed, **arguments):
     return state.current_completion_snapshot
 
 
-def respond(server, is_streamed, **arguments):
+def respond(server, is_streamed, model="any", **arguments):
     if not is_streamed:
-        return server.openai.responses.create(model="any", **arguments)
-    with server.openai.responses.stream(model="any", **arguments) as stream:
+        return server.openai.responses.create(model=model, **arguments)
+    with server.openai.responses.stream(model=model, **arguments) as stream:
         events = list(stream)
     assert [each.sequence_number for each in events] == list(range(len(events)))
     response = events[-1].response

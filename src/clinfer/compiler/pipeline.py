@@ -69,7 +69,7 @@ def lower(
     show("simplify", graph.__str__)
     graph = share.run(layouts.run(split_reductions.run(graph, target), target))
     graph = _with_stored_outputs(writes.run(graph))
-    graph = halve.run(graph) if target.precision == "fp16" and not target.is_cpu else graph
+    graph = halve.run(graph, target) if target.precision == "fp16" and not target.is_cpu else graph
     show("layouts", graph.__str__)
     groups = [each for each in fuse.run(graph) if 0 not in each.result.shape]
     show("fuse", lambda: _describe_groups(graph, groups))

@@ -36,8 +36,6 @@ class Group:
     parts: Sequence[Value] = ()
     # A write whose rows are the result, which is then stored only in their slots, or are its first part.
     write: Value | None = None
-    # How many rows of each of a product's batches count. A tile that has none of them is not computed.
-    used_rows: Value | None = None
 
     def values(self) -> list[Value]:
         """What it computes and the views that it looks through, in order."""

@@ -72,7 +72,7 @@ def pack(works: Sequence[Work], layout: Layout) -> tuple[Array, list[int]]:
     for window in layout.windows:
         slots, ends = [], []
         for work, position, is_real in rows:
-            at = position - first_block(window, work.lease.length) * BLOCK
+            at = position - first_block(window, work.lease.length) * BLOCK if window else position
             slots.append(work.lease.tables[window][at // BLOCK] * BLOCK + at % BLOCK if is_real else _NOWHERE)
             ends.append(at + 1 if layout.is_causal else work.size)
         widths.append(max(LEAST_SYMBOL, *(len(work.lease.tables[window]) for work in works)))

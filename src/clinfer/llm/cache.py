@@ -123,6 +123,8 @@ class Cache:
     def reserve(self, lease: Lease, count: int) -> bool:
         """Finds blocks for that many more tokens, if there is room."""
         end = ceil_div(lease.length + count, BLOCK)
+        if end == ceil_div(lease.length, BLOCK) and not self._states:  # as for most tokens
+            return True
         lacking = {w: end - first_block(w, lease.length) - len(lease.tables.setdefault(w, [])) for w in self._pools}
         if any(lacking[window] > pool.room for window, pool in self._pools.items()):
             return False
@@ -143,9 +145,8 @@ class Cache:
             table, first = lease.tables[window], first_block(window, lease.length)
             for block in filled:
                 pool.publish(table[block - first], digests[block])
-            for passed in table[: first_block(window, length) - first]:
-                pool.release(passed)
-            del table[: first_block(window, length) - first]
+            for _ in range(first, first_block(window, length)):
+                pool.release(table.pop(0))
         if self._states:
             self._advance_states(self._states, lease, length)
         lease.length = length

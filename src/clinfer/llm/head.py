@@ -19,7 +19,7 @@ from clinfer.llm.batch import Work
 from clinfer.llm.budget import CHUNK
 from clinfer.llm.sampling import Choice, Draw
 from clinfer.llm.shard import Extent, Record, Shard
-from clinfer.llm.step import MOST_SEQUENCES, SEQUENCES, rows_of
+from clinfer.llm.step import MOST_SEQUENCES, rows_of, sequences_of
 from clinfer.runtime.target import Target
 from clinfer.runtime.workspace import Tensor
 
@@ -68,7 +68,7 @@ class Head:
             return [x], [self._decoder.logits(self._home.outer, narrow(x, 0, sizes[1] - LEAST_SYMBOL, sizes[0]))]
 
         start = Extent(first + LEAST_SYMBOL, 2 * LEAST_SYMBOL)  # since a symbol is never 0 or 1
-        return self._run("logits", make, [Extent.among(count, SEQUENCES), start], [x])[0]
+        return self._run("logits", make, [sequences_of(count, self._workspace.target), start], [x])[0]
 
     def _adjusted(self, logits: Tensor, draws: Sequence[Draw]) -> Tensor:
         adjustments = [each.adjustments(self._generation) for each in draws]

@@ -36,7 +36,9 @@ class Loaded:
         record: Record,
     ) -> None:
         settings, self._name = checkpoint.settings, checkpoint.name
-        has_matrices = has_matrix_instructions(target_for(devices[0]))
+        # Rounding operands is lost in the rounding of narrower weights, but would be the only error of float32 ones.
+        is_rounded = any(each.type.format.name != "F32" for each in checkpoint.tensors.values())
+        has_matrices = is_rounded and has_matrix_instructions(target_for(devices[0]))
         self._arithmetics = _arithmetics(precision, has_matrices, keeps_keys=FAMILIES[settings.family].is_causal)
         placing = Placing(self._name, *parts_of(checkpoint), settings.context, context, self._arithmetics[0].cache_type)
         shares, self.context = placing.place(devices)

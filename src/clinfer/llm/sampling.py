@@ -70,6 +70,8 @@ class Draw(NamedTuple):
         if how.presence_penalty or how.frequency_penalty:
             for token, count in Counter(self.tokens[len(self.tokens) - self.made :]).items():
                 biases[token] = biases.get(token, 0) - how.presence_penalty - count * how.frequency_penalty
+        if not (biases or generation.suppressed or generation.suppressed_first or how.repetition_penalty != 1):
+            return {}
         biases |= dict.fromkeys(generation.suppressed + generation.suppressed_first * (not self.made), _BARRED)
         recent = self.tokens[-_PENALISED:] if how.repetition_penalty != 1 else ()
         penalised = {token: (how.repetition_penalty, biases.get(token, 0)) for token in recent}

@@ -88,8 +88,9 @@ class Scheduler:
                     works: list[Work] = []
                     for each in left:
                         each.lease = each.lease or Lease(self._model.salt(len(each.tokens)))
-                        if not (work := self._reserve(each, left, chunk)):
-                            break
+                        with self._bookkeeping():
+                            if not (work := self._reserve(each, left, chunk)):
+                                break
                         works.append(work)
                     if not works:
                         raise self._no_room(left[0])
@@ -116,7 +117,9 @@ class Scheduler:
         active = [each for each in list(self._sequences) if each in awaited or self._goes_along(each)]
         is_decoding_due = self._was_prompt and any(each.pending == 1 for each in awaited)
         for reads_prompt in (False, True) if is_decoding_due else (True, False):
-            if chosen := self._prompt(awaited, active) if reads_prompt else self._replies(active):
+            with self._bookkeeping():
+                chosen = self._prompt(awaited, active) if reads_prompt else self._replies(active)
+            if chosen:
                 self._was_prompt = reads_prompt
                 self._run(chosen)
                 return
@@ -159,18 +162,17 @@ class Scheduler:
 
     def _reserve(self, own: Request, active: list[Request], chunk: int = CHUNK) -> Work | None:
         """Takes room from idle sequences, and then from younger ones. They are computed again when their turn comes."""
-        with self._bookkeeping():
-            cache = self._model.cache
-            lease = own.lease = own.lease or cache.match(own.settled, self._model.salt(len(own.tokens)))
-            own.cached = lease.length if own.cached is None else own.cached
-            work = Work(own.tokens, lease, min(own.pending, chunk))
-            while not cache.reserve(lease, work.size):
-                holders = [each for each in list(self._sequences) if each.lease]
-                idle = [each for each in holders if each not in active]
-                if not (victims := idle or holders[holders.index(own) + 1 :]):
-                    return None
-                self._preempt(victims[-1])
-            return work
+        cache = self._model.cache
+        lease = own.lease = own.lease or cache.match(own.settled, self._model.salt(len(own.tokens)))
+        own.cached = lease.length if own.cached is None else own.cached
+        work = Work(own.tokens, lease, min(own.pending, chunk))
+        while not cache.reserve(lease, work.size):
+            holders = [each for each in list(self._sequences) if each.lease]
+            idle = [each for each in holders if each not in active]
+            if not (victims := idle or holders[holders.index(own) + 1 :]):
+                return None
+            self._preempt(victims[-1])
+        return work
 
     def _advance(self, works: list[Work]) -> None:
         with self._bookkeeping():

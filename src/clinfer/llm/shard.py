@@ -11,7 +11,7 @@ from clinfer.frontends.checkpoints.decoder import Values
 from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import Scope
-from clinfer.kernels.project import MOST_SEPARATE_ROWS
+from clinfer.kernels.project.sharing import MOST_SEPARATE_ROWS
 from clinfer.llm import residents
 from clinfer.llm.budget import buffers_of
 from clinfer.llm.placement import Share

@@ -11,7 +11,7 @@ from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope
 from clinfer.ir.value import placeholder
-from clinfer.kernels.project import MOST_SEPARATE_ROWS
+from clinfer.kernels.project.sharing import MOST_SEPARATE_ROWS
 from clinfer.llm import batch
 from clinfer.llm.batch import Layout, Work
 from clinfer.llm.budget import CHUNK
@@ -25,7 +25,8 @@ from clinfer.runtime.workspace import Tensor
 MOST_SEQUENCES = 128
 
 # A plan is scheduled for one of these sizes, and serves all down to the one before.
-SEQUENCES = (*range(1, MOST_SEPARATE_ROWS + 1), 8, 32, MOST_SEQUENCES)
+GPU_SEQUENCES = (1, 4, 8, 16, 32, 64, MOST_SEQUENCES)
+CPU_SEQUENCES = (*range(1, MOST_SEPARATE_ROWS + 1), 8, 32, MOST_SEQUENCES)
 GPU_CHUNKS, _CPU_CHUNKS = (1, 32, 128, CHUNK), (1, CHUNK)
 _TEXTS, _TEXT_LENGTH = 16, 64
 _USUAL_BLOCKS = 128
@@ -109,7 +110,11 @@ def rows_of(works: Sequence[Work], target: Target) -> list[Extent]:
     count, tokens = len(works), max(each.size for each in works)
     if count > 1 and tokens > 1:
         return [Extent(count, _TEXTS), Extent(tokens, _TEXT_LENGTH)]
-    return [Extent.among(count, SEQUENCES), Extent.among(tokens, _CPU_CHUNKS if target.is_cpu else GPU_CHUNKS)]
+    return [sequences_of(count, target), Extent.among(tokens, _CPU_CHUNKS if target.is_cpu else GPU_CHUNKS)]
+
+
+def sequences_of(count: int, target: Target) -> Extent:
+    return Extent.among(count, CPU_SEQUENCES if target.is_cpu else GPU_SEQUENCES)
 
 
 def _moved(tensor: Tensor, source: Shard, target: Shard) -> Tensor:

@@ -6,7 +6,7 @@ from clinfer.frontends.checkpoints.checkpoint import Pooling
 from clinfer.llm.choosing import CANDIDATES
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
-from clinfer.llm.step import GPU_CHUNKS, SEQUENCES
+from clinfer.llm.step import CPU_SEQUENCES, GPU_CHUNKS, GPU_SEQUENCES
 
 
 def warm_replies(engine: Engine) -> None:
@@ -22,7 +22,7 @@ def warm_replies(engine: Engine) -> None:
 
     for length in GPU_CHUNKS[:-1]:
         run(1, length + 1, Sampling())
-    for count in (0, *SEQUENCES[:-1]):
+    for count in sorted({0, *CPU_SEQUENCES[:-1], *GPU_SEQUENCES[:-1]}):
         run(count + 1, 1, Sampling())
     for count, top_k in itertools.product((1, 2), CANDIDATES):
         run(count, 1, Sampling(1, top_k, logit_bias={0: 1}, logprobs=0))

@@ -41,7 +41,7 @@ def route(layer: Layer, x: Value) -> Routing:
     else:
         best, choices = top_k(logits, own.used, 1, largest=True)
         weights = softmax(best, 1) if own.normalizes else build.gather(softmax(logits, 1), choices, 1, clamps=True)
-    return Routing(choices, weights if own.scale == 1 else weights * own.scale)
+    return Routing(choices, (weights if own.scale == 1 else weights * own.scale).copy())  # in one launch
 
 
 def mixture(layer: Layer, x: Value, routing: Routing, gated: Callable[[Value, Value], Value] | None = None) -> Value:

@@ -58,7 +58,7 @@ class Qwen4(Qwen35, name="qwen4"):
         queries = rope.rotate(layer.rms_norm("index_query_norm", queries), sequences.rope_table(rope))
 
         count, runs = sequences.count, seen.shape[1] // own.run
-        keys = mean(seen.reshape([count * runs, own.run, size]), [1])
+        keys = mean(seen.reshape([count * runs, own.run, size]).cast(FLOAT32), [1])
         starts = (iota(runs, INT32) * own.run).broadcast_to([count, runs]).reshape([count * runs])
         keys = rope.rotate(layer.rms_norm("index_key_norm", keys), rope.table(starts, starts))
         queries = queries.reshape([count, sequences.tokens * own.heads, size])

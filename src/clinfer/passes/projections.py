@@ -10,6 +10,7 @@ from clinfer.ir.graph import Graph
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Value
 from clinfer.kernels import project
+from clinfer.kernels.project import sharing
 from clinfer.passes import grouping
 from clinfer.passes.patterns import Step, number, unbroadcast
 from clinfer.runtime.target import Target
@@ -68,7 +69,7 @@ def _indexed_product(product: Value, stack: Value, choices: Value, target: Targe
     weights = stack.inputs[0] if isinstance(stack.op, p.Reshape) else stack
     if isinstance(weights.op, p.Dequantize) and weights.shape == stack.shape and project.fits([weights]):
         x, shape = x.reshape([choices.size, x.shape[2]]), [choices.size, b.shape[-1]]
-        if grouping.pays(weights, choices):
+        if sharing.has_tiles(target) and grouping.pays(weights, choices):
             return grouping.product(x, weights, choices, target).reshape(product.shape)
         return Value(p.Project(is_indexed=True), [x, weights, choices], shape, FLOAT32).reshape(product.shape)
     # A sum of products reads the matrices where they lie too, where the kernels of products would need copies.
@@ -77,8 +78,8 @@ def _indexed_product(product: Value, stack: Value, choices: Value, target: Targe
 
 def _product(x: Value, weights: Sequence[Value], target: Target) -> Value:
     shape = rows, _ = product(x.shape[:-1]), x.shape[-1]
-    has_few_rows = isinstance(rows, int) and rows <= project.MOST_SEPARATE_ROWS
-    if not (project.fits(weights) and (has_few_rows or target.is_cpu)):
+    has_few_rows = sharing.are_separate(rows, target)
+    if not (project.fits(weights) and sharing.beats_gemm(rows, target)):
         return build.concat([build.matmul(x.reshape(shape), each.permute([1, 0])) for each in weights], 1)
     op, inputs = p.Project(), [x.reshape(shape), *weights]
     if has_few_rows and (norm := _rms_norm(x)):

@@ -17,9 +17,9 @@ _MOST_LONE_QUERIES = 4
 
 def emit(group: Group, target: Target) -> Launch:
     attention = Attention(group, target)
-    if estimate(attention.queries) <= _MOST_LONE_QUERIES:
-        return cpu.row(attention) if target.is_cpu else gpu.row(attention)
+    are_few = estimate(attention.queries) <= _MOST_LONE_QUERIES
     if target.is_cpu:
-        return cpu.tiles(attention)
+        return cpu.row(attention) if are_few else cpu.tiles(attention)
     takes_matrices = matrix_type(FLOAT32, False, target) == "fp16" and not attention.op.skips_hidden
-    return (takes_matrices and gpu.matrix(attention)) or gpu.tiles(attention)
+    faster, portable = (gpu.heads, gpu.row) if are_few else (gpu.matrix, gpu.tiles)
+    return (takes_matrices and faster(attention)) or portable(attention)

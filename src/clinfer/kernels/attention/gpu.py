@@ -8,10 +8,11 @@ from clinfer.ir.sizes import estimate
 from clinfer.kernels.attention.ports import Attention
 from clinfer.kernels.group import scratch
 from clinfer.kernels.launch import COUNTERS, Launch
-from clinfer.kernels.staging import CHUNK_BYTES
+from clinfer.kernels.staging import CHUNK_BYTES, HALVES
 from clinfer.kernels.vectors import power_of_two_from
 
-_CHUNK = CHUNK_BYTES // FLOAT16.itemsize
+_MOST_CHUNKS = 32  # of a head whose 16 keys and values fit in a warp's registers
+_MOST_UNITS_A_GROUP = 4
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,34 @@ def row(attention: Attention) -> Launch:
     return attention.tunable("gpu_row", [_Split(keys, min(items, target.group_size)) for keys, items in sizes], emit)
 
 
+def heads(attention: Attention) -> Launch | None:
+    """With matrix instructions, if the heads are narrow enough, and the queries keep much of the device busy."""
+    target, per_kv = attention.target, attention.heads_per_kv
+    key_chunks, value_chunks = (ceil_div(size, HALVES) for size in (attention.key_size, attention.value_size))
+    groups = attention.heads // per_kv * ceil_div(per_kv, 8) * attention.queries
+    if (
+        max(key_chunks, value_chunks) > _MOST_CHUNKS
+        or _MOST_UNITS_A_GROUP * estimate(groups) < target.limits.compute_units
+    ):
+        return None
+
+    def fits(warps: _Warps) -> bool:
+        needed = warps.count * min(per_kv, 8) * (256 * ceil_div(value_chunks, 8) + 24)
+        return needed <= target.limits.local_memory and 32 * warps.count <= target.group_size
+
+    def emit(warps: _Warps) -> Launch:
+        signature = attention.group.signature(target)
+        staging = [each.chunk_of_halves(signature, "feature") for each in attention.operands]
+        settings = {"KEY_CHUNKS": key_chunks, "VALUE_CHUNKS": value_chunks, "staging": staging}
+        return attention.launch(
+            signature, "gpu_heads", [], settings, groups=groups, group_size=32 * warps.count,
+            schedule=f"fp16 matrix instructions, a query of {min(per_kv, 8)} heads a group",
+        )  # fmt: skip
+
+    counts = (4, 8, 2, 1) if estimate(groups) > 2 * target.limits.compute_units else (8, 4, 2, 1)
+    return attention.tunable("gpu_heads", filter(fits, (_Warps(count, 16) for count in counts)), emit)
+
+
 def tiles(attention: Attention) -> Launch:
     target, vectors = attention.target, attention.value_vectors
 
@@ -79,7 +108,7 @@ def tiles(attention: Attention) -> Launch:
 def matrix(attention: Attention) -> Launch | None:
     """With matrix instructions, if the heads are narrow enough."""
     target = attention.target
-    key_chunks, value_chunks = (ceil_div(size, _CHUNK) for size in (attention.key_size, attention.value_size))
+    key_chunks, value_chunks = (ceil_div(size, HALVES) for size in (attention.key_size, attention.value_size))
     key_pitch, value_pitch = (max(2, power_of_two_from(chunks)) for chunks in (key_chunks, value_chunks))
 
     def fits(warps: _Warps) -> bool:
@@ -90,7 +119,7 @@ def matrix(attention: Attention) -> Launch | None:
         signature = attention.group.signature(target)
         copiers = {each.name: each.copier(signature, "feature", FLOAT16) for each in attention.operands}
         staging = [
-            copiers[x.name] or x.loader(signature, "feature", _CHUNK, ends_in_zeros=True) for x in attention.operands
+            copiers[x.name] or x.loader(signature, "feature", HALVES, ends_in_zeros=True) for x in attention.operands
         ]
         settings = {
             "BLOCK": warps.keys, "KEY_CHUNKS": key_chunks, "VALUE_CHUNKS": value_chunks, "KEY_PITCH": key_pitch,

@@ -24,6 +24,7 @@ class Attention:
         self.group, self.target, self.result, self.op = group, target, group.anchor, group.anchor.op
         batch, heads, self.queries, _ = self.result.shape
         self.heads, self.keys = batch * heads, self.result.inputs[1].shape[2]
+        self.heads_per_kv = int(heads) // int(self.result.inputs[1].shape[1])
         self.key_size, self.value_size = (int(x.shape[3]) for x in self.result.inputs[1:3])
         self.key_vectors, self.value_vectors = (
             ceil_div(size, target.lanes) for size in (self.key_size, self.value_size)
@@ -52,7 +53,7 @@ class Attention:
         exp = f"{signature.helper('exp2', 'float', lanes)}((x) * M_LOG2E_F)" if self.target.is_cpu else "exp(x)"
         settings = {
             **settings, "VECTOR": f"float{lanes}", "LANES": lanes, "BATCH": batch, "HEADS": heads,
-            "HEADS_PER_KV": int(heads) // int(self.result.inputs[1].shape[1]), "QUERIES": self.queries,
+            "HEADS_PER_KV": self.heads_per_kv, "QUERIES": self.queries,
             "KEYS": self.keys, "KEY_VECTORS": self.key_vectors, "VALUE_VECTORS": self.value_vectors,
             "EXP(x)": exp, "SCALE": literal(op.scale, FLOAT32).code, "lanes": lanes,
             "has_ends": "ends" in self.extras, "has_sinks": "sinks" in self.extras,

@@ -106,7 +106,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     FETCH(0);
     FILL(stage);
     read_factors(&factors[0], stage, 0, down, across);
-    ROLLED for (index next_k = TILE_DEPTH; next_k < NEEDED(DEPTH) + TILE_DEPTH; next_k += TILE_DEPTH) {
+    ROLLED for (index next_k = TILE_DEPTH; next_k < DEPTH + TILE_DEPTH; next_k += TILE_DEPTH) {
         const index fetched_k = next_k < DEPTH ? next_k : 0;
         FETCH(fetched_k);
         UNROLL for (int k = 0; k < TILE_DEPTH; k++) {
@@ -117,7 +117,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     }
 {% else %}
     if (DEPTH > 0) FETCH(0);
-    ROLLED for (index first_k = 0; first_k < NEEDED(DEPTH); first_k += TILE_DEPTH) {
+    ROLLED for (index first_k = 0; first_k < DEPTH; first_k += TILE_DEPTH) {
         local VECTOR *stage = STAGE_OF(first_k);
         FILL(stage);
         if (first_k + TILE_DEPTH < DEPTH) FETCH(first_k + TILE_DEPTH);

@@ -3,10 +3,11 @@
 from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
+from clinfer.ir import views
 from clinfer.ir.dtypes import computed_as
 from clinfer.ir.expr import ceil_div
 from clinfer.kernels.choosing import tunable
-from clinfer.kernels.gemm import ports, tiles
+from clinfer.kernels.gemm import tiles
 from clinfer.kernels.gemm.ports import operands_of, store_hook
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
@@ -20,7 +21,7 @@ def emit(group: Group, target: Target) -> Launch:
     product = group.anchor
     assert product is not None
     problem, dtype = tiles.Problem.of(product), computed_as(product.dtype)
-    is_decoded = ports.is_decoded(product.inputs[1])
+    is_decoded = isinstance(views.base_of(product.inputs[1]).op, p.Dequantize)
 
     def emit_tile(tile: tiles.Tile) -> Launch:
         return _emit(group, target, tile, tiles.reads_ahead(problem, is_decoded, tile, target.limits.compute_units))
@@ -53,9 +54,8 @@ def _emit(group: Group, target: Target, tile: tiles.Tile, reads_ahead: bool) -> 
         "is_split": tile.slices > 1,
         "reads_ahead": reads_ahead and depth > 0,
     }
-    hooks = [load_a, load_b, store_hook(group, signature, _LANES), ports.depth_hook(group, signature)]
     return group.launch(
-        signature, "gemm/gpu.cl", hooks, settings,
+        signature, "gemm/gpu.cl", [load_a, load_b, store_hook(group, signature, _LANES)], settings,
         groups=batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns), group_size=tile.items,
         schedule=str(tile), operations=(8 if product.op.of_bytes else 2) * product.size * depth,
     )  # fmt: skip

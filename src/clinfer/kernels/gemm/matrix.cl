@@ -112,8 +112,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
         UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = multiply_{{ kind }}(sum[i][j], a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo)
 {% endif %}
     uint reading = 0, writing = (STAGES - 1) * STAGE;
-    const index needed = NEEDED(DEPTH_CHUNKS);
-    ROLLED for (index step = 0; step * TILE_CHUNKS < needed; step++) {
+    ROLLED for (index step = 0; step * TILE_CHUNKS < DEPTH_CHUNKS; step++) {
         AWAIT_ALL_BATCHES_BUT(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
         local const uint4 *staged_a = shared + reading, *staged_b = staged_a + TILE_ROWS * TILE_CHUNKS;

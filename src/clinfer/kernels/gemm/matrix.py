@@ -12,7 +12,7 @@ from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm import matrix_tiles
 from clinfer.kernels.gemm.matrix_tiles import MatrixTile
-from clinfer.kernels.gemm.ports import depth_hook, operands_of, store_hook
+from clinfer.kernels.gemm.ports import operands_of, store_hook
 from clinfer.kernels.gemm.tiles import Problem
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
@@ -69,7 +69,7 @@ def _emit(group: Group, target: Target, kind: MatrixType, tile: MatrixTile) -> L
         "chunk_type": signature.type(product.dtype, length),
         "kind": kind,
     }
-    hooks = [store_hook(group, signature, 4), depth_hook(group, signature)]
+    hooks = [store_hook(group, signature, 4)]
     hooks += _plain_loaders(product, signature) if kind == "fp32" else ()
     return group.launch(
         signature, "gemm/matrix.cl", hooks, settings | {"staging": [a_hook, b_hook]},

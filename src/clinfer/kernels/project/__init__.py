@@ -1,7 +1,7 @@
 """Products with packed weights, which are decoded on their way from memory.
 
 The weights' rows lie interleaved in panels, so each lane of a vector decodes its own row with the same shifts, and any
-format needs only scalar arithmetic. For many rows a GPU uses the `gemm` template, whose loader decodes likewise.
+format needs only scalar arithmetic. For a long prompt a GPU uses the `gemm` template, whose loader decodes likewise.
 """
 
 from collections.abc import Sequence
@@ -16,16 +16,17 @@ from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.decoding import decode
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.formats import Format
+from clinfer.ir.sizes import estimate
 from clinfer.ir.storage import stored_as
 from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
-from clinfer.kernels.project import grouped, schedules
+from clinfer.kernels.project import schedules, sharing
+from clinfer.kernels.staging import HALVES, Operand
 from clinfer.runtime.target import Target
 
 PANEL = 16
-MOST_SEPARATE_ROWS = 3  # up to here, reading the weights anew for each row beats a tile that is mostly empty
 
 
 def packed(weights: Value) -> Value:
@@ -40,6 +41,16 @@ def packed(weights: Value) -> Value:
 def format_of(weights: Value) -> Format:
     assert isinstance(weights.op, p.Dequantize)
     return weights.op.format
+
+
+def run_of(projection: Value) -> int:
+    return max(format_of(each).run for each in projection.inputs if isinstance(each.op, p.Dequantize))
+
+
+def is_tiled(value: Value, target: Target) -> bool:
+    """Whether it is a projection whose rows share the weights that are decoded."""
+    is_plain = isinstance(value.op, p.Project) and not value.op.is_indexed
+    return is_plain and not sharing.are_separate(value.shape[0], target)
 
 
 @dataclass(frozen=True)
@@ -67,17 +78,20 @@ class _Part:
 
 def emit(group: Group, target: Target) -> Launch:
     projection = _Projection(group, target)
-    if projection.tiles and not target.is_cpu:
-        return grouped.emit(group, target)
     columns, depth, run = int(projection.sums[0].shape[1]), projection.depth, projection.run
-    if not target.is_cpu:
+    sizes: tuple[int, ...] = columns, depth
+    if projection.is_interleaved:
+        rows = estimate(projection.rows)
+        heights = sharing.tile_rows(projection.block_rows or rows, len(projection.sums), target)
+        candidates, sizes = schedules.gpu_rows(rows, columns, depth // run, heights, target), (rows, *sizes)
+    elif not target.is_cpu:
         candidates = schedules.gpu(columns, depth, run, target)
     else:
         tiles = schedules.cpu_tiles(columns, depth, run, target, projection.block_rows)
         candidates = tiles if projection.is_tiled else schedules.cpu_row()
     kind = f"project/{candidates[0].template} {projection.formats}{', gated' * bool(group.twins)}"
-    kind += ", grouped" * bool(projection.tiles)
-    return tunable(kind, (columns, depth), candidates, lambda each: _Projection(group, target).emit(each), target)
+    kind += ", grouped" * bool(projection.tiles) + ", fp16" * projection.has_matrices
+    return tunable(kind, sizes, candidates, lambda each: _Projection(group, target).emit(each), target)
 
 
 class _Projection:
@@ -88,21 +102,28 @@ class _Projection:
         self.x, self.gain = group.anchor.inputs[0], None if self.epsilon is None else group.anchor.inputs[-1]
         self.weights = [[each for each in value.inputs if isinstance(each.op, p.Dequantize)] for value in self.sums]
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
-        self.run = max(format_of(each).run for weights in self.weights for each in weights)
+        self.run = max(map(run_of, self.sums))
         self.choices = group.anchor.inputs[-1] if group.anchor.op.is_indexed else None
         self.tiles = group.anchor.inputs[-1] if group.anchor.op.is_grouped else None
         self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
-        self.is_tiled = not self.choices and (not isinstance(self.rows, int) or self.rows > MOST_SEPARATE_ROWS)
+        self.is_tiled = is_tiled(group.anchor, target)
+        self.is_interleaved = self.is_tiled and not target.is_cpu
+        self.has_matrices = self.is_interleaved and sharing.has_matrices(target)
+        # With an axis for the quarter, a work-item's shifts are the same in every step.
+        runs = self.depth // self.run
+        self.runs = {"step": ceil_div(runs, 4), "quarter": min(runs, 4)} if self.is_interleaved else {"run": runs}
         self.formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
         self.hooks: list[str] = []
 
     def emit(self, schedule: schedules.Schedule) -> Launch:
         parts, lanes = self._parts(schedule.vectors), self.target.lanes
-        self._add_x_hooks()
+        own = self._interleaved_settings() if self.is_interleaved else {}
+        if not self.is_interleaved:
+            self._add_x_hooks()
         self._add_choice_hook()
         self._add_rows_hook()
         self._add_store_hook()
-        settings = schedule.settings() | {
+        settings = schedule.settings() | own | {
             "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.run,
             "TILE_VECTORS": schedule.vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
             "parts": parts, "epsilon": self.epsilon, "lanes": lanes, "takes_ptx": takes_ptx(self.target),
@@ -111,9 +132,14 @@ class _Projection:
         return self.group.launch(
             self.signature, f"project/{schedule.template}.cl", self.hooks, settings,
             groups=schedule.row_blocks(self.rows) * parts[-1].end_tile, group_size=schedule.items,
-            schedule=f"{self.formats} in tiles of {schedule.vectors * lanes} columns",
+            schedule=f"{self.formats} in tiles of {schedule.vectors * lanes} columns"
+            + ", fp16 matrix instructions" * self.has_matrices,
             operations=2 * len(self.sums) * self.sums[0].size * self.depth,
         )  # fmt: skip
+
+    def _start(self, run: Sequence[Size]) -> Size:
+        """From an index of `runs`."""
+        return (4 * run[0] + run[1] if self.is_interleaved else run[0]) * self.run
 
     def _parts(self, tile_vectors: int) -> list[_Part]:
         parts: list[_Part] = []
@@ -130,12 +156,12 @@ class _Projection:
         """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
         decoded = decode(weights)
         axes = {"matrix": product(weights.shape[:-2]), "column": _rows_to_read(weights, self.target.lanes)}
-        axes |= {"run": self.depth // self.run, "k": self.run}
+        axes |= self.runs | {"k": self.run}
         for role, value in decoded._asdict().items():
             if value is not None:
                 hook = Hook(self.signature, f"{role}{name}", axes, vector="column", lanes=self.target.lanes)
-                matrix, column, run, k = hook.index
-                index = (matrix, column, run * self.run + k)[-weights.rank :]
+                matrix, column, *run, k = hook.index
+                index = (matrix, column, self._start(run) + k)[-weights.rank :]
                 self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), index))
         fields = [self._add_panel_hook(x, f"find{name}_{place}") for place, x in enumerate(weights.inputs) if x.size]
         group = min(format_of(weights).group_length, self.run) if decoded.scales else self.run
@@ -152,8 +178,17 @@ class _Projection:
         self.hooks.append(hook.function("global const char *", f"return {address};"))
         return name, product(field.shape[-2:]) * stored_as(field).itemsize
 
+    def _interleaved_settings(self) -> dict[str, object]:
+        axes = {"row": self.rows, **self.runs, "chunk": self.run // HALVES, "k": HALVES}
+        x = Operand("x", self.x, axes, lambda i: (i[0], self._start(i[1:3]) + i[3] * HALVES + i[4]))
+        if self.has_matrices:
+            hook = x.chunk_of_halves(self.signature, "k")
+        else:
+            hook = x.loader(self.signature, "k", HALVES, ends_in_zeros=False)
+        return {"staging": hook, "has_matrices": self.has_matrices, "run": self.run, "BLOCK_ROWS": self.block_rows or 0}
+
     def _add_x_hooks(self) -> None:
-        if self.is_tiled and self.target.is_cpu:
+        if self.is_tiled:
             hook = Hook(self.signature, "find_row", {"row": self.rows})
             found = hook.body.access(self.x, (hook.index[0], 0))
             address = f"{self.signature.buffer(found.base)} + ({self.signature.index(found.offset)})"

@@ -1,5 +1,6 @@
 """The ways to share out a projection. Each lists its candidates, the default first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,6 +9,8 @@ from clinfer.ir.expr import Size, ceil_div
 from clinfer.kernels.gemm.cpu import panel_width
 from clinfer.kernels.vectors import power_of_two_from
 from clinfer.runtime.target import Target
+
+_WARPS_A_UNIT, _LEAST_WARPS = 12, 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,23 @@ class Gpu(Schedule):
         return {"SLICES": self.slices, "STAGED_RUNS": self.staged_runs}
 
 
+@dataclass(frozen=True)
+class GpuRows(Schedule):
+    template = "gpu_rows"
+    slices: int
+    rows: int
+
+    @property
+    def items(self) -> int:
+        return 4 * self.vectors * self.slices
+
+    def row_blocks(self, rows: Size) -> Size:
+        return ceil_div(rows, self.rows)
+
+    def settings(self) -> dict[str, object]:
+        return {"SLICES": self.slices, "TILE_ROWS": self.rows}
+
+
 def cpu_row() -> list[Schedule]:
     return [CpuRow(vectors) for vectors in (2, 1, 4)]
 
@@ -75,8 +95,21 @@ def gpu(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:
     room = max(1, target.limits.local_memory * 2 // 3 // (4 * run + 16))
     # Wider tiles share more of x, which pays once that no longer fits in local memory, unless it leaves units idle.
     is_wide = runs > room and columns >= 30 * target.limits.compute_units
-    for vectors, slices in [(8, 32)] * is_wide + [(4, 64), (8, 32), (4, 32), (8, 16)]:
+    is_narrow = columns <= 2 * target.limits.compute_units  # such as a router
+    for vectors, slices in [(8, 32)] * is_wide + [(1, 128)] * is_narrow + [(4, 64), (8, 32), (4, 32), (8, 16)]:
         vectors = min(vectors, target.group_size)
         slices = min(slices, target.group_size // vectors, power_of_two_from(runs))
         found.append(Gpu(vectors, slices, min(runs, room // slices * slices or room)))
+    return found
+
+
+def gpu_rows(rows: int, columns: int, runs: int, tile_rows: Sequence[int], target: Target) -> list[Schedule]:
+    """K is split only as far as it takes to fill the device, since warps side by side share more of x."""
+    found = list[Schedule]()
+    for height in tile_rows:
+        most, warps = min(target.group_size // 32, power_of_two_from(ceil_div(runs, 4))), ceil_div(rows, height)
+        wanted = ceil_div(_WARPS_A_UNIT * target.limits.compute_units, warps * ceil_div(columns, 32))
+        best = min(most, power_of_two_from(wanted))
+        for slices in best, min(2 * best, most), max(best // 2, 1):
+            found.append(GpuRows(8 * max(1, min(target.group_size // 32, _LEAST_WARPS) // slices), slices, height))
     return found

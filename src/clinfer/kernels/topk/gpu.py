@@ -72,8 +72,8 @@ class _Schedule:
     def select_and_sort(self, entries: _List, most: int) -> None:
         selects = not entries.length <= max(most, self.target.group_size)
         capacity = most if selects else _bound(entries.length)
-        group_size = self.target.group_size if selects else min(self.target.group_size, max(capacity // 2, 32))
-        settings = {"CHUNKS": 1, "CAPACITY": capacity, "selects": selects}
+        group_size = self.target.group_size if selects else min(self.target.group_size, max(capacity, 32))
+        settings = {"CHUNKS": 1, "CAPACITY": capacity, "selects": selects, "counts_ranks": capacity <= group_size}
         self._launch("select", self._signature(entries, None), entries, settings, self.rows, group_size)
 
     def sort(self, entries: _List) -> None:

@@ -91,7 +91,16 @@ KERNEL topk(KERNEL_ARGUMENTS) {
         }
     }
 {% endif %}
-{% if is_last %}
+{% if is_last and counts_ranks %}
+
+    // So few each find their rank by counting those before them.
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const KEY own_key = kept_keys[item % CAPACITY];
+    const index own_place = kept_places[item % CAPACITY];
+    int rank = 0;
+    _Pragma("unroll 16") for (int i = 0; i < CAPACITY; i++) rank += kept_keys[i] == own_key ? kept_places[i] < own_place : kept_keys[i] < own_key;
+    if (item < CAPACITY && rank < K) STORE_RESULT(row, rank, own_place);
+{% elif is_last %}
 
     // A bitonic sort: each step compares pairs a fixed gap apart, the first step of a merge in mirror image.
     barrier(CLK_LOCAL_MEM_FENCE);

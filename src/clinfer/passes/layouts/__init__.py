@@ -6,7 +6,8 @@ from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.graph import Graph
 from clinfer.ir.storage import in_full_precision
 from clinfer.ir.value import Value
-from clinfer.kernels import recurrent
+from clinfer.kernels import project, recurrent
+from clinfer.kernels.project.sharing import interleaved
 from clinfer.passes.layouts import convolutions, products
 from clinfer.passes.layouts.orders import Orders
 from clinfer.runtime.target import Target
@@ -21,6 +22,9 @@ def _lower(value: Value, orders: Orders, target: Target) -> Value:
     match value.op:
         case _ if value.is_constant:
             return value
+        case p.Project() if project.is_tiled(value, target) and not target.is_cpu:
+            x = value.inputs[0].inputs[0] if value.op == p.Project(is_grouped=True) else value.inputs[0]
+            return value.with_inputs([interleaved(x, project.run_of(value)), *value.inputs[1:]])
         case p.Project(is_grouped=True):
             (gather, x, sources), *others = value.inputs[0].inputs, *value.inputs[1:]
             x = orders.channels_adjacent(in_full_precision(x))

@@ -125,3 +125,9 @@ def test_rows_of_their_own_lengths_through_a_table_of_blocks(case, queries):
 def test_a_sink_takes_a_share_of_each_head(case, queries, keys):
     q, k, v = (case.input([2, heads, count, 8]) for heads, count in ((4, queries), (2, keys), (2, keys)))
     case.check(build.attention(q, k, v, p.Attention(0.3), sinks=case.fed(np.float32([-200, 0, 5, 200]))))
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_a_tiny_weight_of_a_huge_value_counts(case, queries):
+    q, k, v = np.ones((1, 1, queries, 1), "f4"), np.float32([0, -80]), np.float32([1, 1e35])
+    case.check(build.attention(case.fed(q), *(case.fed(x.reshape(1, 1, 2, 1)) for x in (k, v)), p.Attention(1.0)))

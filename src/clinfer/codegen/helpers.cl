@@ -97,11 +97,11 @@ HOOK {{ V }} exp_float{{ lanes }}({{ V }} x) {
 
 {% macro exp2(element, lanes) %}
 {% set V = vector("float", lanes) %}
-// 2^x for x <= 0, within 2 ulp, at half the cost of a full exp. What is too small to count in a sum with 1 is 0.
-HOOK {{ V }} exp2_float{{ lanes }}({{ V }} x) {
+// 2^x for x <= 0, within 2 ulp, at half the cost of a full exp. It is 0 below `least`, which is -125 or more.
+HOOK {{ V }} exp2_float{{ lanes }}({{ V }} x, float least) {
     const {{ V }} rounded = x + 12583039.0f, r = x - (rounded - 12583039.0f);
     const {{ V }} y = ((((1.3276488e-3f * r + 9.6755465e-3f) * r + 5.5507135e-2f) * r + 0.2402212f) * r + 0.69314694f) * r + 1.0f;
-    return x < -100.0f ? ({{ V }})0.0f : y * as_{{ V }}(as_{{ vector("uint", lanes) }}(rounded) << 23);
+    return x < least ? ({{ V }})0.0f : y * as_{{ V }}(as_{{ vector("uint", lanes) }}(rounded) << 23);
 }
 {% endmacro %}
 
@@ -115,7 +115,7 @@ HOOK {{ V }} erf_float{{ lanes }}({{ V }} x) {
                           + 1.12836e-1f) * s - 3.7612626e-1f) * s + 1.1283791f;
     const {{ V }} far = (((((2.2942503e-4f * a - 3.8765034e-3f) * a + 3.0044375e-2f) * a - 1.4578573e-1f) * a
                          - 9.2396755e-1f) * a - 1.6241024f) * a - 9.5851903e-4f;
-    return as_{{ V }}(as_{{ U }}(a < 1.0f ? near * a : 1.0f - exp2_float{{ lanes }}(far)) | sign);
+    return as_{{ V }}(as_{{ U }}(a < 1.0f ? near * a : 1.0f - exp2_float{{ lanes }}(far, -125)) | sign);
 }
 {% endmacro %}
 
@@ -126,7 +126,7 @@ HOOK {{ V }} erf_plus_one_float{{ lanes }}({{ V }} x) {
     const {{ V }} a = as_{{ V }}(as_{{ vector("uint", lanes) }}(x) & 0x7fffffffu);
     const {{ V }} slope = ((((((-4.5358574e-5f * a + 4.4550747e-4f) * a - 1.4894411e-3f) * a - 7.7463035e-4f) * a
                             + 2.8253682e-2f) * a - 1.4848162e-1f) * a - 9.1841638e-1f) * a - 1.6279086f;
-    const {{ V }} tail = exp2_float{{ lanes }}(slope * a);
+    const {{ V }} tail = exp2_float{{ lanes }}(slope * a, -100);  // so that no product of it is subnormal, and slow
     return x < 0.0f ? tail : 2.0f - tail;
 }
 {% endmacro %}

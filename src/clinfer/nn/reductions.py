@@ -47,7 +47,7 @@ def log_softmax(x: Value, axis: int) -> Value:
     shifted = x - largest
     # Summing the others apart from the largest keeps a log-probability near 0 from rounding to 0.
     is_largest = apply("equal", x, largest)
-    others = reduce("add", where(is_largest, 0, apply("exp", shifted)), [axis])
+    others = reduce("add", where(is_largest, shifted, apply("exp", shifted)), [axis])  # 0, or an infinity's NaN
     return shifted - apply("log1p", others + (reduce("add", is_largest.cast(x.dtype), [axis]) - 1))
 
 

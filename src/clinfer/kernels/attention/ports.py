@@ -50,7 +50,7 @@ class Attention:
         op, (batch, heads), lanes = self.op, self.result.shape[:2], self.target.lanes
         hooks = [*hooks, self._store_hook(signature, store_lanes or lanes)]
         hooks += [self._logit_hook(signature, scores_along), *self._extra_loaders(signature)]
-        exp = f"{signature.helper('exp2', 'float', lanes)}((x) * M_LOG2E_F)" if self.target.is_cpu else "exp(x)"
+        exp = f"{signature.helper('exp2', 'float', lanes)}((x) * M_LOG2E_F, -125)" if self.target.is_cpu else "exp(x)"
         settings = {
             **settings, "VECTOR": f"float{lanes}", "LANES": lanes, "BATCH": batch, "HEADS": heads,
             "HEADS_PER_KV": self.heads_per_kv, "QUERIES": self.queries,

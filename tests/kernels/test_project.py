@@ -78,6 +78,12 @@ def test_each_row_reads_the_matrix_that_is_chosen_for_it(case):
     assert [each.name for each in case.check(silu(gate) * up).launches] == ["project"]
 
 
+def test_a_norm_and_the_chosen_matrices_of_its_row_are_one_launch(case):
+    x, choices = rms_norm(case.input([1, 64]), 0.5) * case.weights([64]), case.fed(np.int32([3, 0, 3]))
+    gate, up = (project_chosen(x.broadcast_to([3, 64]), stack(case, "Q8_0", 4, 16, 64), choices) for _ in range(2))
+    assert len(case.check(silu(gate) * up).launches) == 1
+
+
 def check_sorted_rows(case, name, count, matrices, depth):
     rows, columns = case.scope.symbol(count), case.choice([5, 48])
     choices = case.input([rows], "int64", lambda shape: case.generator.choice([0] * 9 + [1, matrices - 2, -1], shape))

@@ -55,7 +55,7 @@ def dictate(model, said):
     """For a text that repeats tokens, this takes the place of the device. Any constraint must allow every token."""
     script = [*(model.tokenize(said) if isinstance(said, str) else said), *model.tokenize(END)]
 
-    def choose(_, draws):
+    def choose(works, draws, following):
         tokens = [script[min(each.made, len(script) - 1)] for each in draws]
         for token, draw in zip(tokens, draws, strict=True):
             is_allowed = draw.allowed is None or draw.allowed[token // 8] >> token % 8 & 1

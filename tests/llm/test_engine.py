@@ -52,7 +52,7 @@ def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, archi
 def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedule, architecture):
     def launches(layers):
         engine = engine_for(write_model(tmp_path / f"{layers}.gguf", architecture, ["Q8_0"], layers=layers))
-        first(2, engine.tokens(IDS[:530], Sampling()))
+        first(3, engine.tokens(IDS[:530], Sampling()))
         return engine.stats().launches
 
     assert launches(4) - launches(2) <= 2 * 8
@@ -97,10 +97,10 @@ def test_replies_that_are_read_in_turn_share_steps(tmp_path, schedule, monkeypat
     hows = Sampling(), Sampling(1.0, seed=1), Sampling(2.0, top_k=5, repetition_penalty=2, seed=2)
     jobs = [(IDS[: 5 + 9 * n], hows[n % 3]) for n in range(count)]
     wanted = [first(20, engine.tokens(*job)) for job in jobs]
-    monkeypatch.setattr(Step, "run", lambda step, works: steps.append(len(works)) or run(step, works))
+    monkeypatch.setattr(Step, "run", lambda step, works, *ids: steps.append(len(works)) or run(step, works, *ids))
     found = first(20, zip(*(engine.tokens(*job) for job in jobs), strict=True))
     assert np.transpose(found).tolist() == wanted
-    assert steps == [1] * count + [count] * 19
+    assert steps == [1] * count + [count] * (19 + (schedule == "gpu"))  # which runs a step ahead
 
 
 def test_long_rope_goes_by_the_length(tmp_path):

@@ -61,7 +61,7 @@ def test_the_default_precision(name):
 
 def test_a_recurrent_model_resumes_from_a_state_that_it_kept(monkeypatch):
     engine, sizes, run = Engine(random_model(CONFIGS["granite_hybrid"]), choose(None), 512, "fp32"), [], Step.run
-    monkeypatch.setattr(Step, "run", lambda step, works: sizes.append(works[0].size) or run(step, works))
+    monkeypatch.setattr(Step, "run", lambda step, works, *ids: sizes.append(works[0].size) or run(step, works, *ids))
     reply = first(40, engine, IDS[:100])
     for prompt in IDS[:100] + reply + IDS[:9], IDS[:97] + IDS[:20], IDS[:70] + IDS[:30], IDS[:70] + IDS[9:39]:
         first(1, engine, prompt)

@@ -31,7 +31,7 @@ def following(prompt, count):
 
 
 class Model:
-    context = 700
+    context, runs_ahead, ahead = 700, False, None
 
     def __init__(self, blocks, states=0):
         self.blocks, self.most_states, self.steps = blocks, states, []
@@ -45,7 +45,16 @@ class Model:
     def salt(self, length):
         return b""
 
-    def choose(self, works, draws):
+    def choose(self, works, draws, following):
+        if works[0] is not self.ahead:
+            self.run(works)
+        tokens = [checksums(draw.tokens or [0])[-1] % 3 for draw in draws]
+        if self.runs_ahead and (later := following()):
+            self.run([x._replace(tokens=[*x.tokens, token]) for x, token in zip(later, tokens, strict=True)])
+            self.ahead = later[0]
+        return list(map(Choice, tokens))
+
+    def run(self, works):
         """Writes and reads where the packed batch says, and checks that each token sees its own past."""
         numbers, widths = batch.pack(works, batch.Layout(WINDOWS, False, True))
         rows = [(n, work.lease.length + at) for n, work in enumerate(works) for at in range(work.size)]
@@ -64,7 +73,12 @@ class Model:
             assert work.lease.state not in work.lease.coming.values()
             self.states |= {slot: sums[length - 1] for length, slot in work.lease.coming.items()}
         self.steps.append(len(rows))
-        return [Choice(checksums(draw.tokens)[-1] % 3) for draw in draws]
+
+
+@pytest.fixture(params=[False, True], ids=["in_step", "ahead"], autouse=True)
+def runs_ahead(request, monkeypatch):
+    monkeypatch.setattr(Model, "runs_ahead", request.param)
+    return request.param
 
 
 def start(scheduler, prompt):
@@ -100,19 +114,19 @@ def test_threads(blocks):
     assert found == [following(prompt, 20) for prompt in asked]
 
 
-def test_a_prefix_is_computed_once():
+def test_a_prefix_is_computed_once(runs_ahead):
     scheduler = Scheduler(model := Model(1000))
     replies = [start(scheduler, [1] * 100 + [n]) for n in range(3)]
     list(itertools.islice(zip(*replies, strict=True), 3))
-    assert model.steps == [101, 5, 5, 3, 3]
+    assert model.steps == [101, 5, 5, 3, 3] + [3] * runs_ahead
 
 
-def test_a_reply_that_nobody_reads_soon_stops():
+def test_a_reply_that_nobody_reads_soon_stops(runs_ahead):
     scheduler = Scheduler(model := Model(1000))
     unread, read = start(scheduler, [0, 1]), start(scheduler, [1, 2])
     next(unread)
     list(itertools.islice(read, 8))
-    assert model.steps == [2, 2, 2, 2, 2, 2, 1, 1, 1]
+    assert model.steps == [2, 2, 2, 2, 2, 2, 1, 1, 1] + [1] * runs_ahead
 
 
 def test_a_sequence_too_long_for_the_cache_fails_alone():
@@ -136,3 +150,18 @@ def test_an_interrupt_in_the_bookkeeping_loses_only_time(monkeypatch):
         patch.setattr(Pool, "publish", interrupt)
         next(start(scheduler, [1] * 70))
     assert found + list(itertools.islice(other, 30)) == following([1] * 40, 31)
+
+
+@pytest.mark.parametrize("states", [0, 5])
+def test_an_interrupt_that_loses_a_steps_tokens_loses_only_time(monkeypatch, states):
+    scheduler = Scheduler(Model(1000, states))
+    other, own = start(scheduler, [1] * 40), start(scheduler, [2] * 9)
+    found = [next(other), next(own), next(other), next(own)][::2]
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Request, "take", interrupt)
+        next(own)
+    assert found + list(itertools.islice(other, 30)) == following([1] * 40, 32)

@@ -21,3 +21,13 @@ def test_pinned_transfers_keep_every_byte(case, monkeypatch):
         found = np.zeros_like(wanted)
         pinned.read(queue, buffer, found)
         np.testing.assert_array_equal(found, wanted)
+
+
+def test_bytes_on_their_way_outlast_later_transfers(monkeypatch):
+    monkeypatch.setattr(transfers, "_MOST_PINNED", 1024)
+    queue, pinned = choose(None).queue, transfers.PinnedTransfers()
+    buffer, arrivals = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 8), []
+    for number in range(20):
+        pinned.write(queue, buffer, np.full(8, number, np.uint8))
+        arrivals.append(pinned.start_reading(queue, buffer, 8))
+    assert [each()[0] for each in arrivals] == list(range(20))

@@ -138,10 +138,10 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(server, m
 def test_a_failure_in_mid_stream_is_told_and_survived(server, monkeypatch, caplog, failure):
     choose = Loaded.choose
 
-    def failing(loaded, works, draws):
+    def failing(loaded, works, draws, following):
         if draws[0].made:
             raise failure
-        return choose(loaded, works, draws)
+        return choose(loaded, works, draws, following)
 
     with monkeypatch.context() as patch:
         patch.setattr(Loaded, "choose", failing)

@@ -110,7 +110,7 @@ class Group:
                 sources = sources_of(base_of(each)) if isinstance(base_of(each).op, p.Inline) else [each]
                 touched += [(source, size) for source in sources]
         if self.anchor and isinstance(self.anchor.op, p.Project) and self.anchor.op.is_indexed:
-            stacks = {each for value in (self.anchor, *self.twins) for each in value.inputs[1:-1]}
+            stacks = {value.inputs[1] for value in (self.anchor, *self.twins)}
             fields = (field for each in stacks for field in each.inputs)
             touched += [(each, each.size // each.shape[0] * self.anchor.shape[0]) for each in fields]
         read: dict[Value, Size] = defaultdict(int)

@@ -21,7 +21,7 @@ _NOWHERE = -1
 
 
 class Work(NamedTuple):
-    """The `size` tokens of a sequence that follow those which its lease holds."""
+    """The `size` tokens of a sequence that follow those which its lease holds. The last may be still to come."""
 
     tokens: Sequence[int]
     lease: Lease
@@ -62,7 +62,8 @@ def pack(works: Sequence[Work], layout: Layout) -> tuple[Array, list[int]]:
     """The buffer, and the width of each pool's tables."""
     tokens = max(work.size for work in works)
     rows = [(x, x.lease.length + min(at, x.size - 1), at < x.size) for x in works for at in range(tokens)]
-    numbers = [x.tokens[at] for x, at, _ in rows] + [at for _, at, _ in rows] + [len(x.tokens) for x, _, _ in rows]
+    numbers = [x.tokens[at] if at < len(x.tokens) else 0 for x, at, _ in rows] + [at for _, at, _ in rows]
+    numbers += [max(len(x.tokens), at + 1) for x, at, _ in rows]
     if layout.has_states:
         numbers += [_NOWHERE if work.lease.state is None else work.lease.state for work in works]
         kept = [[(length - x.lease.length, slot) for length, slot in x.lease.coming.items()] for x in works]

@@ -71,7 +71,7 @@ def choose(logits: Value, candidates: int) -> Value:
         is_kept = (is_likely & (apply("exp", best - first) >= min_p)) | (ranks < 1)
         drawn = _drawn(where(is_kept, (best - first) / temperature, -math.inf), ids)
         chosen = where(drawn < 0, chosen, drawn)
-    return where(apply("abs", first) < math.inf, chosen, -1)  # a NaN counts as the largest
+    return where(apply("abs", first) < math.inf, chosen.cast(INT32), -1)  # a NaN counts as the largest
 
 
 def _drawn(scores: Value, ids: Value) -> Value:

@@ -8,7 +8,7 @@ from clinfer import compiler
 from clinfer.compiler import Draft
 from clinfer.frontends.checkpoints.checkpoint import Generation, Pooling
 from clinfer.frontends.checkpoints.decoder import Decoder
-from clinfer.ir.dtypes import FLOAT32, Array
+from clinfer.ir.dtypes import FLOAT32, INT32, Array
 from clinfer.ir.expr import Size
 from clinfer.ir.graph import Graph, attribute
 from clinfer.ir.sizes import LEAST_SYMBOL, Scope
@@ -33,13 +33,22 @@ class Head:
         self._workspace, self._vocabulary = home.workspace, decoder.settings.vocabulary
         self._width = decoder.settings.width * decoder.settings.streams
 
-    def choose(self, x: Tensor, draws: Sequence[Draw]) -> list[Choice]:
-        """The tokens that follow the last rows of a step's output."""
+    def choose(self, x: Tensor, draws: Sequence[Draw], meanwhile: Callable[[Tensor], None]) -> list[Choice]:
+        """The tokens that follow the last rows of a step's output.
+
+        If it needs the device no further, `meanwhile` may launch more with their ids, before they reach the host.
+        """
         found: list[Choice] = []
         for first in range(0, len(draws), MOST_SEQUENCES):
             some = draws[first : first + MOST_SEQUENCES]
             logits = self._logits(x, x.shape[0] - len(draws) + first, len(some))
-            found += self._scored(logits, some, self._tokens(self._adjusted(logits, some), some))
+            ids = self._ids(self._adjusted(logits, some), some)
+            arrival, is_scored = self._workspace.start_download(ids), any(x.how.logprobs is not None for x in some)
+            if len(some) == len(draws) and not is_scored:
+                meanwhile(ids)
+            pairs = zip(arrival().view(INT32).tolist(), some, strict=True)
+            tokens = [token if token < 0 or draw.given is None else draw.given for token, draw in pairs]
+            found += self._scored(logits, some, tokens) if is_scored else map(Choice, tokens)
         return found
 
     def logits(self, x: Tensor, out: Array) -> None:
@@ -78,17 +87,13 @@ class Head:
         count = Extent(residents["adjusted"].shape[1], _USUAL_ADJUSTMENTS)
         return self._after("adjust", lambda *given: [choosing.adjust(*given)], logits, residents, count)[0]
 
-    def _tokens(self, logits: Tensor, draws: Sequence[Draw]) -> list[int]:
+    def _ids(self, logits: Tensor, draws: Sequence[Draw]) -> Tensor:
         most = max(each.how.candidates(self._vocabulary) for each in draws)
         candidates = min(self._vocabulary, *(each for each in choosing.CANDIDATES if each >= most))
         residents = choosing.pack_filters(draws, self._vocabulary) if candidates > 1 else {}
-        (ids,) = self._after(("choose", candidates), lambda x: [choosing.choose(x, candidates)], logits, residents)
-        pairs = zip(self._workspace.download(ids).ravel().tolist(), draws, strict=True)
-        return [token if token < 0 or draw.given is None else draw.given for token, draw in pairs]
+        return self._after(("choose", candidates), lambda x: [choosing.choose(x, candidates)], logits, residents)[0]
 
     def _scored(self, logits: Tensor, draws: Sequence[Draw], tokens: list[int]) -> list[Choice]:
-        if all(each.how.logprobs is None for each in draws):
-            return list(map(Choice, tokens))
         results = self._after("score", choosing.score, logits, choosing.pack_scored(tokens))
         rows = zip(draws, tokens, *(self._workspace.download(each).tolist() for each in results), strict=True)
         return [

@@ -2,7 +2,7 @@
 
 import bisect
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from clinfer.codegen.multiply import has_matrix_instructions
@@ -24,6 +24,7 @@ from clinfer.models.family import FAMILIES, is_builtin
 from clinfer.models.settings import Attention
 from clinfer.runtime.devices import Device, target_for
 from clinfer.runtime.target import Precision
+from clinfer.runtime.workspace import Tensor
 
 
 class Loaded:
@@ -56,6 +57,7 @@ class Loaded:
             Step(decoder, shards, record),
             Head(decoder, shards[0], checkpoint.generation, record),
         )
+        self._ahead: tuple[Work, Tensor] | None = None  # a step that was launched early: its first work, and its output
         self._start()
 
     @property
@@ -74,8 +76,13 @@ class Loaded:
     def salt(self, length: int) -> bytes:
         return bytes(bisect.bisect_left(self._lengths, length))
 
-    def choose(self, works: list[Work], draws: list[Draw]) -> list[Choice]:
-        return self.head.choose(self.step.run(works), draws)
+    def choose(self, works: list[Work], draws: list[Draw], following: Callable[[], list[Work]]) -> list[Choice]:
+        def run_ahead(ids: Tensor) -> None:
+            if self.step.runs_ahead and (later := following()):
+                self._ahead = later[0], self.step.run(later, ids)
+
+        ahead, self._ahead = self._ahead, None
+        return self.head.choose(ahead[1] if ahead and ahead[0] is works[0] else self.step.run(works), draws, run_ahead)
 
     def forget(self) -> None:
         most: dict[object, int] = {}
@@ -97,7 +104,7 @@ class Loaded:
     def close(self) -> None:
         for shard in self.step.shards if self._parts else ():
             shard.workspace.close()
-        self._parts = None
+        self._parts = self._ahead = None
 
     def _start(self) -> None:
         self.step.start(self._arithmetics[0], self._identity)

@@ -14,7 +14,7 @@ from clinfer.llm.batch import Work
 from clinfer.llm.budget import CHUNK
 from clinfer.llm.cache import Cache, Lease
 from clinfer.llm.request import Request
-from clinfer.llm.sampling import Choice, Draw
+from clinfer.llm.sampling import Choice, Draw, Sampling
 from clinfer.llm.step import MOST_SEQUENCES
 
 _LOOKAHEAD = 4  # tokens that may be made before they are read
@@ -29,8 +29,11 @@ class Model(Protocol):
     def salt(self, length: int) -> bytes:
         """What the keys of a sequence of this length depend on besides its tokens."""
 
-    def choose(self, works: list[Work], draws: list[Draw]) -> list[Choice]:
-        """Runs a step. The draws are for its last rows."""
+    def choose(self, works: list[Work], draws: list[Draw], following: Callable[[], list[Work]]) -> list[Choice]:
+        """Runs a step. The draws are for its last rows.
+
+        So that the device need not wait for the host, it may launch the `following` works on the tokens that it chose.
+        """
 
     def forget(self) -> None:
         """Starts a new cache."""
@@ -46,6 +49,7 @@ class Scheduler:
         self._changed = threading.Condition()
         self._queue: list[object] = []  # for the turn, which the first has
         self._was_prompt = False
+        self._ahead: dict[Request, Work] = {}  # the step that is launched already
 
     @contextmanager
     def turn(self, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
@@ -112,8 +116,13 @@ class Scheduler:
         if not awaited:  # they were closed meanwhile
             return
         for each in list(self._sequences):
-            if each.lease and each.lease.salt != self._model.salt(len(each.tokens)):
+            # With nothing pending, an interrupt lost its token.
+            if each.lease and not (each.pending and each.lease.salt == self._model.salt(len(each.tokens))):
                 self._preempt(each)
+        ahead, self._ahead = self._ahead, {}
+        if any(each.lease is work.lease for each, work in ahead.items()):
+            self._run(ahead)
+            return
         active = [each for each in list(self._sequences) if each in awaited or self._goes_along(each)]
         is_decoding_due = self._was_prompt and any(each.pending == 1 for each in awaited)
         for reads_prompt in (False, True) if is_decoding_due else (True, False):
@@ -138,27 +147,49 @@ class Scheduler:
         return chosen
 
     def _run(self, chosen: dict[Request, Work]) -> None:
-        draws: list[tuple[Request, Draw]] = []
+        draws: list[tuple[Request | None, Draw]] = []
         for each, work in chosen.items():
+            if each.lease is not work.lease:  # it has left a step that ran ahead
+                draws.append((None, Draw(Sampling())))
+                continue
             try:
                 draws += [(each, draw) for draw in each.draws(work.lease.length + work.size)]
             except Error as refusal:  # of its constraint; the others go on in the next step
                 each.failure = refusal
                 return
-        choices = self._model.choose(list(chosen.values()), [draw for _, draw in draws])
+        undone = [work for each, work in chosen.items() if each.lease is work.lease]
+
+        def following() -> list[Work]:
+            if len(undone) == len(chosen) and self._stay_together(chosen):
+                self._advance(undone)
+                undone.clear()
+                with self._bookkeeping():
+                    if all(self._model.cache.reserve(work.lease, 1) for work in chosen.values()):
+                        self._ahead = chosen
+            return list(self._ahead.values())
+
+        choices = self._model.choose(list(chosen.values()), [draw for _, draw in draws], following)
+        results = [(each, draw, choice) for (each, draw), choice in zip(draws, choices, strict=True) if each]
         failure = None
-        if any(each.token < 0 for each in choices) and not (failure := self._widen()):
+        if any(choice.token < 0 for _, _, choice in results) and not (failure := self._widen()):
             return
-        for (each, draw), choice in zip(draws, choices, strict=True):
+        for each, draw, choice in results:
             if choice.token < 0:
                 each.failure = failure
             elif not each.failure:
                 each.take(draw, choice)
-        self._advance(list(chosen.values()))  # last, so that an interrupted step is only computed again
+        self._advance(undone)  # last, so that an interrupted step is only computed again
 
-    def _goes_along(self, sequence: Request) -> bool:
-        is_over = sequence.is_abandoned or sequence.failure or len(sequence.tokens) > self._model.context
-        return not is_over and sequence.pending == 1 and len(sequence.tokens) - sequence.read < _LOOKAHEAD
+    def _stay_together(self, chosen: dict[Request, Work]) -> bool:
+        """Whether the next step will be a token of just these, unless one ends."""
+        others = (each for each in list(self._sequences) if each not in chosen)
+        is_wanted = any(each.is_awaited and not (each.has_news or each.is_abandoned) for each in others)
+        return not is_wanted and all(self._goes_along(each, coming=1) for each in chosen)
+
+    def _goes_along(self, sequence: Request, coming: int = 0) -> bool:
+        length = len(sequence.tokens) + coming
+        is_over = sequence.is_abandoned or sequence.failure or length > self._model.context
+        return not is_over and sequence.pending == 1 and length - sequence.read < _LOOKAHEAD
 
     def _reserve(self, own: Request, active: list[Request], chunk: int = CHUNK) -> Work | None:
         """Takes room from idle sequences, and then from younger ones. They are computed again when their turn comes."""

@@ -54,6 +54,11 @@ class Step:
         self._layout = Layout(windows, has_states, FAMILIES[decoder.settings.family].is_causal)
         self._pools: dict[object, int] = dict.fromkeys([*windows, *[STATES] * has_states], 0)
 
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether it gains by starting before the host has seen the last step's tokens. A CPU has no core to spare."""
+        return len(self.shards) == 1 and not self._home.workspace.target.is_cpu
+
     def start(self, arithmetic: Arithmetic, identity: str | None) -> None:
         self._cache_type = arithmetic.cache_type
         for number, shard in enumerate(self.shards):
@@ -65,11 +70,16 @@ class Step:
             shard.resize(pool, count)
         self._pools[pool] = count
 
-    def run(self, works: Sequence[Work]) -> Tensor:
-        """Brings the cache up to these tokens, and gives the last block's output for them."""
+    def run(self, works: Sequence[Work], ids: Tensor | None = None) -> Tensor:
+        """Brings the cache up to these tokens, and gives the last block's output for them.
+
+        Where it `runs_ahead`, their `ids` may be on the device only.
+        """
         numbers, widths = batch.pack(works, self._layout)
         for shard in self.shards:
             shard.workspace.fill(batch.RESIDENT, numbers)
+        if ids:
+            self._home.workspace.overwrite(batch.RESIDENT, ids)
         sizes = [Extent(each, _USUAL_BLOCKS) for each in widths]
         # No symbol is 1, and nothing names the block that this adds.
         sizes += [Extent(max(each, LEAST_SYMBOL), max(each, _USUAL_BLOCKS)) for each in self._pools.values()]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from clinfer.ir import build
 from clinfer.ir.value import Value, apply, iota, where
+from clinfer.ir.views import narrow
 from clinfer.models.layer import Layer
 from clinfer.models.settings import ACTIVATIONS, Experts
 from clinfer.nn.activations import sigmoid
@@ -37,11 +38,16 @@ def route(layer: Layer, x: Value) -> Routing:
             _in_best_groups(scores + layer.weight("choice.bias", own.count), own), own.used, 1, largest=True
         )
         weights = build.gather(scores, choices, 1, clamps=True)
-        weights = weights / (build.reduce("add", weights, [1]) + 1e-20) if own.normalizes else weights
     else:
         best, choices = top_k(logits, own.used, 1, largest=True)
-        weights = softmax(best, 1) if own.normalizes else build.gather(softmax(logits, 1), choices, 1, clamps=True)
-    return Routing(choices, (weights if own.scale == 1 else weights * own.scale).copy())  # in one launch
+        if own.normalizes:
+            weights = apply("exp", best - narrow(best, 1, 0, 1))
+        else:
+            weights = build.gather(softmax(logits, 1).copy(), choices, 1, clamps=True)
+    if own.normalizes:  # term by term, so that for one token the kernel that weighs the experts can do this too
+        weights = weights / sum((narrow(weights, 1, n, 1) for n in range(own.used)), 1e-20)
+    weights = weights if own.scale == 1 else weights * own.scale
+    return Routing(choices, build.inline(weights) if x.shape[0] == 1 else weights.copy())
 
 
 def mixture(layer: Layer, x: Value, routing: Routing, gated: Callable[[Value, Value], Value] | None = None) -> Value:

@@ -62,7 +62,7 @@ class Sequences:
         joined = build.inline(build.concat([self.state("window", count - 1, channels), self.by_sequence(x)], 1), x)
         marks = self.marks.shape[1]
         places = self.marks.reshape([self.count, marks, 1]) + iota(count - 1, INT32)
-        places = places.reshape([self.count, marks * (count - 1), 1])
+        places = build.inline(places).reshape([self.count, marks * (count - 1), 1])
         last = build.gather(joined, places.broadcast_to([*places.shape[:2], channels]), 1, clamps=True)
         self.keep("window", last.reshape([self.count, marks, count - 1, channels]))
         first, *others = (narrow(joined, 1, tap, self.tokens) * narrow(taps, 0, tap, 1) for tap in range(count))
@@ -72,7 +72,10 @@ class Sequences:
         """See `LinearAttention`; here each operand starts with an axis of rows."""
         first = self.state("state", int(values.shape[1]), int(keys.shape[2]), int(values.shape[2]))
         q, k, v, g = map(self.by_sequence, (queries, keys, values, decays))
-        found, states = build.linear_attention(q, k, v, g, first, self.marks, rates and self.by_sequence(rates))
+        rates = rates and self.by_sequence(rates)
+        if self.tokens == 1:  # whose few numbers are not worth a launch each
+            v, g, rates = build.inline(v), build.inline(g), rates and build.inline(rates)
+        found, states = build.linear_attention(q, k, v, g, first, self.marks, rates)
         self.keep("state", states)
         return found.reshape(values.shape)
 

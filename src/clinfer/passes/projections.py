@@ -71,7 +71,15 @@ def _indexed_product(product: Value, stack: Value, choices: Value, target: Targe
         x, shape = x.reshape([choices.size, x.shape[2]]), [choices.size, b.shape[-1]]
         if sharing.has_tiles(target) and grouping.pays(weights, choices):
             return grouping.product(x, weights, choices, target).reshape(product.shape)
-        return Value(p.Project(is_indexed=True), [x, weights, choices], shape, FLOAT32).reshape(product.shape)
+        op, inputs, found = p.Project(is_indexed=True), [x, weights, choices], views.access(x, axes_of(x.shape))
+        is_one_row = (
+            found.base.shape == (1, x.shape[1]) and found.offset == axes_of(x.shape)[1] and not found.conditions
+        )
+        if is_one_row and (norm := _rms_norm(found.base)):
+            raw, gain, epsilon = norm
+            op = p.Project(epsilon, is_indexed=True)
+            inputs = [raw.broadcast_to(x.shape), weights, choices, gain.reshape(x.shape[1:])]
+        return Value(op, inputs, shape, FLOAT32).reshape(product.shape)
     # A sum of products reads the matrices where they lie too, where the kernels of products would need copies.
     return build.reduce("add", views.move_axis(b, -1, -2) * x, [2]).reshape(product.shape)
 

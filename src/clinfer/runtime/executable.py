@@ -107,7 +107,7 @@ class Executable:
             queue.finish()  # first, since the rest would take a core from a CPU's kernels
             timings += (self._timing(kernel, symbols, event) for kernel, event in events)
         if faults:
-            self._raise_fault(symbols, *faults)
+            self._raise_fault(symbols, faults())
         return tensors[len(inputs) :]
 
     def _slot_bytes(self, sizes: Sequence[int]) -> list[int]:
@@ -174,8 +174,7 @@ class Executable:
         operations, bytes_moved = evaluator(len(symbols), [kernel.operations, kernel.bytes_moved])(*symbols)
         return Timing(kernel, operations, bytes_moved, event, self.plan, symbols)
 
-    def _raise_fault(self, symbols: tuple[int, ...], arrival: Any, data: Array) -> None:
-        arrival.wait()
+    def _raise_fault(self, symbols: tuple[int, ...], data: Array) -> None:
         if (flags := data.view(np.int32)).any():
             cl.enqueue_copy(self._workspace.queue, self._faults.buffer, np.zeros_like(flags))
             message, extent = self.plan.checks[flags.argmax()]

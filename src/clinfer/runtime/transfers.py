@@ -5,13 +5,15 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
 
 from clinfer.ir.dtypes import Array
 from clinfer.ir.expr import ceil_div
+
+Arrival: TypeAlias = Callable[[], Array]  # waits for some bytes
 
 _PIECE = 2**21
 _MOST_PINNED = 16 * _PIECE
@@ -29,10 +31,17 @@ class Transfers:
     def read(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
         cl.enqueue_copy(queue, data, buffer)
 
-    def start_reading(self, queue: cl.CommandQueue, buffer: Any, size: int) -> tuple[Any, Array]:
-        """An event, and the few bytes that are there after it. They last until the next transfer."""
+    def start_reading(self, queue: cl.CommandQueue, buffer: Any, size: int) -> Arrival:
+        """For a few bytes, which need not wait for what is launched after this."""
         data = self._room(queue, size)
-        return cl.enqueue_copy(queue, data, buffer, is_blocking=False), data
+        event = cl.enqueue_copy(queue, data, buffer, is_blocking=False)
+
+        @cache
+        def arrival() -> Array:
+            event.wait()
+            return data.copy()
+
+        return arrival
 
     def _room(self, queue: cl.CommandQueue, size: int) -> Array:
         return np.empty(size, np.uint8)
@@ -48,6 +57,7 @@ class PinnedTransfers(Transfers):
         self._pinned: Array = np.empty(0, np.uint8)
         self._used = 0
         self._moving: list[Any] = []  # events
+        self._arrivals: list[Arrival] = []
 
     def write(self, queue: cl.CommandQueue, buffer: Any, data: Array) -> None:
         for pieces in self._rounds(queue, data):
@@ -78,10 +88,9 @@ class PinnedTransfers(Transfers):
                 copy.result()
             self._settle()
 
-    def start_reading(self, queue: cl.CommandQueue, buffer: Any, size: int) -> tuple[Any, Array]:
-        event, data = super().start_reading(queue, buffer, size)
-        self._moving.append(event)
-        return event, data
+    def start_reading(self, queue: cl.CommandQueue, buffer: Any, size: int) -> Arrival:
+        self._arrivals.append(arrival := super().start_reading(queue, buffer, size))
+        return arrival
 
     def _rounds(self, queue: cl.CommandQueue, data: Array) -> Iterator[list[tuple[int, Array, Array]]]:
         """As many pieces as there is room for at a time: where each starts, its bytes, and its pinned memory."""
@@ -91,7 +100,7 @@ class PinnedTransfers(Transfers):
             yield [(first + at, own[at : at + _PIECE], pinned[at : at + _PIECE]) for at in range(0, own.size, _PIECE)]
 
     def _room(self, queue: cl.CommandQueue, size: int) -> Array:
-        if self._used + size > self._pinned.size or len(self._moving) > 256:
+        if self._used + size > self._pinned.size or len(self._moving) + len(self._arrivals) > 256:
             self._settle()
         if size > self._pinned.size:
             capacity = min(max(2 * size, _PIECE), _MOST_PINNED)
@@ -105,7 +114,9 @@ class PinnedTransfers(Transfers):
     def _settle(self) -> None:
         if self._moving:
             self._moving[-1].wait()
-        self._moving, self._used = [], 0
+        for arrival in self._arrivals:  # which takes its bytes out of the pinned memory
+            arrival()
+        self._moving, self._arrivals, self._used = [], [], 0
 
 
 def _touch(memory: Array) -> None:

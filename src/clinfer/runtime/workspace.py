@@ -19,7 +19,7 @@ from clinfer.runtime.drivers import require_own_process
 from clinfer.runtime.plan import COUNTER_COUNT, COUNTERS
 from clinfer.runtime.programs import Builder, Program
 from clinfer.runtime.target import Precision
-from clinfer.runtime.transfers import PinnedTransfers, Transfers
+from clinfer.runtime.transfers import Arrival, PinnedTransfers, Transfers
 from clinfer.runtime.weights import Weights
 
 _LARGEST_UNPOOLED = 2**16
@@ -81,6 +81,12 @@ class Workspace:
             self.reserve(name, 2 * array.nbytes)
         self._transfers.write(self.queue, self._residents[name], array.ravel().view(np.uint8))
 
+    def overwrite(self, name: str, tensor: Tensor) -> None:
+        """Copies a tensor to the start of a resident."""
+        cl.enqueue_copy(
+            self.queue, self._residents[name], tensor.buffer, byte_count=tensor.size * tensor.dtype.itemsize
+        )
+
     def build(self, sources: Iterable[str]) -> dict[str, Program]:
         programs = {source: self._programs.kept.get(source) for source in sources}
         built = self._builder.build_all(source for source, program in programs.items() if program is None)
@@ -108,7 +114,7 @@ class Workspace:
             self._transfers.read(self.queue, tensor.buffer, array.reshape(-1).view(np.uint8))
         return array
 
-    def start_download(self, tensor: Tensor) -> tuple[Any, Array]:
+    def start_download(self, tensor: Tensor) -> Arrival:
         """See `Transfers.start_reading`."""
         return self._transfers.start_reading(self.queue, tensor.buffer, tensor.size * tensor.dtype.itemsize)
 

@@ -103,7 +103,7 @@ class _Projection:
         self.weights = [[each for each in value.inputs if isinstance(each.op, p.Dequantize)] for value in self.sums]
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
         self.run = max(map(run_of, self.sums))
-        self.choices = group.anchor.inputs[-1] if group.anchor.op.is_indexed else None
+        self.choices = group.anchor.inputs[2] if group.anchor.op.is_indexed else None
         self.tiles = group.anchor.inputs[-1] if group.anchor.op.is_grouped else None
         self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
         self.is_tiled = is_tiled(group.anchor, target)

@@ -18,14 +18,15 @@ test-all: .venv/with-ggml .venv/with-llama
 test-ggml: .venv/with-ggml
 	$(PYTEST) tests/ggml
 
+# CASES=--sampled takes a third of each test's cases, here and under Oclgrind.
 test-pocl: .venv/installed
-	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels
+	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels $(CASES)
 
 # Unoptimised, since Oclgrind computes wrong values for what its optimiser makes of comparisons of vectors.
 # Its local memory is an NVIDIA GPU's, plus what the emulation of matrix instructions needs.
 OCLGRIND := CLINFER_DEVICE=oclgrind CLINFER_CACHE=.cache/oclgrind oclgrind --build-options -O0 --local-mem-size 57344
 test-oclgrind: .venv/installed
-	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels \
+	$(OCLGRIND) --data-races --uniform-writes $(PYTEST) tests/kernels $(CASES) \
 		-k 'gpu_schedule and not (test_matrix.py and (each_tile or attention or prompt))'
 	$(OCLGRIND) $(PYTEST) tests/onnx/test_bad_data.py -k gpu_schedule
 

@@ -1,7 +1,9 @@
+import itertools
 import math
 import os
 import re
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,10 +23,12 @@ os.environ.setdefault("CLINFER_CACHE", str(Path(__file__).parents[1] / ".cache")
 os.environ["CLINFER_TUNING"] = str(Path(__file__).parents[1] / ".cache" / "untuned")
 
 _QUICK_SHARE = 16  # without --thorough, a property gets one in this many of its seeds
+_SAMPLED_SHARE = 3  # and a sampled test one in this many of its cases; odd, so that both schedules get some
 
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="more seeds for each property, and the slow tests")
+    parser.addoption("--sampled", action="store_true", help="treat every test as marked `sampled`")
     parser.addoption(
         "--strict-c", metavar="CLANG", help="also hold each portable kernel to OpenCL C 1.2, with this compiler"
     )
@@ -32,6 +36,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "seeds(count): how many random cases a thorough run gives a property test")
+    config.addinivalue_line("markers", "sampled: only a thorough run takes all of its cases")
 
 
 def pytest_generate_tests(metafunc):
@@ -43,7 +48,13 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("thorough"):
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        counts = defaultdict(itertools.count)
+
+        def is_quick(item):
+            is_sampled = config.getoption("sampled") or item.get_closest_marker("sampled")
+            return not is_sampled or next(counts[item.function]) % _SAMPLED_SHARE == 0
+
+        items[:] = [item for item in items if not item.get_closest_marker("slow") and is_quick(item)]
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ def small_model(folder, architecture="llama"):
 
 @pytest.mark.parametrize("is_static", [False, True], ids=["state", "static"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.sampled
 def test_a_saved_model_goes_on_from_its_cache(tmp_path, architecture, is_static):
     checkpoint, path = small_model(tmp_path, architecture), tmp_path / "model.xml"
     if is_static:

@@ -19,6 +19,7 @@ from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.value import constant
 from clinfer.kernels.attention import gpu
 from clinfer.kernels.gemm import matrix_tiles
+from clinfer.kernels.project import sharing
 from clinfer.llm import engine, loaded, shard
 from clinfer.nn import quantized
 from clinfer.nn.activations import relu
@@ -109,6 +110,7 @@ def test_products_of_bytes(case):
 @pytest.mark.parametrize("name", ["Q4_0", "Q4_K", "Q6_K", "F16"])
 @pytest.mark.parametrize(("precision", "held"), [("fp16", np.float16), ("fp32", np.float32)])
 @pytest.mark.parametrize("rows", [9, 129])
+@pytest.mark.sampled
 def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held, rows):
     case.precision = precision
     x, stored = case.array([rows, 256]), random_stored(case.generator, name, 21, 256)
@@ -134,9 +136,14 @@ def test_the_rows_of_many_sequences(case):
     assert 0 < relative_error(*case.run(y), *reference.evaluate([y], feeds)) < 2**-10
 
 
-def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
+@pytest.fixture
+def for_engines(monkeypatch):
     for module in loaded, shard:
         monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
+    monkeypatch.setattr(sharing, "_MOST_ROWS", 0)  # PoCL takes minutes over the emulation in a kernel of many parts
+
+
+def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch, for_engines):
     monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: False)  # they are slow to emulate
     checkpoint = read(write_model(tmp_path / "model.gguf", formats=["Q8_0"], layers=1))
     engines = [engine.Engine(checkpoint, choose(None), 32, *x) for x in ([], ["fp32"])]
@@ -151,9 +158,7 @@ def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch):
     assert 1e-5 < relative_error(found, wanted) < 1e-2
 
 
-def test_weights_of_float32_are_not_rounded(tmp_path, monkeypatch):
-    for module in loaded, shard:
-        monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
+def test_weights_of_float32_are_not_rounded(tmp_path, monkeypatch, for_engines):
     monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: False)
     model = engine.Engine(read(write_model(tmp_path / "model.gguf", layers=1)), choose(None), 32)
     with model.timed() as timings:
@@ -161,9 +166,7 @@ def test_weights_of_float32_are_not_rounded(tmp_path, monkeypatch):
     assert timings and not any("fp16" in each.kernel.schedule for each in timings)
 
 
-def test_a_prompt_that_overflows_halves_takes_a_wider_range(tmp_path, monkeypatch):
-    for module in loaded, shard:
-        monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
+def test_a_prompt_that_overflows_halves_takes_a_wider_range(tmp_path, for_engines):
     path = write_model(tmp_path / "model.gguf", formats=["BF16"], layers=1, factors={"ffn_up": 1e6, "ffn_down": 1e-6})
     found = engine.Engine(read(path), choose(None), 32).logits(range(9))
     assert relative_error(found, by_definition(read(path), range(9))) < 1e-2

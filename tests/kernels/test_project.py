@@ -23,6 +23,7 @@ def weights(case, name, rows, depth):
     "name", [pytest.param(each, marks=pytest.mark.slow) if each in ALIKE else each for each in TYPES]
 )
 @pytest.mark.parametrize("rows", [1, 4, pytest.param(33, marks=pytest.mark.slow)])
+@pytest.mark.sampled
 def test_each_format(case, name, rows):
     launch = case.check(project(case.input([rows, 512]), weights(case, name, 21, 512))).launches[-1]
     assert launch.name == "gemm" or "load_part" not in launch.source  # which would take minutes to compile

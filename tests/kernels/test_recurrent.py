@@ -48,12 +48,14 @@ def launching(request, schedule, monkeypatch):
 
 @pytest.mark.seeds(16)
 @pytest.mark.parametrize("kind", ["rnn", "lstm", "gru_after", "gru_before"])
+@pytest.mark.sampled
 def test_layers(case, schedule, launching, kind):
     case.check(*_layer(case, kind, steps=case.size(4), rows=case.size(7), units=case.fixed(24)))
 
 
 @pytest.mark.seeds(16)
 @pytest.mark.parametrize("kind", ["lstm", "gru_after"])
+@pytest.mark.sampled
 def test_one_step_of_bytes(case, schedule, launching, kind):
     """One step, since a state that differs in its last bit may round to another byte."""
     case.check(*_layer(case, kind, steps=1, rows=case.size(7), units=case.fixed(24), is_quantised=True))

@@ -59,8 +59,3 @@ def test_a_long_sum_of_equal_terms_does_not_drift(schedule):
     feeds = {"x": np.full((2000, 8), 0.1, np.float32)}
     (total,) = clinfer.InferenceSession(of_node("y = ReduceSum(x, axes)", feeds, axes=[0])).run(None, feeds)
     assert total == pytest.approx(200, rel=1e-6)
-
-
-def test_an_infinity_spoils_its_whole_row_of_a_log_softmax(case):
-    (found,) = case.run(reductions.log_softmax(case.fed(np.float32([[np.inf, 0, -np.inf], [0, 0, -np.inf]])), 1))
-    np.testing.assert_allclose(found, [[np.nan] * 3, [-np.log(2)] * 2 + [-np.inf]], rtol=1e-6)

@@ -36,6 +36,7 @@ def pooled(checkpoint, ids, how):
         pytest.param(CONFIGS["qwen3_5"], Pooling("mean"), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.sampled
 def test_texts_of_any_lengths_are_pooled_as_if_alone(schedule, entries, how):
     checkpoint, texts = random_model(entries), [IDS[:5], IDS[:530], IDS[:1], IDS[7:47], IDS[3:20]]
     found = Engine(checkpoint, choose(None), 1024, "fp32").embed(texts, how)

@@ -38,6 +38,7 @@ def engine(path):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.sampled
 def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, architecture):
     path = write_model(tmp_path / "model.gguf", architecture, ["Q8_0"])
     engine = engine_for(path)
@@ -49,6 +50,7 @@ def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, archi
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.sampled
 def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedule, architecture):
     def launches(layers):
         engine = engine_for(write_model(tmp_path / f"{layers}.gguf", architecture, ["Q8_0"], layers=layers))
@@ -91,6 +93,7 @@ def test_replies_may_interleave(engine):
 
 
 @pytest.mark.parametrize("count", [2, 7])
+@pytest.mark.sampled
 def test_replies_that_are_read_in_turn_share_steps(tmp_path, schedule, monkeypatch, count):
     path = write_model(tmp_path / "model.gguf", "gemma3", ["Q8_0"])
     engine, steps, run = engine_for(path), [], Step.run

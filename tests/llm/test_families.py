@@ -27,7 +27,14 @@ def assert_likeliest(checkpoint, prompt, tokens):
     np.testing.assert_allclose(rows[range(len(tokens)), tokens], rows.max(1), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in CONFIGS])
+@pytest.mark.parametrize(
+    ("schedule", "name"),
+    [
+        pytest.param(own, x, marks=[pytest.mark.slow] * ((own, x) not in zip(["gpu", "cpu"] * 2, QUICK, strict=True)))
+        for own, x in itertools.product(["cpu", "gpu"], CONFIGS)
+    ],
+    indirect=["schedule"],
+)
 def test_prompts_tokens_prefixes_and_abandoned_replies(schedule, name):
     checkpoint = random_model(CONFIGS[name])
     engine, prompt = Engine(checkpoint, choose(None), 128, "fp32"), IDS[:59]

@@ -116,6 +116,7 @@ def test_biases_and_penalties(model):
 
 
 @pytest.mark.parametrize("length", [1, 2, 700])
+@pytest.mark.sampled
 def test_log_probabilities_are_the_models_own(file, schedule, length):
     model, prompt = clinfer.LanguageModel(file, precision="fp32"), [7 + each * each % 200 for each in range(length)]
     list(model.generate(prompt, 1))  # whose cache has no scores

@@ -43,6 +43,7 @@ def finished(reply):
 
 @each_syntax
 @pytest.mark.parametrize("are_special", [True, False])
+@pytest.mark.sampled
 def test_a_call_is_whole_or_absent(tmp_path, syntax, are_special):
     wanted = [FIRST, SECOND][: 1 if syntax.between is None else 2]
     said = syntax.spell({"name": "get-weather", "arguments": each} for each in wanted)
@@ -57,6 +58,7 @@ def test_a_call_is_whole_or_absent(tmp_path, syntax, are_special):
 
 
 @each_syntax
+@pytest.mark.sampled
 def test_a_required_call_fits_its_schema(tmp_path, syntax):
     """The model draws at random, but for a liking for whatever ends a string."""
     model = model_of(tmp_path, syntax)

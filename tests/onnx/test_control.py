@@ -143,6 +143,7 @@ def test_a_rare_operator_runs_through_its_standard_body(case):
         "y = CumSum<exclusive=1, reverse=1>(x, axis)",
     ],
 )
+@pytest.mark.sampled
 def test_selections_and_running_sums(case, schedule, nodes):
     feeds = [{"x": case.array([2, size]).round() + 0} for size in (9, 40, 5000)] + [{"x": np.zeros((2, 3), np.float32)}]
     check_against_onnxruntime(of_node(nodes, feeds[0], zero=[0], axis=1), *feeds)
@@ -150,6 +151,7 @@ def test_selections_and_running_sums(case, schedule, nodes):
 
 @pytest.mark.parametrize("attribute", ["", "<center_point_box=1>"])
 @pytest.mark.parametrize("limits", ["most, overlap", "most, overlap, least"])
+@pytest.mark.sampled
 def test_non_max_suppression(case, schedule, attribute, limits):
     feeds = [{"boxes": np.abs(case.array([2, count, 4])), "scores": case.array([2, 3, count])} for count in (30, 41, 1)]
     constants = {"most": [7], "overlap": np.float32([0.2]), "least": np.float32([0.5])}

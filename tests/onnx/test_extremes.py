@@ -111,5 +111,6 @@ def test_the_atan2_that_pytorch_exports_is_atan2():
     np.testing.assert_allclose(found, np.arctan2(b, a), atol=1e-6)
 
 
-def test_beside_an_infinity_log_probabilities_are_minus_infinity():
-    np.testing.assert_array_equal(run("y = LogSoftmax(x)", x=np.float32([1, np.inf, -2])), [-np.inf, np.nan, -np.inf])
+def test_beside_an_infinity_log_probabilities_are_nan():
+    """As the logarithm of the softmax is, which is ONNX's definition."""
+    np.testing.assert_array_equal(run("y = LogSoftmax(x)", x=np.float32([1, np.inf, -2])), [np.nan] * 3)

@@ -40,6 +40,7 @@ def _pooling(case, rank):
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize(("mode", "rank"), [("nearest", 2), ("linear", 2), ("cubic", 2), ("nearest", 3), ("linear", 3)])
+@pytest.mark.sampled
 def test_grid_sample(case, mode, rank, padding):
     feeds = [each | {"grid": case.array([2, *_sizes(case, rank, 2, 5), rank])} for each in _images(case, 3, rank)]
     nodes = f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={case.randrange(2)}>(x, grid)'

@@ -95,6 +95,7 @@ def calls_to_answer(model):
 
 
 @pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.sampled
 def test_ten_times_the_nodes_take_about_ten_times_the_calls(block, stored_plans):
     small = repeated(block, 30)
     calls_to_answer(small)  # which imports, and loads templates

@@ -130,6 +130,7 @@ def test_attention_with_a_past(case):
 
 @pytest.mark.parametrize("form", ["ends", "keys", "pairs"])
 @pytest.mark.parametrize("unidirectional", [0, 1])
+@pytest.mark.sampled
 def test_multi_head_attention(case, form, unidirectional):
     feeds = [
         {name: case.array([n, s, 8]) for name in "qkv"}
@@ -194,6 +195,7 @@ def _grouped(attributes="", inputs="q, k, v, pk, pv, last, total"):
     ],
     ids=["window", "packed", "positions", "bidirectional"],
 )
+@pytest.mark.sampled
 def test_group_query_attention(case, schedule, nodes):
     steps = [(5, 0, [5, 5]), (5, 9, [5, 3]), (1, 5, [6, 4]), (1, 9, [7, 3]), (3, 4, [7])]
     _check(nodes, [_step(case, *step) for step in steps], "y a1 a2", sink=case.array([4]), **_angles(case, 8))

@@ -78,6 +78,7 @@ def test_ties_round_to_even_and_extremes_saturate(attributes, opset):
 
 @pytest.mark.seeds(16)
 @pytest.mark.parametrize(("rank", "groups", "channels"), [(1, 1, 3), (2, 1, 36), (2, 2, 6), (2, 4, 1), (3, 1, 2)])
+@pytest.mark.sampled
 def test_conv_integer(case, schedule, rank, groups, channels):
     window, filters = random_window(case, [5] * rank), groups * case.choice([1, 5])
     feeds = [each | {"xz": _codes(case, (), "uint8")} for each in _images(case, groups * channels, rank, "uint8")]
@@ -99,6 +100,7 @@ def test_qlinear_conv(case, x_type, w_type, groups, channels):
 
 @pytest.mark.parametrize(("x_type", "w_type"), _PAIRS)
 @pytest.mark.parametrize("per_column", [(), (11,)])
+@pytest.mark.sampled
 def test_quantised_products(case, x_type, w_type, per_column):
     feeds = [{"x": _codes(case, [2, rows, 13], x_type)} for rows in (3, 6)]
     weights = {"w": _codes(case, [13, 11], w_type) // 2, "ws": _scales(case, per_column), "b": case.array([11])}

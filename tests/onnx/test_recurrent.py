@@ -43,6 +43,7 @@ def layer(case, kind, attributes="", *, units=5, steps=4, rows=3, depth=6, lengt
         ("LSTM", "input_forget=1"),
     ],
 )
+@pytest.mark.sampled
 def test_directions_and_sequence_lengths(case, kind, attribute, direction):
     check_against_onnxruntime(*layer(case, kind, f'direction="{direction}", {attribute}', lengths=[2, 4, 1]))
 
@@ -95,6 +96,7 @@ def test_a_length_outside_the_sequence_is_an_error(case, length):
 
 @pytest.mark.parametrize("is_per_column", [False, True])
 @pytest.mark.parametrize(("dtype", "zero"), [("int8", 0), ("uint8", 120)])
+@pytest.mark.sampled
 def test_dynamic_quantize_lstm(case, schedule, dtype, zero, is_per_column):
     shape, more = [2, 4 * 20][: 1 + is_per_column], {}
     for name, depth in {"w": 6, "r": 20}.items():
@@ -109,6 +111,7 @@ def test_dynamic_quantize_lstm(case, schedule, dtype, zero, is_per_column):
 
 
 @pytest.mark.parametrize(("kind", "attributes"), [("LSTM", ""), ("GRU", ""), ("GRU", "linear_before_reset=1")])
+@pytest.mark.sampled
 def test_quantize_rnn_is_close_and_a_quarter_of_the_size(case, schedule, kind, attributes):
     model, feeds = layer(case, kind, attributes, units=256, depth=256, steps=6, rows=2)
     sessions = [clinfer.InferenceSession(model, quantize_rnn=choice) for choice in (True, False)]

@@ -24,6 +24,7 @@ def _run(nodes, x, **weights):
 
 @pytest.mark.parametrize("coordinates", _COORDINATES)
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.sampled
 def test_filters(case, mode, coordinates):
     options = f"exclude_outside={case.randrange(2)}, cubic_coeff_a={case.choice([-0.5, -0.75])}, " * (mode == "cubic")
     nodes = f'y = Resize<{options}mode="{mode}", coordinate_transformation_mode="{coordinates}">(x, , scales)'
@@ -42,6 +43,7 @@ def test_nearest(case, rounding):
 
 @pytest.mark.parametrize("exclude_outside", [0, 1])
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.sampled
 def test_antialias(case, schedule, mode, exclude_outside):
     nodes = f'y = Resize<mode="{mode}", antialias=1, exclude_outside={exclude_outside}>(x, , , sizes)'
     feeds = _images(case)
@@ -58,6 +60,7 @@ def test_keeping_the_aspect_ratio(case, policy):
 
 @pytest.mark.parametrize("is_fed", [False, True])
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.sampled
 def test_cropping(case, mode, is_fed):
     nodes = f'y = Resize<mode="{mode}", coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=7.0>'
     roi = {"roi": np.array([0, 0, case.uniform(-0.4, 0.4), 0.9, 1, 1, 1.23, case.uniform(0, 0.4)], np.float32)}

@@ -31,6 +31,7 @@ def test_sorting_is_stable_in_both_directions(case, schedule, dtype, shape, axis
 
 
 @pytest.mark.parametrize("k", [1, 50, 1024, 5000, 70000])
+@pytest.mark.sampled
 def test_any_k_of_a_vocabulary(case, schedule, k):
     x = case.array([151936])
     values, indices = ops.topk(x, k, largest=False)

@@ -25,6 +25,7 @@ def eager(monkeypatch):
 
 @pytest.mark.parametrize("sizes", [(24, 24, 24), (13, 31, 17), (1, 2, 101)], ids=str)
 @pytest.mark.parametrize("depth", [0, 1, 2, 3])
+@pytest.mark.sampled
 def test_small_integers_are_exact(case, schedule, depth, sizes):
     a, b = small_integers(case, *sizes[:2]), small_integers(case, *sizes[1:])
     assert np.array_equal(ops.matmul(a, b, strassen=depth), a @ b)
@@ -59,6 +60,7 @@ def test_rows_mix_as_the_manual_warns(schedule):
         ("s = Conv<strides=[1, 2]>(x, w, b) y = Relu(s)", (2, 20, 3, 5), (19, 20, 1, 1)),
     ],
 )
+@pytest.mark.sampled
 def test_a_session_applies_a_bias_and_an_activation_once(case, schedule, eager, unchained, nodes, x, w):
     feeds = {"x": small_integers(case, *x)}
     model = of_node(nodes, feeds, w=small_integers(case, *w), b=small_integers(case, 19))

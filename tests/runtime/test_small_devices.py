@@ -61,6 +61,7 @@ def test_a_split_table_is_gathered_from_and_still_checked(monkeypatch, case, sch
 
 
 @pytest.mark.parametrize(("architecture", "kind"), [("llama", "F16"), ("gemma3", "Q8_0"), ("phi3", "Q6_K")])
+@pytest.mark.sampled
 def test_a_language_model_with_split_weights(monkeypatch, tmp_path, schedule, architecture, kind):
     path, ids = write_model(tmp_path / "m.gguf", architecture, [kind], layers=1, width=256), [5, 285, 0, 140, 200]
 

@@ -43,11 +43,10 @@ def softmax(x: Value, axis: int) -> Value:
 
 
 def log_softmax(x: Value, axis: int) -> Value:
-    largest = reduce("max", x, [axis])
-    shifted = x - largest
+    shifted = x - reduce("max", x, [axis])
     # Summing the others apart from the largest keeps a log-probability near 0 from rounding to 0.
-    is_largest = apply("equal", x, largest)
-    others = reduce("add", where(is_largest, shifted, apply("exp", shifted)), [axis])  # 0, or an infinity's NaN
+    is_largest = apply("equal", shifted, 0)
+    others = reduce("add", where(is_largest, 0, apply("exp", shifted)), [axis])
     return shifted - apply("log1p", others + (reduce("add", is_largest.cast(x.dtype), [axis]) - 1))
 
 

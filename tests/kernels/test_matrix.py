@@ -109,11 +109,12 @@ def test_products_of_bytes(case):
 
 @pytest.mark.parametrize("name", ["Q4_0", "Q4_K", "Q6_K", "F16"])
 @pytest.mark.parametrize(("precision", "held"), [("fp16", np.float16), ("fp32", np.float32)])
-@pytest.mark.parametrize("rows", [9, 129])
+@pytest.mark.parametrize("most_rows", [0, 9], ids=["gemm", "project"])
 @pytest.mark.sampled
-def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held, rows):
+def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held, most_rows, monkeypatch):
+    monkeypatch.setattr(sharing, "_MOST_ROWS", most_rows)
     case.precision = precision
-    x, stored = case.array([rows, 256]), random_stored(case.generator, name, 21, 256)
+    x, stored = case.array([9, 256]), random_stored(case.generator, name, 21, 256)
     (found,) = case.run(project(case.fed(x), stored.value()))
     assert relative_error(found, x @ stored.decoded().astype(held).T) < 1e-5
 

@@ -1,11 +1,17 @@
 """Objects that pickle as what they were opened from."""
 
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from clinfer.errors import Error
 
 _reopening = threading.RLock()
+
+
+def stamp_of(path: Path) -> object:
+    """It changes when the file does."""
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
 
 
 class Reopening:

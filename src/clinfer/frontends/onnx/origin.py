@@ -12,6 +12,7 @@ from google.protobuf.message import EncodeError
 
 from clinfer.errors import Error
 from clinfer.frontends.onnx.external import ExternalData
+from clinfer.frontends.pickling import stamp_of
 from clinfer.frontends.sources import is_remote
 
 
@@ -22,7 +23,7 @@ class Origin:
         self._portable: bytes | str | None = None
         self._external, self._digest = external, digest
         # It is read again only when it is needed, which saves holding it.
-        self._file = None if path is None else (path.absolute(), _stamp(path))
+        self._file = None if path is None else (path.absolute(), stamp_of(path))
         if is_remote(source):
             self._portable = source
         elif isinstance(source, str | os.PathLike):
@@ -54,10 +55,6 @@ class Origin:
     def _file_as_loaded(self) -> bytes:
         assert self._file is not None
         path, stamp = self._file
-        if stamp is None or stamp != _stamp(path):
+        if stamp is None or stamp != stamp_of(path):
             raise Error(f"the session cannot be pickled, since '{path}' is no longer what it loaded")
         return path.read_bytes()
-
-
-def _stamp(path: Path) -> object:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None

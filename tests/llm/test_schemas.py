@@ -51,7 +51,9 @@ def check_random_schemas(model, count):
     schemas = [random_schema(random.Random(seed)) for seed in range(count)]
     for first in range(0, count, 25):
         some = schemas[first : first + 25]
-        replies = [model.chat(ASK, response_format=under(x), seed=first + n, **FREELY) for n, x in enumerate(some)]
+        replies = [
+            model.chat(ASK, 2000, response_format=under(x), seed=first + n, **FREELY) for n, x in enumerate(some)
+        ]
         while [each for each in [next(reply, None) for reply in replies] if each]:
             pass
         for schema, reply in zip(some, replies, strict=True):
@@ -72,6 +74,15 @@ def test_every_reply_fits_its_schema(model):
 def test_every_reply_of_smollm_fits_its_schema():
     with clinfer.LanguageModel("hf:HuggingFaceTB/SmolLM2-135M-Instruct", quantize="Q8_0") as model:
         check_random_schemas(model, 200)
+
+
+@pytest.mark.parametrize(("kind", "ending"), [("number", "model"), ("string", "max_tokens")])
+def test_only_a_text_may_have_decimals_without_end(tmp_path, kind, ending):
+    model = clinfer.LanguageModel(write_scripted(tmp_path, sayings=['"7', "7.00"]))
+    reply = model.chat(
+        ASK, 40, response_format=under({"type": kind}), logit_bias={ord("7"): 2, model.tokenize(END)[0]: 1}
+    )
+    assert "".join(reply).lstrip('"').startswith("7." + "0" * 24) and reply.ending == ending
 
 
 def test_json_mode(model):

@@ -59,7 +59,11 @@ class Adapter:
 
     @cached_property
     def _shows_system(self) -> bool:
-        return self._shows([{"role": "system", "content": _MARK}, _USER], [])
+        """Mistral Nemo's loses it after a tool's result."""
+        start = [{"role": "system", "content": _MARK}, _USER]
+        with_result = [*start, _calling("!"), _result("!")]
+        is_adapted = not (self._shows_calls and self._shows_results)
+        return self._shows(start, []) and (is_adapted or self._shows(with_result, [_tool("!")]))
 
     @cached_property
     def _shows_later_system(self) -> bool:

@@ -1,11 +1,16 @@
 """Which tokens may come next. llguidance works that out from a grammar, and the device applies the mask."""
 
+import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from clinfer.errors import InputError, ModelError
 from clinfer.llm.request import Constraint
 from clinfer.llm.text.merging import require_library
 from clinfer.llm.text.tokenizer import Tokenizer
+
+_MOST_DECIMALS = 24  # more than a float64 holds
+_LONG_FRACTION = re.compile(rb"\.\d{%d,}\Z" % _MOST_DECIMALS)
 
 
 class Lexicon:
@@ -44,10 +49,21 @@ class Lexicon:
             mask: bytes = matcher.compute_bitmask()
             if matcher.is_error():
                 raise InputError(f"the reply cannot be held to its schema: {matcher.get_error().splitlines()[0]:.300}")
-            return mask
+            tail = b"".join(self.tokens[each] for each in made[-_MOST_DECIMALS - 1 :] if each < len(self.tokens))
+            return self._ending_number(mask) if _LONG_FRACTION.search(tail) else mask
 
         allowed([])
         return allowed
+
+    def _ending_number(self, mask: bytes) -> bytes:
+        """A small model can add decimals for ever. They stay where any text may follow, or nothing else."""
+        others = int.from_bytes(mask, "little") & ~self._digits
+        is_text = others >> self._bytes.get(ord("x"), len(self.tokens)) & 1
+        return mask if is_text or not others else others.to_bytes(len(mask), "little")
+
+    @cached_property
+    def _digits(self) -> int:
+        return sum(1 << token for token, piece in enumerate(self.tokens) if piece.isdigit())
 
 
 def limiting_reasoning(

@@ -54,6 +54,11 @@ def matrix_type(dtype: DType, of_bytes: bool, target: Target) -> MatrixType | No
     return wanted if wanted != "fp32" or gains_by_bf16x3(target) else None
 
 
+def multiplies_halves(target: Target) -> bool:
+    """Whether products of floats take matrix instructions in fp16."""
+    return matrix_type(FLOAT32, False, target) == "fp16"
+
+
 def gains_by_bf16x3(target: Target) -> bool:
     """Whether six matrix instructions outrun the multiply-adds that they replace. On most cards they do not."""
     return target.probe(source.render_alone("codegen/matrix_rate_probe.cl", ptx=_TAKES_PTX))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from clinfer.codegen.hooks import Hook
-from clinfer.codegen.multiply import takes_ptx
+from clinfer.codegen.multiply import multiplies_halves, takes_ptx
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
@@ -108,7 +108,7 @@ class _Projection:
         self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
         self.is_tiled = is_tiled(group.anchor, target)
         self.is_interleaved = self.is_tiled and not target.is_cpu
-        self.has_matrices = self.is_interleaved and sharing.has_matrices(target)
+        self.has_matrices = self.is_interleaved and multiplies_halves(target)
         # With an axis for the quarter, a work-item's shifts are the same in every step.
         runs = self.depth // self.run
         self.runs = {"step": ceil_div(runs, 4), "quarter": min(runs, 4)} if self.is_interleaved else {"run": runs}

@@ -1,7 +1,6 @@
 """When the rows of a projection share the weights that are decoded, and how a GPU then wants them."""
 
-from clinfer.codegen.multiply import matrix_type
-from clinfer.ir.dtypes import FLOAT32
+from clinfer.codegen.multiply import multiplies_halves
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import estimate
 from clinfer.ir.value import Value
@@ -10,7 +9,7 @@ from clinfer.kernels.vectors import power_of_two_from
 from clinfer.runtime.target import Target
 
 MOST_SEPARATE_ROWS = 3  # on a CPU, reading the weights anew for each beats a tile that is mostly empty
-_MOST_ROWS, _MOST_PORTABLE_ROWS = 128, 32  # beyond these, a GPU's `gemm` is faster
+_MOST_ROWS, _MOST_PORTABLE_ROWS = 128, 32  # beyond these, a GPU takes `gemm`
 
 
 def are_separate(rows: Size, target: Target) -> bool:
@@ -24,16 +23,12 @@ def has_tiles(target: Target) -> bool:
 def beats_gemm(rows: Size, target: Target) -> bool:
     if target.is_cpu or are_separate(rows, target):
         return True
-    return has_tiles(target) and estimate(rows) <= (_MOST_ROWS if has_matrices(target) else _MOST_PORTABLE_ROWS)
-
-
-def has_matrices(target: Target) -> bool:
-    return matrix_type(FLOAT32, False, target) == "fp16"
+    return has_tiles(target) and estimate(rows) <= (_MOST_ROWS if multiplies_halves(target) else _MOST_PORTABLE_ROWS)
 
 
 def tile_rows(rows: int, sums: int, target: Target) -> list[int]:
     """As many as a GPU's registers hold the sums of, and then half."""
-    least, most = (8, 64 // sums) if has_matrices(target) else (2, 8)
+    least, most = (8, 64 // sums) if multiplies_halves(target) else (2, 8)
     return [max(least, min(power_of_two_from(rows), most) // each) for each in (1, 2)]
 
 

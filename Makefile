@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-all test-ggml test-pocl test-oclgrind test-matrix-races test-uninitialised test-small lint bench
+.PHONY: run test test-all test-ggml test-pocl test-oclgrind test-matrix-races test-uninitialised test-small test-vendors test-rusticl lint bench
 
 run: .venv/installed
 	$(BIN)/python examples/sentence_search.py
@@ -45,6 +45,15 @@ CLANG ?= $(firstword $(wildcard /usr/bin/clang-[0-9]*) clang)
 test-small: .venv/installed
 	CLINFER_PORTABLE=1 CLINFER_LIMITS='work_group_size=64 local_memory=16K largest_buffer=128M' \
 		$(PYTEST) tests/kernels --strict-c $(CLANG) -k 'not test_each_tile and not test_matrix.py'
+
+# Other makers' compilers, and Mesa's drivers, from private copies of Debian. VENDORS=--short takes a few of AMD's.
+test-vendors: .venv/installed
+	$(BIN)/python -m tests.vendors $(VENDORS)
+	$(if $(VENDORS),,$(MAKE) test-rusticl)
+
+RUSTICL := $(BIN)/python -m tests.vendors.on_rusticl
+test-rusticl: .venv/installed
+	$(RUSTICL) $(PYTEST) tests/kernels $(CASES)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 os.environ.setdefault("CLINFER_CACHE", str(Path(__file__).parents[1] / ".cache"))
 os.environ["CLINFER_TUNING"] = str(Path(__file__).parents[1] / ".cache" / "untuned")
+os.environ["CLINFER_AUTOTUNE"] = "0"
 
 _QUICK_SHARE = 16  # without --thorough, a property gets one in this many of its seeds
 _SAMPLED_SHARE = 3  # and a sampled test one in this many of its cases; odd, so that both schedules get some
@@ -79,11 +80,11 @@ def _kernels_are_standard(request, monkeypatch):
     if clang := request.config.getoption("strict_c"):
         build = Workspace.build
 
-        def checking(workspace, sources):
-            sources = list(sources)
-            for source in sources if os.environ.get("CLINFER_PORTABLE") == "1" else ():
-                strict_c.check(clang, source)
-            return build(workspace, sources)
+        def checking(workspace, codes):
+            codes = list(codes)
+            for code in codes if os.environ.get("CLINFER_PORTABLE") == "1" else ():
+                strict_c.check(clang, code.source)
+            return build(workspace, codes)
 
         monkeypatch.setattr(Workspace, "build", checking)
 

@@ -7,7 +7,7 @@ from functools import cache
 
 @cache
 def check(clang, source):
-    extensions = "-all,+cl_khr_fp64" if "cl_khr_fp64" in source else "-all"
+    extensions = ",+".join(["-all", *re.findall(r"EXTENSION (cl_khr_fp\d+)", source)])
     command = [clang, "-x", "cl", "-cl-std=CL1.2", "-target", "spir", "-U__clang__", "-Xclang", f"-cl-ext={extensions}"]
     ended = subprocess.run(
         [*command, "-fsyntax-only", "-pedantic", "-Werror", "-"], input=source, text=True, capture_output=True

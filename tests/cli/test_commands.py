@@ -38,7 +38,8 @@ def test_devices(command):
 def test_devices_test_reports_each_check(command):
     report = command("devices --test --json")
     assert len(report["checks"]) > 20 and [each for each in report["checks"] if each["problem"]] == []
-    assert choose(None).name in report["device"]
+    assert choose(None).name in report["device"] and "halves: " in report["fast paths"]
+    assert len(report["speeds"]) >= 3 and min(report["speeds"].values()) > 0
 
 
 def test_devices_test_fails_on_a_wrong_result_and_goes_on(command, monkeypatch, capsys):
@@ -61,7 +62,7 @@ def test_a_console_that_lacks_a_character_of_a_name():
 def test_devices_says_why_one_was_rejected(command, monkeypatch):
     good, bad = clinfer.devices()[0], cli.devices.runtime.Device(clinfer.devices()[0]._device)
     monkeypatch.setattr(cli.devices.runtime, "candidates", lambda: [good, bad])
-    monkeypatch.setattr(cli.devices.runtime, "_TRIAL", "kernel void trial(global float *x) {}")
+    monkeypatch.setattr("clinfer.runtime.probes._TRIAL", "kernel void trial(global float *x) {}")
     assert "a trial kernel gave a wrong result" in command("devices").splitlines()[-1]
 
 

@@ -9,6 +9,7 @@ import pytest
 import clinfer
 from clinfer import tuner
 from clinfer.runtime.devices import choose, tuning_of
+from clinfer.runtime.target import Code
 from tests.llm.files import write_model
 from tests.models import parse
 
@@ -73,8 +74,8 @@ def test_a_candidate_that_is_wrong_is_never_chosen(command, monkeypatch, fault):
     def spoiled(*arguments):
         (site,) = sites_of(*arguments)
         default, good = next(iter(site.choice.candidates)), site.choice.candidates[SMALL]()
-        source = good.source.replace("    store(OPERANDS", f"    if (0) {fault}")
-        candidates = {default: site.choice.candidates[default], SMALL: lambda: replace(good, source=source)}
+        source = good.code.source.replace("    store(OPERANDS", f"    if (0) {fault}")
+        candidates = {default: site.choice.candidates[default], SMALL: lambda: replace(good, code=Code(source))}
         return [replace(site, choice=replace(site.choice, candidates=candidates))]
 
     monkeypatch.setattr(tuner, "sites_of", spoiled)

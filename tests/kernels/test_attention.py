@@ -55,7 +55,7 @@ def test_several_tiles_and_blocks(case, window):
 def test_a_long_cache(case, keys, window):
     length = case.scope.symbol(keys)
     plan = case.check(attention(case, 1, length, size=8, value_size=4, past=length - 1, window=window))
-    assert len(plan.launches) == 1
+    assert {each.name for each in plan.launches} == {"attention"}
 
 
 def test_splits_that_are_all_hidden(case):

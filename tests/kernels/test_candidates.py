@@ -12,7 +12,7 @@ from clinfer.kernels.gemm import tiles
 from clinfer.kernels.launch import Choice
 from clinfer.nn.linear import project
 from clinfer.nn.reductions import rms_norm
-from clinfer.runtime.target import Limits, Target
+from clinfer.runtime.target import Architecture, Limits, Target
 from tests.kernels.test_project import weights
 
 WINDOW = p.Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
@@ -38,7 +38,7 @@ def attention(case, queries, keys):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_every_candidate(case, schedule, name, monkeypatch):
     y = GRAPHS[name](case)
-    choice = case.check(y).launches[-1].choice
+    choice = next((each.choice for each in reversed(case.check(y).launches) if each.choice), None)
     assert choice or (name, schedule) == ("query", "cpu")
     for place in range(1, len(choice.candidates) if choice else 0):
         monkeypatch.setattr(Choice, "best", lambda x, _, place=place: list(x.candidates)[place % len(x.candidates)])
@@ -48,14 +48,15 @@ def test_every_candidate(case, schedule, name, monkeypatch):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_no_candidate_asks_too_much_of_a_small_gpu(case, name):
     _, launches = compiler.lower(Graph((GRAPHS[name](case),)), INTEGRATED)
-    assert all(each().group_size <= 256 for each in launches[-1].choice.candidates.values())
+    choice = [each.choice for each in launches if each.choice][-1]
+    assert all(each().group_size <= 256 for each in choice.candidates.values())
 
 
 @pytest.mark.parametrize("runs_on_cpu", [True, False])
 def test_only_a_real_cpu_gets_the_compilers_own_prefetch(case, runs_on_cpu):
-    target = replace(INTEGRATED, schedule="cpu", runs_on_cpu=runs_on_cpu)
+    target = replace(INTEGRATED, schedule="cpu", architecture=Architecture(runs_on_cpu=runs_on_cpu))
     _, launches = compiler.lower(Graph((GRAPHS["project"](case),)), target)
-    assert ("__builtin_prefetch" in launches[-1].source) == runs_on_cpu
+    assert ("__builtin_prefetch" in launches[-1].code.source) == runs_on_cpu
 
 
 @pytest.mark.parametrize("sizes", [(3136, 64, 576), (49, 512, 4608), (128, 768, 768), (1, 1000, 2048), (4096,) * 3])

@@ -58,7 +58,7 @@ def test_equal_layers_share_a_program(case):
     y = layers(case, reductions.softmax(case.input([5, 24]), 1), 4)
     first, *others, last = launches(case.check(reductions.mean(y.copy(), [0])))
     assert [each.schedule for each in others] == ["gemm, gemm, rows"] * 4
-    assert len({each.source for each in others}) == 1 and first.name == last.name == "rows"
+    assert len({each.code.source for each in others}) == 1 and first.name == last.name == "rows"
 
 
 def test_links_reuse_each_others_memory(case):
@@ -81,7 +81,7 @@ def test_any_number_of_cores_share_the_work_and_may_leave(case, cores, patience,
             feeds = case.feeds()
             (found,) = plan.run((size,), list(map(workspace.upload, feeds.values())))
             assert_close(workspace.download(found), *reference.evaluate([y], feeds))
-            assert [call.groups for call in plan._calls] == [sharers] * 2
+            assert [len(call.groups) for call in plan._calls] == [sharers] * 2
 
 
 def test_a_profile_times_each_link(case):

@@ -64,15 +64,13 @@ def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed
 
 @pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
 @pytest.mark.parametrize("depth", [3, 16, 35])
-@pytest.mark.parametrize(
-    "tile", [x for x in tiles.TILES if tiles.reads_ahead(tiles.Problem(2, 1, 1, 1), False, x, 1)], ids=str
-)
+@pytest.mark.parametrize("tile", [x for x in tiles.TILES if x.item_rows * x.item_columns >= 64], ids=str)
 def test_each_tile_that_reads_ahead(case, schedule, tile, depth, monkeypatch):
     monkeypatch.setenv("CLINFER_PORTABLE", "1")
     monkeypatch.setattr(tiles, "ranked", lambda *_: [tile])
     monkeypatch.setattr(tiles, "reads_ahead", lambda *_: True)
     product = build.matmul(case.input([tile.rows + 1, depth]), case.input([depth, 6]))
-    assert "factors[2]" in case.check(product).launches[-1].source
+    assert "factors[2]" in case.check(product).launches[-1].code.source
 
 
 @pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
@@ -91,7 +89,7 @@ def test_a_nan_stays_in_its_own_row_and_column(case, schedule):
 @pytest.mark.parametrize("is_portable", [False, True])
 def test_products_of_bytes(case, schedule, is_portable, monkeypatch):
     monkeypatch.setenv("CLINFER_PORTABLE", str(int(is_portable)))
-    monkeypatch.setattr(multiply, "has_matrix_instructions", lambda target: False)
+    monkeypatch.setattr(multiply, "offered_unit", lambda target: None)
     rows, depth, columns = case.size(), case.size(), case.size()
 
     def any_bytes(shape, dtype):

@@ -3,7 +3,7 @@
 Most operands are small integers, which every precision holds exactly, so the usual tolerance applies.
 """
 
-from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pyopencl as cl
@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.definition import by_definition
 from benchmarks.weights import random_stored
-from clinfer.codegen import multiply, source
+from clinfer.codegen import multiply
 from clinfer.frontends.checkpoints.gguf import read
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
@@ -19,34 +19,35 @@ from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.value import constant
 from clinfer.kernels.attention import gpu
 from clinfer.kernels.gemm import matrix_tiles
+from clinfer.kernels.gemm.tiles import Problem
 from clinfer.kernels.project import sharing
-from clinfer.llm import engine, loaded, shard
+from clinfer.llm import engine
 from clinfer.nn import quantized
 from clinfer.nn.activations import relu
 from clinfer.nn.linear import project
-from clinfer.runtime.devices import choose, target_for
+from clinfer.runtime.devices import choose, target_for, tuning_of
 from clinfer.runtime.workspace import Workspace
+from tests.kernels import models
 from tests.kernels.test_attention import paged_attention
 from tests.llm.files import write_model
 
 pytestmark = pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
 
 
+each_unit = pytest.mark.parametrize("unit", models.UNITS, indirect=True)
+each_other_unit = pytest.mark.parametrize("unit", list(models.UNITS)[1:], indirect=True)
+
+
 @pytest.fixture(autouse=True)
-def _matrix_instructions(schedule, monkeypatch):
+def unit(request, schedule, monkeypatch, tmp_path):
+    """It has won its trials."""
+    unit = models.UNITS[getattr(request, "param", "nvidia")]
+    models.emulate(monkeypatch, unit)
     monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: True)
-    if multiply.has_matrix_instructions(target_for(choose(None))):
-        return
-    render, real = source.render, source.render_alone("codegen/ptx.cl")
-    emulated = (Path(__file__).parent / "emulated_ptx.cl").read_text()
-
-    def emulating(*arguments, **settings):
-        text = render(*arguments, **settings)
-        with_exchange = text.replace("FIND_OPERANDS();", "FIND_OPERANDS(); local uint4 exchange[2 * GROUP_SIZE];")
-        return with_exchange.replace(real, emulated) if real in text else text
-
-    monkeypatch.setattr(source, "render", emulating)
-    monkeypatch.setattr(multiply, "has_matrix_instructions", lambda target: True)
+    monkeypatch.setenv("CLINFER_TUNING", str(tmp_path))
+    for use in get_args(multiply.Use):
+        tuning_of(choose(None)).add(multiply.trial_key(use), {unit.name: 0.5})
+    return unit
 
 
 @pytest.fixture
@@ -74,6 +75,27 @@ def test_products(case, precision):
     assert uses_instructions(case.check(relu(build.matmul(a, b, case.operand([columns], dtype)))))
 
 
+@pytest.mark.seeds(32)
+@each_other_unit
+def test_products_of_other_makers(case):
+    test_products(case, "fp16")
+
+
+@each_other_unit
+@pytest.mark.parametrize(
+    "tile",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x.rows * x.columns > 1024)) for x in matrix_tiles.TWO_STAGE_TILES],
+    ids=str,
+)
+def test_each_tile_of_two_stages(case, tile, unit, monkeypatch):
+    if tile.items(unit) <= 256:
+        test_each_tile_on_whole_and_ragged_edges(case, "fp16", tile, monkeypatch)
+    else:
+        assert tile not in matrix_tiles.ranked(
+            Problem(1, 999, 999, 999), 8, False, False, unit, target_for(choose(None))
+        )
+
+
 @pytest.mark.parametrize(
     ("precision", "tile"),
     [
@@ -99,7 +121,8 @@ def test_padded_convolutions_copy_their_halves_straight(case, channels):
     assert "copied along k, copied along k" in plan.launches[-1].choice.key
 
 
-@pytest.mark.seeds(24)
+@pytest.mark.seeds(16)
+@each_unit
 def test_products_of_bytes(case):
     case.precision, rows, depth, columns = "fp32", case.size(empty=0), case.choice([5, 48, 70]), case.fixed()
     a = case.input([rows, depth], np.uint8, lambda shape: case.generator.integers(0, 256, shape, np.uint8))
@@ -117,6 +140,12 @@ def test_packed_weights_are_rounded_to_the_precision(case, name, precision, held
     x, stored = case.array([9, 256]), random_stored(case.generator, name, 21, 256)
     (found,) = case.run(project(case.fed(x), stored.value()))
     assert relative_error(found, x @ stored.decoded().astype(held).T) < 1e-5
+
+
+@each_other_unit
+def test_packed_weights_of_other_makers(case, monkeypatch):
+    monkeypatch.setattr(sharing, "_MOST_PORTABLE_TILES", 0)
+    test_packed_weights_are_rounded_to_the_precision(case, "Q4_K", "fp16", np.float16, 0, monkeypatch)
 
 
 @pytest.mark.seeds(32)
@@ -139,11 +168,10 @@ def test_the_rows_of_many_sequences(case):
 
 @pytest.fixture
 def for_engines(monkeypatch):
-    for module in loaded, shard:
-        monkeypatch.setattr(module, "has_matrix_instructions", multiply.has_matrix_instructions)
     monkeypatch.setattr(sharing, "_MOST_ROWS", 0)  # PoCL takes minutes over the emulation in a kernel of many parts
 
 
+@pytest.mark.parametrize("unit", ["nvidia", "amd_rdna4"], indirect=True)
 def test_a_prompt_uses_halves_unless_it_is_told_not_to(tmp_path, monkeypatch, for_engines):
     monkeypatch.setattr(multiply, "gains_by_bf16x3", lambda target: False)  # they are slow to emulate
     checkpoint = read(write_model(tmp_path / "model.gguf", formats=["Q8_0"], layers=1))
@@ -240,8 +268,10 @@ def test_a_nan_stays_in_its_own_row_and_column(case):
         (17, 40, (256, 136), np.float16, None),
     ],
 )
-def test_attention(case, queries, keys, sizes, dtype, window):
+@each_unit
+def test_attention(case, queries, keys, sizes, dtype, window, unit):
     """The weights of the values are rounded to halves, each by at most 2**-11."""
+    sizes = sizes if unit.copies else [min(size, 128) for size in sizes]  # the widest that their registers hold
     q, k = (case.fed(case.array([1, heads, n, sizes[0]], dtype)) for heads, n in ((2, queries), (1, keys)))
     v, bias = case.fed(case.array([1, 1, keys, sizes[1]], dtype)), case.fed(case.array([keys]))
     ends = window and case.fed(np.arange(keys - queries, keys) + 1)
@@ -271,7 +301,7 @@ def test_attention_of_heads_that_share_keys(case, heads, queries, keys, sizes, d
 def test_attention_takes_whole_chunks_through_a_table(case, queries, spelling, monkeypatch):
     monkeypatch.setattr(gpu, "_MOST_UNITS_A_GROUP", 10**6)
     y = paged_attention(case, queries, 16, np.float16)
-    assert spelling in case.compiled([y], Workspace(choose(None), "fp16")).launches[-1].source
+    assert spelling in case.compiled([y], Workspace(choose(None), "fp16")).launches[-1].code.source
     feeds = case.feeds()
     case.feeds = lambda: feeds
     assert 0 < relative_error(*case.run(y), *reference.evaluate([y], feeds)) < 2**-9

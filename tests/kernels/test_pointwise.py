@@ -93,7 +93,7 @@ def test_a_gather_out_of_range_is_an_error(case, schedule, position):
 def test_kernels_with_64_bit_indices(case, schedule, monkeypatch):
     monkeypatch.setattr(signature, "_LARGEST_32_BIT_SIZE", -1)
     plan = case.check(*graphs.random_graph(case, [graphs.conv, graphs.matmul, graphs.normalise, graphs.take], length=4))
-    assert all("#define index long" in launch.source for launch in plan.launches)
+    assert all("#define index long" in launch.code.source for launch in plan.launches)
 
 
 @pytest.mark.parametrize("width", [16, 33])

@@ -21,10 +21,11 @@ def strays(case, schedule, monkeypatch, capfd):
     def checking(signature, *arguments, **settings):
         is_outside = " && ".join(f"sought - (size_t){name} >= {stored_bytes(x)}" for name, x in signature.reads.items())
         check = f'{{ const size_t sought = (size_t)(address); if ({is_outside}) printf("stray"); }}'
-        return re.sub(r"(?<=#define PREFETCH\(address\) ).*", check, render(signature, *arguments, **settings))
+        code = render(signature, *arguments, **settings)
+        return code._replace(source=re.sub(r"(?<=#define PREFETCH\(address\) ).*", check, code.source))
 
     def count(output):
-        assert case.check(output).launches[-1].source.count("PREFETCH(") > 2
+        assert case.check(output).launches[-1].code.source.count("PREFETCH(") > 2
         return capfd.readouterr().out.count("stray")
 
     monkeypatch.setattr(source, "render", checking)

@@ -26,7 +26,7 @@ def weights(case, name, rows, depth):
 @pytest.mark.sampled
 def test_each_format(case, name, rows):
     launch = case.check(project(case.input([rows, 512]), weights(case, name, 21, 512))).launches[-1]
-    assert launch.name == "gemm" or "load_part" not in launch.source  # which would take minutes to compile
+    assert launch.name == "gemm" or "load_part" not in launch.code.source  # which would take minutes to compile
 
 
 @pytest.mark.seeds(48)

@@ -230,7 +230,7 @@ def test_a_token_takes_the_same_kernels_after_other_plans(path, schedule):
     def kernels(engine):
         with engine.timed() as timings:
             first(1, engine.tokens(IDS[:1], Sampling()))
-        return [each.kernel.source for each in timings]
+        return [each.kernel.code.source for each in timings]
 
     used = engine_for(path)
     used.logits(IDS[:20])

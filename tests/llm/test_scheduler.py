@@ -31,7 +31,7 @@ def following(prompt, count):
 
 
 class Model:
-    context, runs_ahead, ahead = 700, False, None
+    context, chunk, runs_ahead, ahead = 700, 512, False, None
 
     def __init__(self, blocks, states=0):
         self.blocks, self.most_states, self.steps = blocks, states, []

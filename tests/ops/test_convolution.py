@@ -79,5 +79,5 @@ def test_indices_widen_past_2_to_the_31_and_no_columns_are_stored(
     y = build.conv(x, getattr(case, weights)([96, 96, 3, 3, 3]), None, window)
     _, launches = compiler.lower(Graph((y,)), target(schedule))
     assert launches[-1].name == kernel
-    assert f"#define index {index_type}\n" in launches[-1].source
+    assert f"#define index {index_type}\n" in launches[-1].code.source
     assert max(value.size for launch in launches for value in launch.writes) == x.size

@@ -10,6 +10,7 @@ import pytest
 from clinfer.runtime import disk
 from clinfer.runtime.devices import choose
 from clinfer.runtime.programs import Builder
+from clinfer.runtime.target import Code
 
 ANSWER = """
 import numpy as np, clinfer
@@ -57,7 +58,7 @@ def test_other_processes_compile_many_programs_for_a_cpu(helpers, tmp_path, monk
         disk.cache_folder().touch()
     compiled_here, compile_source = [], Builder._compile
     monkeypatch.setattr(Builder, "_compile", lambda *given: compiled_here.append(1) or compile_source(*given))
-    sources = [f"kernel void k{n}(global int *x) {{\n*x = {n}; }}" for n in range(12)]
+    sources = [Code(f"kernel void k{n}(global int *x) {{\n*x = {n}; }}") for n in range(12)]
     programs = Builder(device.queue.context).build_all(sources)
     assert [programs[source].all_kernels()[0].function_name for source in sources] == [f"k{n}" for n in range(12)]
     assert len(compiled_here) == (0 if helpers == "work" and device.kind == "cpu" else 12)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import clinfer
-from clinfer.runtime import devices, drivers
+from clinfer.runtime import devices, drivers, probes
 
 
 def test_each_device_is_listed_once_and_can_be_chosen():
@@ -35,7 +35,7 @@ def test_an_unknown_device_is_an_error_that_lists_the_known(wanted):
 )
 def test_a_device_that_fails_its_trial_is_rejected_with_the_reason(monkeypatch, trial, reason):
     untried = devices.Device(clinfer.devices()[0]._device)
-    monkeypatch.setattr(devices, "_TRIAL", trial)
+    monkeypatch.setattr(probes, "_TRIAL", trial)
     monkeypatch.setattr(devices, "candidates", lambda: [untried])
     assert clinfer.devices() == []
     with pytest.raises(clinfer.Error, match=f"was rejected: .*{reason}"):

@@ -7,13 +7,14 @@ import pyopencl as cl
 import pytest
 
 from clinfer.runtime import compile_ahead, devices, disk, programs
+from clinfer.runtime.target import Code
 
-SOURCE = "kernel void one(global int *x) { *x = 1; }"
+CODE = Code("kernel void one(global int *x) { *x = 1; }")
 
 
 @pytest.fixture
 def compiled(tmp_path, monkeypatch):
-    """Builds SOURCE with an empty cache in `tmp_path`, and tells whether it had to be compiled."""
+    """Builds CODE with an empty cache in `tmp_path`, and tells whether it had to be compiled."""
     builder, calls = programs.Builder(devices.choose(None).queue.context), []
     compile_source = builder._compile
     monkeypatch.setenv("CLINFER_CACHE", str(tmp_path))
@@ -22,7 +23,7 @@ def compiled(tmp_path, monkeypatch):
     def build(driver="", least_helpers=0):
         calls.clear()
         builder._identity += driver
-        assert cl.Kernel(builder.build_all([SOURCE], least_helpers)[SOURCE], "one").num_args == 1
+        assert cl.Kernel(builder.build_all([CODE], least_helpers)[CODE], "one").num_args == 1
         return bool(calls)
 
     return build
@@ -46,13 +47,13 @@ def test_a_cache_that_cannot_be_written_only_costs_time(compiled):
 
 
 def test_another_process_can_fill_the_cache(compiled):
-    job = json.dumps([programs.identity_of(devices.choose(None)._device), SOURCE])
+    job = json.dumps([programs.identity_of(devices.choose(None)._device), *CODE])
     subprocess.run([sys.executable, "-m", "clinfer.runtime.compile_worker"], input=job, text=True, check=True)
     assert not compiled()
 
 
 def test_a_helper_starts_no_helpers_of_its_own(compiled, monkeypatch):
-    job = json.dumps([programs.identity_of(devices.choose(None)._device), SOURCE])
+    job = json.dumps([programs.identity_of(devices.choose(None)._device), *CODE])
     monkeypatch.setattr(sys, "stdin", [job])
     monkeypatch.delattr(compile_ahead, "compilers")
     runpy.run_module("clinfer.runtime.compile_worker", run_name="__main__")

@@ -61,7 +61,7 @@ class Body:
         buffer, dtype = self.signature.buffer(value), stored_as(value)
         offset = flatten(index, value.shape, value.order)
         if self._lanes == 1:
-            self._line(_store_one(buffer, self.signature.index(offset), dtype, term.code))
+            self._line(self._store_one(buffer, self.signature.index(offset), dtype, term.code))
         elif stride(offset, LANE) == 1:
             self._line(self._vector_access("store", buffer, offset, dtype, term.code) + ";")
         else:
@@ -284,9 +284,9 @@ class Body:
 
         def load_one() -> Term:
             at = self.signature.index(offset)
-            return self._define(
-                f"vload_half({at}, {buffer})" if dtype == FLOAT16 else f"{buffer}[{at}]", value.dtype, 1
-            )
+            is_half = dtype == FLOAT16
+            code = self._halves("load", f"{buffer} + ({at})", 1) if is_half else f"{buffer}[{at}]"
+            return self._define(code, value.dtype, 1)
 
         return self._per_lane([offset], value.dtype, load_one)
 
@@ -301,13 +301,19 @@ class Body:
                 helper = self.signature.helper(f"{verb}_unaligned", "half", self._lanes)
                 return f"{helper}({', '.join([*stored, pointer])})"
             return f"v{verb}{self._lanes}({', '.join([*stored, '0', pointer])})"
-        if dtype == FLOAT16 and not self.signature.target.is_cpu:
-            helper = self.signature.helper(f"{verb}_aligned", "half", self._lanes)
-            return f"{helper}({', '.join([*stored, pointer])})"
         if dtype == FLOAT16:
-            return f"{'vstore' if stored else 'vloada'}_half{self._lanes}({', '.join([*stored, '0', pointer])})"
+            return self._halves(verb, pointer, self._lanes, *stored)
         qualifiers = "global" if stored else "global const"  # vloadn may not assume this alignment
         return " = ".join([f"*({qualifiers} {memory_type(dtype)}{self._lanes} *)({pointer})", *stored])
+
+    def _halves(self, verb: str, pointer: str, lanes: int, *stored: str) -> str:
+        """An aligned load or store."""
+        self.signature.use_halves(lanes)
+        return f"{verb}_halves{lanes}({', '.join([*stored, pointer])})"
+
+    def _store_one(self, buffer: str, at: str, dtype: DType, code: str) -> str:
+        is_half = dtype == FLOAT16
+        return f"{self._halves('store', f'{buffer} + ({at})', 1, code)};" if is_half else f"{buffer}[{at}] = {code};"
 
     def _varies(self, index: Sequence[Size]) -> bool:
         return self._lanes > 1 and any(depends_on(each, LANE) for each in index)
@@ -320,12 +326,23 @@ class Body:
         self._line(f"{self.signature.type(dtype)} {array}[{self._lanes}] = {{0}};")
         with self._each_lane():
             self._line(f"{array}[lane] = {compute().code};")
-        return self._define(f"vload{self._lanes}(0, {array})", dtype, self._lanes)
+        return self._define(self._gathered(array, dtype), dtype, self._lanes)
+
+    def _gathered(self, array: str, dtype: DType) -> str:
+        """Mesa keeps a private array in scratch memory if its address is taken."""
+        if self.signature.target.is_cpu:
+            return f"vload{self._lanes}(0, {array})"
+        lanes = ", ".join(f"{array}[{lane}]" for lane in range(self._lanes))
+        return f"({self.signature.type(dtype, self._lanes)})({lanes})"
 
     def _lane_by_lane(self, term: Term, use: Callable[[Term], None]) -> None:
         array = self._name()
         self._line(f"{self.signature.type(term.dtype)} {array}[{self._lanes}];")
-        self._line(f"vstore{self._lanes}({term.widened(self._lanes).code}, 0, {array});")
+        code = term.widened(self._lanes).code
+        if self.signature.target.is_cpu:
+            self._line(f"vstore{self._lanes}({code}, 0, {array});")
+        else:
+            self._line(", ".join(f"{array}[{lane}] = ({code}).s{lane:x}" for lane in range(self._lanes)) + ";")
         with self._each_lane():
             use(Term(f"{array}[lane]", term.dtype))
 
@@ -357,10 +374,6 @@ class Body:
 
     def _line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
-
-
-def _store_one(buffer: str, at: str, dtype: DType, code: str) -> str:
-    return f"vstore_half({code}, {at}, {buffer});" if dtype == FLOAT16 else f"{buffer}[{at}] = {code};"
 
 
 def _is_table(data: Value) -> bool:

@@ -4,7 +4,7 @@
 {# PoCL 3.1 takes the address of vload_halfn to be aligned, so halves at any address move as bits. #}
 {% macro loading(element, lanes) -%}
 {% if element == "half" -%}
-const ushort{{ lanes }} bits = vload{{ lanes }}(0, (global const ushort *)from); return vload_half{{ lanes }}(0, (const half *)&bits);
+const ushort{{ lanes }} bits = vload{{ lanes }}(0, (global const ushort *)from); return from_bits{{ lanes }}(bits);
 {%- else -%}
 return vload{{ lanes }}(0, from);
 {%- endif %}
@@ -12,7 +12,7 @@ return vload{{ lanes }}(0, from);
 
 {% macro storing(element, lanes) -%}
 {% if element == "half" -%}
-ushort{{ lanes }} bits; vstore_half{{ lanes }}(x, 0, (half *)&bits); vstore{{ lanes }}(bits, 0, (global ushort *)to);
+vstore{{ lanes }}(to_bits{{ lanes }}(x), 0, (global ushort *)to);
 {%- else -%}
 vstore{{ lanes }}(x, 0, to);
 {%- endif %}
@@ -26,30 +26,14 @@ HOOK float{{ lanes }} load_unaligned_half{{ lanes }}(global const half *from) { 
 HOOK void store_unaligned_half{{ lanes }}(float{{ lanes }} x, global half *to) { {{ storing(element, lanes) }} }
 {% endmacro %}
 
-{# NVIDIA's vloada_halfn and vstorea_halfn move one half at a time. #}
-{% macro load_aligned(element, lanes) %}
-HOOK float{{ lanes }} load_aligned_half{{ lanes }}(global const half *from) {
-    const ushort{{ lanes }} bits = *(global const ushort{{ lanes }} *)from;
-    return vload_half{{ lanes }}(0, (const half *)&bits);
-}
-{% endmacro %}
-
-{% macro store_aligned(element, lanes) %}
-HOOK void store_aligned_half{{ lanes }}(float{{ lanes }} x, global half *to) {
-    ushort{{ lanes }} bits;
-    vstore_half{{ lanes }}(x, 0, (half *)&bits);
-    *(global ushort{{ lanes }} *)to = bits;
-}
-{% endmacro %}
-
 {% macro load_part(element, lanes) %}
 {% set scalar = "float" if element == "half" else element %}
 // The first `count` lanes from memory, and zeros after them.
 HOOK {{ scalar }}{{ lanes }} load_part_{{ element }}{{ lanes }}(global const {{ element }} *from, index count) {
     if (count >= {{ lanes }}) { {{ loading(element, lanes) }} }
     {{ scalar }} part[{{ lanes }}] = {0};
-    FOR_LANES({{ lanes - 1 }}) if (lane < count) part[lane] = {{ "vload_half(lane, from)" if element == "half" else "from[lane]" }};
-    return vload{{ lanes }}(0, part);
+    FOR_LANES({{ lanes - 1 }}) if (lane < count) part[lane] = {{ "load_halves1(from + lane)" if element == "half" else "from[lane]" }};
+    return ({{ scalar }}{{ lanes }})({% for lane in range(lanes) %}{{ ", " if lane }}part[{{ lane }}]{% endfor %});
 }
 {% endmacro %}
 
@@ -58,8 +42,8 @@ HOOK {{ scalar }}{{ lanes }} load_part_{{ element }}{{ lanes }}(global const {{ 
 HOOK void store_part_{{ element }}{{ lanes }}({{ scalar }}{{ lanes }} x, global {{ element }} *to, index count) {
     if (count >= {{ lanes }}) { {{ storing(element, lanes) }} return; }
     {{ scalar }} part[{{ lanes }}];
-    vstore{{ lanes }}(x, 0, part);
-    FOR_LANES({{ lanes - 1 }}) if (lane < count) {{ "vstore_half(part[lane], lane, to)" if element == "half" else "to[lane] = part[lane]" }};
+    {% for lane in range(lanes) %}{{ ", " if lane }}part[{{ lane }}] = x.s{{ "%x" % lane }}{% endfor %};
+    FOR_LANES({{ lanes - 1 }}) if (lane < count) {{ "store_halves1(part[lane], to + lane)" if element == "half" else "to[lane] = part[lane]" }};
 }
 {% endmacro %}
 
@@ -73,9 +57,14 @@ HOOK {{ V }} keep_first_{{ element }}{{ lanes }}({{ V }} x, index count, {{ elem
 {% macro to_half(element, lanes) %}
 // Rounds to half precision, on devices with no half arithmetic too.
 HOOK {{ vector("float", lanes) }} to_half_{{ element }}{{ lanes }}({{ vector(element, lanes) }} x) {
-    {{ vector("ushort", lanes) }} bits;
-    {{ vector("vstore_half", lanes) }}(x, 0, (half *)&bits);
-    return {{ vector("vload_half", lanes) }}(0, (const half *)&bits);
+{% if element == "double" %}
+    // First to the float with an odd last bit, unless one is exact, so that rounding twice is as rounding once.
+    const {{ vector("float", lanes) }} cut = convert_{{ vector("float", lanes) }}_rtz(x);
+    const {{ vector("int", lanes) }} is_inexact = convert_{{ vector("int", lanes) }}(convert_{{ vector("double", lanes) }}(cut) != x) & 1;
+    return from_bits{{ lanes }}(to_bits{{ lanes }}(as_{{ vector("float", lanes) }}(as_{{ vector("int", lanes) }}(cut) | is_inexact)));
+{% else %}
+    return from_bits{{ lanes }}(to_bits{{ lanes }}(x));
+{% endif %}
 }
 {% endmacro %}
 
@@ -150,7 +139,7 @@ HOOK {{ V }} tanh_float{{ lanes }}({{ V }} x) {
 }
 {% endmacro %}
 
-{# Three ways to add to each lane of a sum the products of the four unsigned bytes of `a` and its own signed ones. #}
+{# Ways to add to each lane of a sum the products of the four unsigned bytes of `a` and its own signed ones. #}
 {% macro dot_by_shifts(element, lanes) %}
 {% set V = vector("int", lanes) %}
 HOOK {{ V }} dot_by_shifts_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
@@ -186,34 +175,8 @@ HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) { return
 #endif
 {% endmacro %}
 
-{% macro dot_by_vnni(element, lanes) %}
-{% set V = vector("int", lanes) %}
-// As assembly, since PoCL builds for a CPU without the instruction, and crashes on its intrinsic.
-#define VNNI __attribute__((min_vector_width({{ 32 * lanes }})))
-HOOK VNNI {{ V }} dot_by_vnni_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
-{% if lanes == 16 %}
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(({{ V }})a), "v"(b));
-{% else %}
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(({{ V }})a), "x"(b));
-{% endif %}
-    return sum;
-}
-{% endmacro %}
-
-{% macro dot_by_dp4a(element, lanes) %}
-HOOK int dp4a(int sum, int a, int b) {
-    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-    return sum;
-}
-{{ lane_by_lane("dp4a", lanes, "dp4a(sum.s%x, a, b.s%x)") }}
-{%- endmacro %}
-
-{% macro dot_by_extension(element, lanes) %}
-{{ lane_by_lane("extension", lanes, "sum.s%x + dot_4x8packed_us_int(a, b.s%x)") }}
-{%- endmacro %}
-
-{% macro lane_by_lane(way, lanes, spelling) %}
-HOOK int{{ lanes }} dot_by_{{ way }}_int{{ lanes }}(int{{ lanes }} sum, int a, int{{ lanes }} b) {
-    return (int{{ lanes }})({% for lane in range(lanes) %}{{ ", " if lane }}{{ spelling % (lane, lane) }}{% endfor %});
+{% macro dot_by_lanes(element, lanes) %}
+HOOK int{{ lanes }} dot_by_lanes_int{{ lanes }}(int{{ lanes }} sum, int a, int{{ lanes }} b) {
+    return (int{{ lanes }})({% for lane in range(lanes) %}{{ ", " if lane }}{{ "dot_bytes(sum.s%x, a, b.s%x)" % (lane, lane) }}{% endfor %});
 }
 {% endmacro %}

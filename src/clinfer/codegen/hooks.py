@@ -27,8 +27,10 @@ class Hook:
         computed: Collection[Value] = (),
     ) -> None:
         self._signature, self._name, self._lanes = signature, name, lanes
+        self._counts = {axis: ceil_div(extent, lanes) if axis == vector else extent for axis, extent in axes.items()}
         self._parameters = [f"index {axis}" for axis in axes]
         self._prologue: list[str] = []
+        self._splits: list[str] = []
         index = {axis: variable(axis, extent) for axis, extent in axes.items()}
         if vector is not None:
             first = lanes * variable(vector, ceil_div(axes[vector], lanes))
@@ -38,6 +40,11 @@ class Hook:
         self.index: Index = tuple(index.values())
         self.body = Body(signature, computed, lanes, is_partial=bool(self._prologue))
 
+    @property
+    def arguments(self) -> str:
+        """Its own parameters, to pass on."""
+        return ", ".join(each.split()[-1] for each in self._parameters)
+
     def give(self, value: Value, name: str, lanes: int) -> None:
         """Adds a parameter through which the template passes a value that it has computed."""
         self._parameters.append(f"{self._signature.type(value.dtype, lanes)} {name}")
@@ -46,6 +53,15 @@ class Hook:
     def take(self, *declarations: str) -> None:
         """Adds parameters as they are."""
         self._parameters += declarations
+
+    def merge(self, name: str, *axes: str) -> None:
+        """Takes one index for neighbouring axes. The body still knows each one's range, and so simplifies better."""
+        first, stride = self._parameters.index(f"index {axes[0]}"), 1
+        self._parameters[first : first + len(axes)] = [f"index {name}"]
+        for axis in reversed(axes):
+            within = "" if axis == axes[0] else f" % {self._counts[axis]}u"
+            self._splits.append(f"const index {axis} = DIVIDE({name}, {stride}){within};")
+            stride *= int(self._counts[axis])
 
     def load(self, value: Value, index: Index, past_end: Number | None = None) -> str:
         """The hook as a function that returns an element. Lanes past the end are `past_end`, if it is given."""
@@ -61,5 +77,5 @@ class Hook:
         return self.function("void")
 
     def function(self, returned: str, *last: str) -> str:
-        statements = "".join(f"    {line}\n" for line in [*self._prologue, *self.body.lines, *last])
+        statements = "".join(f"    {line}\n" for line in [*self._splits, *self._prologue, *self.body.lines, *last])
         return f"HOOK {returned} {self._name}({', '.join(['OPERAND_LIST', *self._parameters])}) {{\n{statements}}}\n"

@@ -17,6 +17,8 @@
 #define HOOK static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+// For a loop of loads, all of which a compiler may move to the front.
+#define UNROLL_LOADS {{ 'UNROLL' if signature.target.architecture.register_bytes >= 1024 else '_Pragma("unroll 2")' }}
 {% if signature.target.is_cpu %}
 #ifdef IS_LINK  // of a chain, which calls it for each work-item; PoCL would compile an inlined one three times
 #define KERNEL static __attribute__((noinline)) FULL_WIDTH void
@@ -31,9 +33,9 @@
 // A prefetch must stay within its buffer. Beyond it, each may walk the page tables, and a kernel takes 20 times as long.
 #ifdef __clang__
 #define FULL_WIDTH __attribute__((min_vector_width({{ 32 * signature.target.lanes }})))
-{% if signature.target.runs_on_cpu %}
+{% if signature.target.architecture.runs_on_cpu %}
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
-{% else %}{# NVIDIA's compiler finds the builtin's pointer in the wrong address space #}
+{% else %}{# a GPU's compiler refuses the builtin, and Rusticl's ends the process #}
 #define PREFETCH(address) prefetch(address, 1)
 {% endif %}
 #else
@@ -42,14 +44,20 @@
 #endif
 #define FOR_LANES(lanes) ROLLED for (index lane = 0; lane < lanes; lane++)
 {% else %}
-{% if signature.target.runs_on_cpu %}
+{% if signature.target.architecture.runs_on_cpu %}
 // Without the hint, Intel's runtime vectorises across work-items, and gets some loads under divergent branches wrong.
-#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1), vec_type_hint(float4))) void
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1), vec_type_hint(float4))) WARP_ATTRIBUTE void
 {% else %}
-#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) WARP_ATTRIBUTE void
 {% endif %}
+#define WARP_ATTRIBUTE
 #define LAST_ARGUMENT
 #define WORK_ITEM get_global_id(0)
+#define WORK_GROUP (get_group_id(0) + get_global_offset(0) / GROUP_SIZE)  // a long launch goes in pieces
+// With shuffles, folds `x` over the work-items `stride` apart in each `span`, as far as they share a sub-group.
+#define FOLD_SUB_GROUP(x, stride, span, fold, type) \
+    UNROLL for (uint reach = stride; reach < (span); reach *= 2) \
+        if (reach < SUB_GROUP) { const type other = as_##type(SWAP(as_uint(x), reach)); x = fold(x, other); }
 #define FOR_LANES(lanes) UNROLL for (index lane = 0; lane < lanes; lane++)
 {% endif %}
 

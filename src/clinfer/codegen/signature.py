@@ -1,7 +1,9 @@
-"""The arguments of one kernel, gathered while its hooks are written, and the helper functions that they call."""
+"""The arguments of one kernel, gathered while its hooks are written, and the functions that they call."""
 
 from typing import TypeVar
 
+from clinfer.codegen import capabilities
+from clinfer.codegen.capabilities import Capability
 from clinfer.codegen.scalars import c_type, memory_type
 from clinfer.errors import DeviceError, InputError
 from clinfer.ir.dtypes import FLOAT64, INT32, INT64, DType
@@ -39,6 +41,7 @@ class Signature:
         self.sizes: dict[str, Size] = {}
         self.checks: dict[Value, int] = {}
         self.helpers: dict[tuple[str, str, int], None] = {}  # macro in helpers.cl, element type, lanes
+        self.capabilities: dict[tuple[Capability, int], None] = {}  # with the lanes that each is spelled for
         self.uses_float64 = False
         self.may_overlap = False  # whether two operands may be the same memory
         for size in largest:
@@ -60,8 +63,20 @@ class Signature:
     def fault_flag(self, check: Value) -> str:
         return f"faults[{self.checks.setdefault(check, len(self.checks))}]"
 
+    def use(self, capability: Capability | None, lanes: int | None = None) -> bool:
+        """Includes its spelling, if the device has it."""
+        if capability:
+            self.capabilities[capability, lanes or self.target.lanes] = None
+        return capability is not None
+
+    def use_halves(self, lanes: int) -> None:
+        for count in 1, lanes:
+            self.use(capabilities.halves(self.target), count)
+
     def helper(self, macro: str, element: str, lanes: int) -> str:
         """The name of a function that the kernel will then include."""
+        if element == "half" or macro == "to_half":
+            self.use_halves(lanes)
         self.helpers[macro, element, lanes] = None
         return f"{macro}_{element}{lanes}"
 

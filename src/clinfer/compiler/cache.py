@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from clinfer.compiler import fitting
 from clinfer.compiler.planning import Draft, plan_of
 from clinfer.compiler.store import Store
 from clinfer.ir.dtypes import Array
@@ -96,7 +97,7 @@ class Plans(Generic[Note]):
         variant = _Variant(built.plan, note)
         variant.executable = built
         if self._store:
-            self._store.save(key, (built.plan, note))
+            self._store.save(key, built.plan, note)
         if self._drafts is not None:
             self._drafts[id(built.plan)] = draft
         return variant, draft.symbols
@@ -108,10 +109,16 @@ def executable(trace: Callable[[Target], Draft], workspace: Workspace) -> Execut
 
 
 def _fitted(trace: Callable[[Target], tuple[Draft, Note]], workspace: Workspace) -> tuple[Executable, Draft, Note]:
-    """Compiles, and again with smaller work-groups for as long as a built kernel refuses them."""
+    """Compiles, and again after anything was measured, or for as long as a built kernel refuses its work-groups."""
+    steps = [fitting.try_unit, fitting.fit] if fitting.is_wanted(workspace) else []
     while True:
         draft, note = trace(target := workspace.target)
         try:
+            while steps and workspace.target == target:
+                steps.pop(0)(draft, workspace)
+                workspace.retarget()
+            if workspace.target != target:
+                continue
             return Executable(plan_of(draft), workspace, draft.symbols), draft, note
         except GroupTooLargeError:
             if target.group_size == 1:

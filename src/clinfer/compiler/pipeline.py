@@ -107,5 +107,5 @@ def _describe_groups(graph: Graph, groups: Sequence[Group]) -> str:
 def _describe_launches(launches: Sequence[Launch]) -> str:
     numbers: dict[str, list[str]] = {}
     for number, launch in enumerate(launches):
-        numbers.setdefault(launch.source, []).append(str(number))
+        numbers.setdefault(launch.code.source, []).append(str(number))
     return "\n".join(f"// ---- kernel {', '.join(users)} ----\n{source}" for source, users in numbers.items())

@@ -22,6 +22,7 @@ class Draft:
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     scope: Scope
+    usual: tuple[int, ...] | None = None  # the symbols that it was scheduled for, if they are not the present ones
 
     @property
     def unchained(self) -> list[Launch]:
@@ -122,8 +123,8 @@ def _port(value: Value) -> object:
 def _kernel(launch: Launch) -> Kernel:
     costs = str(launch.operations), str(launch.bytes_moved)
     key = launch.choice.key if launch.choice else None
-    source = sys.intern(launch.source)  # so that a stored plan holds it once
-    return Kernel(launch.name, source, launch.schedule, launch.origins, *costs, key)
+    code = launch.code._replace(source=sys.intern(launch.code.source))  # so that a stored plan holds it once
+    return Kernel(launch.name, code, launch.schedule, launch.origins, *costs, key)
 
 
 def _check(value: Value, sizes: _Table) -> Check:

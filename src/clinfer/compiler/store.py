@@ -8,14 +8,16 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from clinfer.codegen.multiply import Use, trial_key
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Array
 from clinfer.ir.value import constant
 from clinfer.runtime import disk
+from clinfer.runtime.plan import Plan
 from clinfer.runtime.workspace import Workspace
 
 _MOST_VARIANTS = 8  # under one key
@@ -24,19 +26,25 @@ _MOST_VARIANTS = 8  # under one key
 class Store:
     def __init__(self, workspace: Workspace, model: str, weights: Mapping[Any, Array]) -> None:
         """`model` stands for all that the plans depend on besides their keys. They only name its `weights`."""
-        device, self._weights = workspace.device, weights
+        device, self._workspace, self._weights = workspace.device, workspace, weights
         identity = _release(), device.name, device.platform, device.driver, os.environ.get("CLINFER_PORTABLE"), model
         self._prefix = hashlib.sha256(ascii((*identity, workspace.target)).encode()).hexdigest()
 
-    def load(self, key: Hashable) -> Iterator[Any]:
-        """What was saved under a key, the latest first. A key counts by its `repr`."""
+    def load(self, key: Hashable) -> Iterator[tuple[Plan, Any]]:
+        """What was saved under a key and tuned as the device now is, the latest first. A key counts by its `repr`."""
         for variant in self._variants(key):
-            yield _Unpickler(variant, self._weights).load()
+            plan, note, tuned = _Unpickler(variant, self._weights).load()
+            if tuned == self._tuned(plan):
+                yield plan, note
 
-    def save(self, key: Hashable, contents: object) -> None:
+    def save(self, key: Hashable, plan: Plan, note: object) -> None:
         with suppress(RecursionError):  # a recipe of thousands of steps
-            _Pickler(file := io.BytesIO(), self._weights).dump(contents)
+            _Pickler(file := io.BytesIO(), self._weights).dump((plan, note, self._tuned(plan)))
             disk.save(self._name(key), pickle.dumps([file.getvalue(), *self._variants(key)[: _MOST_VARIANTS - 1]]))
+
+    def _tuned(self, plan: Plan) -> list[object]:
+        keys = [*(each.tuning_key or "" for each in plan.kernels), *map(trial_key, get_args(Use))]
+        return [self._workspace.target.tuned.get(key) for key in dict.fromkeys(keys)]
 
     def _variants(self, key: Hashable) -> list[bytes]:
         entry = disk.load(self._name(key))

@@ -29,6 +29,10 @@ class Scope:
         self.guards[f"{symbol} >= {LEAST_SYMBOL}"] = None
         return symbol.expr
 
+    def assign(self, values: Iterable[int]) -> None:
+        for symbol, value in zip(self.symbols, values, strict=True):
+            symbol.value = value
+
     def not_negative(self, size: Size) -> bool:
         if size in self._signs:
             return self._signs[size]

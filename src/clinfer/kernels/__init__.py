@@ -36,7 +36,7 @@ def _by_family(group: Group, target: Target) -> list[Launch]:
         case p.Project():
             return [project.emit(group, target)]
         case p.Attention():
-            return [attention.emit(group, target)]
+            return attention.emit(group, target).with_sequel
         case p.Depthwise():
             return [depthwise.emit(group, target)]
         case p.Winograd():

@@ -83,10 +83,10 @@ class Group:
         if operations is None:
             arithmetic = (value for value in self.computed if isinstance(value.op, p.Map | p.Reduce))
             operations = sum((value.inputs[0].size for value in arithmetic), start=0)
-        text = source.render(signature, f"kernels/{template}", group_size, hooks, **settings)
+        code = source.render(signature, f"kernels/{template}", group_size, hooks, **settings)
         return Launch(
             name=template.partition("/")[0],
-            source=text,
+            code=code,
             writes=tuple(signature.writes.values()),
             reads=tuple(signature.reads.values()),
             checks=tuple(signature.checks),

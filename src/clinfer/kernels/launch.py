@@ -9,6 +9,7 @@ from clinfer.ir.expr import Size
 from clinfer.ir.storage import stored_as
 from clinfer.ir.value import Value
 from clinfer.runtime import plan
+from clinfer.runtime.target import Code
 
 COUNTERS = Value(p.Input(plan.COUNTERS), [], [plan.COUNTER_COUNT], INT32)
 
@@ -23,8 +24,12 @@ class Choice:
     candidates: Mapping[str, Callable[[], "Launch"]]
 
     def best(self, shares: Mapping[str, float | None]) -> str:
-        gains = {name: share for name in self.candidates if (share := shares.get(name)) and share < _CLEAR_GAIN}
-        return min(gains, key=gains.__getitem__, default=next(iter(self.candidates)))
+        """The fastest, or else the first that has not been ruled out."""
+        default = next(iter(self.candidates))
+        left = [name for name in self.candidates if shares.get(name, 1) is not None] or [default]
+        most = _CLEAR_GAIN * (shares.get(left[0]) or 1)
+        gains = {name: share for name in left if (share := shares.get(name)) and share < most}
+        return min(gains, key=gains.__getitem__, default=left[0])
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Launch:
     """
 
     name: str
-    source: str
+    code: Code
     writes: tuple[Value, ...]
     reads: tuple[Value, ...]
     checks: tuple[Value, ...]  # gathers, scatters and requirements, each with a flag to raise
@@ -52,6 +57,11 @@ class Launch:
     choice: Choice | None = None
     # A chain runs all of these if the first of `sizes` is 0, and else only that one, counted from 1.
     links: tuple["Launch", ...] = ()
+    sequel: "Launch | None" = None  # a second launch, which finishes the result
+
+    @property
+    def with_sequel(self) -> list["Launch"]:
+        return [replace(self, sequel=None), self.sequel] if self.sequel else [self]
 
     def using(self, others: Mapping[Value, Value]) -> "Launch":
         """The same kernel on other memory."""

@@ -23,10 +23,15 @@ class Operand:
     value: Value
     axes: Mapping[str, Size]
     ordered: Callable[[Index], Index] = tuple  # the value's index, from one in `axes`
+    prepare: Callable[[Hook], None] = lambda hook: None
+
+    def _hook(self, signature: Signature, verb: str, along: str | None, lanes: int) -> Hook:
+        self.prepare(hook := Hook(signature, f"{verb}_{self.name}", self.axes, vector=along, lanes=lanes))
+        return hook
 
     def copier(self, signature: Signature, along: str, dtype: DType) -> str | None:
         """A hook that starts to copy a chunk as it lies in memory, if all of them lie there whole and aligned."""
-        hook = Hook(signature, f"copy_{self.name}", self.axes, vector=along, lanes=CHUNK_BYTES // dtype.itemsize)
+        hook = self._hook(signature, "copy", along, CHUNK_BYTES // dtype.itemsize)
         if not (chunk := self._chunk(signature, hook, along, dtype)):
             return None
         hook.take("local uint4 *to", "bool is_inside")
@@ -36,13 +41,13 @@ class Operand:
 
     def chunk_of_halves(self, signature: Signature, along: str) -> str:
         """A hook that gives one, as it lies in memory if it can. It ends in zeros."""
-        hook = Hook(signature, f"chunk_of_{self.name}", self.axes, vector=along, lanes=HALVES)
+        hook = self._hook(signature, "chunk_of", along, HALVES)
         if chunk := self._chunk(signature, hook, along, FLOAT16):
             buffer, first, tests = chunk
             loaded = f"*(global const uint4 *)((global const ushort *){buffer} + ({first}))"
             return hook.function("uint4", f"return {' && '.join(tests) or 'true'} ? {loaded} : (uint4)0;")
-        packed = f"return pack_chunk(load_{self.name}(OPERANDS, {', '.join(self.axes)}));"
-        packer = Hook(signature, f"chunk_of_{self.name}", self.axes).function("uint4", packed)
+        hook = self._hook(signature, "chunk_of", None, 1)
+        packer = hook.function("uint4", f"return pack_chunk(load_{self.name}(OPERANDS, {hook.arguments}));")
         return f"{self.loader(signature, along, HALVES, ends_in_zeros=True)}\n{packer}"
 
     def _chunk(self, signature: Signature, hook: Hook, along: str, dtype: DType) -> tuple[str, str, list[str]] | None:
@@ -59,7 +64,7 @@ class Operand:
         return signature.buffer(found.base), signature.index(first), conditions
 
     def loader(self, signature: Signature, along: str, lanes: int, *, ends_in_zeros: bool) -> str:
-        hook = Hook(signature, f"load_{self.name}", self.axes, vector=along, lanes=lanes)
+        hook = self._hook(signature, "load", along, lanes)
         return hook.load(self.value, self.ordered(hook.index), past_end=0 if ends_in_zeros else None)
 
     def is_contiguous(self, signature: Signature, along: str, lanes: int) -> bool:

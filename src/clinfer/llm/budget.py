@@ -10,7 +10,7 @@ from clinfer.llm.cache import BLOCK
 from clinfer.llm.paging import STATES, buffer_name
 from clinfer.runtime.target import Limits
 
-CHUNK = 512  # tokens of a prompt at a time
+CHUNK = 512  # the most tokens of a prompt at a time
 SHARE = 0.75  # of what the weights leave; the rest is for a step's own values
 
 

@@ -11,7 +11,6 @@ from clinfer.errors import ContextError, InputError, ModelError
 from clinfer.frontends.checkpoints.checkpoint import Checkpoint, Pooling
 from clinfer.ir.dtypes import Array
 from clinfer.llm.batch import Work
-from clinfer.llm.budget import CHUNK
 from clinfer.llm.loaded import Loaded
 from clinfer.llm.request import Constraint, Request
 from clinfer.llm.sampling import Sampling
@@ -56,13 +55,13 @@ class Engine:
             return bool(np.isfinite(part).all())
 
         with self._using():
-            self._scheduler.read([tokens] if tokens else [], CHUNK, score)
+            self._scheduler.read([tokens] if tokens else [], self._model.chunk, score)
         return found
 
     def embed(self, texts: Sequence[Sequence[int]], how: Pooling) -> Array:
         checked = list(map(self._checked, texts))
         found = np.empty((len(checked), self._settings.width), np.float32)
-        chunk = CHUNK if FAMILIES[self._settings.family].is_causal else self.context
+        chunk = self._model.chunk if FAMILIES[self._settings.family].is_causal else self.context
         before: Tensor | None = None
 
         def pool(first: int, works: list[Work]) -> bool:

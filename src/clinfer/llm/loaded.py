@@ -2,10 +2,11 @@
 
 import bisect
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from clinfer.codegen.multiply import has_matrix_instructions
+from clinfer.compiler import trials
 from clinfer.errors import Error, ModelError
 from clinfer.frontends.checkpoints.checkpoint import Checkpoint
 from clinfer.frontends.checkpoints.decoder import Decoder, parts_of
@@ -16,13 +17,13 @@ from clinfer.llm.budget import Budget
 from clinfer.llm.cache import Cache, Pool
 from clinfer.llm.head import Head
 from clinfer.llm.paging import STATES
-from clinfer.llm.placement import Placing
+from clinfer.llm.placement import Placing, Share
 from clinfer.llm.sampling import Choice, Draw
 from clinfer.llm.shard import Arithmetic, Record, Shard
-from clinfer.llm.step import Step
+from clinfer.llm.step import GPU_CHUNKS, Step
 from clinfer.models.family import FAMILIES, is_builtin
 from clinfer.models.settings import Attention
-from clinfer.runtime.devices import Device, target_for
+from clinfer.runtime.devices import Device
 from clinfer.runtime.target import Precision
 from clinfer.runtime.workspace import Tensor
 
@@ -39,7 +40,7 @@ class Loaded:
         settings, self._name = checkpoint.settings, checkpoint.name
         # Rounding operands is lost in the rounding of narrower weights, but would be the only error of float32 ones.
         is_rounded = any(each.type.format.name != "F32" for each in checkpoint.tensors.values())
-        has_matrices = is_rounded and has_matrix_instructions(target_for(devices[0]))
+        has_matrices = is_rounded and precision != "fp32" and trials.has_matrix_unit(devices[0])
         self._arithmetics = _arithmetics(precision, has_matrices, keeps_keys=FAMILIES[settings.family].is_causal)
         placing = Placing(self._name, *parts_of(checkpoint), settings.context, context, self._arithmetics[0].cache_type)
         shares, self.context = placing.place(devices)
@@ -50,6 +51,7 @@ class Loaded:
         forms = [([(x.layer, x.half) for x in share.blocks], residents.forms_of(share.parts)) for share in shares]
         described = ascii((settings, forms)).encode()
         self._identity = hashlib.sha256(described).hexdigest() if is_builtin(settings.family) else None
+        self.chunk = min(_chunk_of(each) for each in shares)
         self._rooms = [each.room for each in shares]
         shards = [Shard(each, record, checkpoint.release_pages) for each in shares]
         decoder = Decoder(settings)
@@ -112,6 +114,17 @@ class Loaded:
 
     def _resize(self, pool: object, count: int) -> None:
         self.step.resize(pool, count)
+
+
+def _chunk_of(share: Share) -> int:
+    """The most tokens of a prompt that a GPU could read in a second. Other replies, and Ctrl-C, wait for a chunk."""
+    weights = 0.0
+    for block in share.blocks:
+        experts = block.settings.experts
+        for tensor in (each for tensors in block.tensors.values() for each in tensors):
+            weights += math.prod(tensor.shape) * (experts.used / experts.count if experts and tensor.shape[2:] else 1)
+    rate = share.device.peak_rate or math.inf
+    return max((size for size in GPU_CHUNKS[1:] if 2 * weights * size <= rate), default=GPU_CHUNKS[1])
 
 
 def _arithmetics(precision: Precision, has_matrices: bool, *, keeps_keys: bool) -> list[Arithmetic]:

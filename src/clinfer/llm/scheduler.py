@@ -11,7 +11,6 @@ from typing import Protocol
 
 from clinfer.errors import DeviceError, Error
 from clinfer.llm.batch import Work
-from clinfer.llm.budget import CHUNK
 from clinfer.llm.cache import Cache, Lease
 from clinfer.llm.request import Request
 from clinfer.llm.sampling import Choice, Draw, Sampling
@@ -24,6 +23,7 @@ class Model(Protocol):
     """What the scheduler needs of the rest of the engine."""
 
     context: int
+    chunk: int  # the most tokens of a prompt in one step
     cache: Cache
 
     def salt(self, length: int) -> bytes:
@@ -137,7 +137,7 @@ class Scheduler:
 
     def _prompt(self, awaited: Iterable[Request], active: list[Request]) -> dict[Request, Work]:
         oldest = next((each for each in awaited if each.pending > 1), None)
-        return {oldest: work} if oldest and (work := self._reserve(oldest, active)) else {}
+        return {oldest: work} if oldest and (work := self._reserve(oldest, active, self._model.chunk)) else {}
 
     def _replies(self, active: list[Request]) -> dict[Request, Work]:
         chosen: dict[Request, Work] = {}
@@ -191,7 +191,7 @@ class Scheduler:
         is_over = sequence.is_abandoned or sequence.failure or length > self._model.context
         return not is_over and sequence.pending == 1 and length - sequence.read < _LOOKAHEAD
 
-    def _reserve(self, own: Request, active: list[Request], chunk: int = CHUNK) -> Work | None:
+    def _reserve(self, own: Request, active: list[Request], chunk: int = 1) -> Work | None:
         """Takes room from idle sequences, and then from younger ones. They are computed again when their turn comes."""
         cache = self._model.cache
         lease = own.lease = own.lease or cache.match(own.settled, self._model.salt(len(own.tokens)))

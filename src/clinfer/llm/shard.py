@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from clinfer import compiler
-from clinfer.codegen.multiply import has_matrix_instructions
-from clinfer.compiler import Draft
+from clinfer.compiler import Draft, trials
 from clinfer.frontends.checkpoints.decoder import Values
 from clinfer.ir.dtypes import DType
 from clinfer.ir.expr import Size
@@ -68,8 +67,8 @@ class Shard:
         """Anew. Plans are stored under the model's `identity`, if it has one."""
         workspace, self._buffers = self.workspace, buffers_of(self.blocks, arithmetic.cache_type)
         # Without matrix instructions the weights are the traffic, so operands in halves would save nothing.
-        precision = arithmetic.precision if has_matrix_instructions(workspace.target) else "fp32"
-        workspace.target = replace(workspace.target, precision=precision)
+        has_matrices = arithmetic.precision != "fp32" and trials.has_matrix_unit(workspace.device)
+        workspace.retarget(precision=arithmetic.precision if has_matrices else "fp32")
         identity, most = identity and f"{identity} {arithmetic}", _MOST_PLANS * (2 + len(self.blocks))
         self._plans = compiler.Plans[None](workspace, identity, most_keys=most, drafts=self._record.drafts)
         self._traced = None, {}
@@ -103,6 +102,6 @@ def _drafts(trace: Tracer, target: Target, extents: Sequence[Extent]) -> dict[Ha
         if scope.checker()(*symbols):
             break
     scope.estimates.clear()  # the key says what it is for
-    for symbol, value in zip(scope.symbols, symbols, strict=True):
-        symbol.value = value  # since a device may have room for this run, but not for a usual one
-    return drafts
+    usual = tuple(each.value for each in scope.symbols)
+    scope.assign(symbols)  # since a device may have room for this run, but not for a usual one
+    return {key: replace(each, usual=usual) for key, each in drafts.items()}

@@ -2,21 +2,22 @@
 
 import ctypes
 import struct
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from clinfer.errors import DeviceError
+from clinfer.runtime.loader import library
 from clinfer.runtime.plan import Dispatch, Kernel
 from clinfer.runtime.programs import Program
 from clinfer.runtime.workspace import Workspace
 
 _OFFSET = struct.Struct("Q")
+_SPILL_MEM_SIZE_INTEL = 0x4109
 _DRIVERS_OWN = 128  # bytes of local memory that a driver may count for itself, beyond its limit
 # pyopencl asks for an event with every launch, which makes a launch a tenth slower on NVIDIA's driver.
-_enqueue = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+_enqueue = library.clEnqueueNDRangeKernel
 
 
 class GroupTooLargeError(DeviceError):
@@ -38,25 +39,28 @@ class BoundKernel:
         for argument, entry in enumerate(self.dispatch.sizes, self.first_size):
             self.kernel._set_arg_buf(argument, struct.pack(self.dispatch.index_type.char, sizes[entry]))
 
-    def call(self, groups: int, count: int) -> "Call":
+    def call(self, groups: range, repeat: int, share: float = 1) -> "Call":
         dispatch = self.dispatch
-        repeat = None if dispatch.repeats is None else struct.pack(dispatch.index_type.char, count)
-        grid, group = (struct.pack("N", items) for items in (groups * dispatch.group_size, dispatch.group_size))
-        return Call(self, groups, repeat, (handle_of(self.kernel), 1, None, grid, group, 0, None, None))
+        counter = None if dispatch.repeats is None else struct.pack(dispatch.index_type.char, repeat)
+        first, grid, group = (struct.pack("N", n * dispatch.group_size) for n in (groups.start, len(groups), 1))
+        arguments = handle_of(self.kernel), 1, first if groups.start else None, grid, group, 0, None, None
+        return Call(self, groups, share, counter, arguments)
 
 
 class Call(NamedTuple):
-    """A kernel with its grid. One that repeats has several."""
+    """A kernel with its grid. One that repeats has several, and so has one that is launched in pieces."""
 
     bound: BoundKernel
-    groups: int
+    groups: range
+    share: float  # of the kernel's work
     repeat: bytes | None  # the argument that tells it which
     arguments: tuple[Any, ...]  # what clEnqueueNDRangeKernel takes after the queue
 
     def enqueue_for_events(self, queue: cl.CommandQueue) -> list[tuple[Kernel, Any]]:
         """A chain is launched for each of its links, so that they are timed apart."""
         dispatch, kernel = self.bound.dispatch, self.bound.kernel
-        grid = (self.groups * dispatch.group_size,), (dispatch.group_size,)
+        items, group, first = ((count * dispatch.group_size,) for count in (len(self.groups), 1, self.groups.start))
+        grid = items, group, first
         if not dispatch.links:
             return [(dispatch.kernel, cl.enqueue_nd_range_kernel(queue, kernel, *grid))]
         events, alone = [], self.bound.first_size
@@ -80,6 +84,15 @@ def enqueue(queue: Any, calls: Sequence[Call]) -> None:
 def handle_of(owner: Any) -> Any:
     """In the form that ctypes passes on without converting it."""
     return ctypes.c_void_p.from_param(owner.int_ptr)
+
+
+def private_bytes(program: Program, name: str, device: cl.Device) -> int:
+    """What a work-item of a built kernel keeps outside its registers."""
+    kernel, spilled = cl.Kernel(program, name), ctypes.c_uint64()
+    # Only Intel's driver answers this, and it leaves spills out of the standard figure.
+    question = handle_of(kernel), handle_of(device), _SPILL_MEM_SIZE_INTEL
+    library.clGetKernelWorkGroupInfo(*question, ctypes.c_size_t(8), ctypes.byref(spilled), None)
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.PRIVATE_MEM_SIZE, device)) + spilled.value
 
 
 def _fitting_kernel(dispatch: Dispatch, program: Program, workspace: Workspace) -> Any:

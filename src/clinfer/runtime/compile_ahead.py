@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 
+from clinfer.runtime.target import Code
+
 _LEAST_KERNELS = 12  # a process takes as long to start as a few kernels take to compile
 _MOST_PROCESSES = 8
 
@@ -21,22 +23,22 @@ def can_start_python() -> bool:
     return Path(sys.executable or "").name.lower().startswith("python")
 
 
-def processes_for(sources: Sequence[str]) -> int:
-    kernels = sum(max(1, source.count("FIND_OPERANDS();")) for source in sources)  # a chain's source holds several
-    return min(os.cpu_count() or 1, len(sources), kernels // 3, _MOST_PROCESSES) if kernels >= _LEAST_KERNELS else 0
+def processes_for(codes: Sequence[Code]) -> int:
+    kernels = sum(max(1, x.source.count("FIND_OPERANDS();")) for x in codes)  # a chain's source holds several
+    return min(os.cpu_count() or 1, len(codes), kernels // 3, _MOST_PROCESSES) if kernels >= _LEAST_KERNELS else 0
 
 
 @contextmanager
-def compilers(identity: str, count: int) -> Iterator[Callable[[str], None]]:
-    """Gives a function, for any thread, that returns once a source's program is cached or has been given up."""
+def compilers(identity: str, count: int) -> Iterator[Callable[[Code], None]]:
+    """Gives a function, for any thread, that returns once a program is cached or has been given up."""
     command = [sys.executable, "-P", "-m", "clinfer.runtime.compile_worker"]
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
-    def cache_program(source: str) -> None:
+    def cache_program(code: Code) -> None:
         helper = idle.get()
         assert helper.stdin and helper.stdout
         with suppress(OSError, ValueError):  # it has ended, or its pipes are closed
-            helper.stdin.write(f"{json.dumps([identity, source])}\n".encode())
+            helper.stdin.write(f"{json.dumps([identity, *code])}\n".encode())
             helper.stdout.readline()
         idle.put(helper)
 

@@ -1,4 +1,4 @@
-"""The process that `compile_ahead` starts. It reads lines of a device's identity and a source, and answers each."""
+"""The process that `compile_ahead` starts. It reads lines of a device's identity and some code, and answers each."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from functools import cache
 
 from clinfer.runtime.devices import candidates
 from clinfer.runtime.programs import Builder, identity_of
+from clinfer.runtime.target import Code
 
 
 @cache
@@ -14,7 +15,7 @@ def _builder(identity: str) -> Builder:
 
 
 if __name__ == "__main__":
-    for identity, source in map(json.loads, sys.stdin):
-        if not _builder(identity).cache(source):
+    for identity, *code in map(json.loads, sys.stdin):
+        if not _builder(identity).cache(Code(*code)):
             break  # the disk is full, so the other process would only compile it again
         print(flush=True)

@@ -2,23 +2,20 @@
 
 import math
 import os
-import re
 import threading
-from functools import cache, cached_property, partial
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Literal
 
-import numpy as np
 import pyopencl as cl
 
 from clinfer.errors import DeviceError, InputError
-from clinfer.ir.dtypes import Array
-from clinfer.runtime import drivers
+from clinfer.runtime import drivers, probes, vendors
 from clinfer.runtime.caps import capped
-from clinfer.runtime.programs import Builder
-from clinfer.runtime.target import Limits, Precision, Target
+from clinfer.runtime.target import Limits, Precision, Probe, Target
 from clinfer.runtime.tuning import Tuning
 
-_TRIAL = "kernel void trial(global float *x) { x[get_global_id(0)] = sqrt(x[get_global_id(0)]) + 1.0f; }"
+_MOST_CARVED_OUT = 2**31  # bytes that firmware sets aside for an integrated GPU
 _lock = threading.RLock()
 
 
@@ -27,24 +24,15 @@ class Device:
 
     def __init__(self, device: cl.Device) -> None:
         self._device = device
-        self._probed: dict[str, bool] = {}
+        self._probed: dict[Probe, bool] = {}
         self.name: str = device.name.strip()
         self.platform: str = device.platform.name.strip()
         self.driver: str = device.driver_version.strip()
         self.version: str = device.version.strip()
-        self.kind: Literal["cpu", "gpu"] = (
-            "cpu" if device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU else "gpu"
-        )
+        self.kind: Literal["cpu", "gpu"] = "gpu" if vendors.is_gpu(device) else "cpu"
         self.shares_memory = bool(device.host_unified_memory)
-        self._limits = Limits(
-            compute_units=device.max_compute_units,
-            work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
-            local_memory=device.local_mem_size,
-            memory=device.global_mem_size,
-            largest_buffer=device.max_mem_alloc_size,
-            float_lanes=device.native_vector_width_float,
-            has_float64="cl_khr_fp64" in device.extensions.split(),
-        )
+        self.architecture = vendors.chip_of(device).architecture
+        self._extensions = device.extensions.split()
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name} ({self.platform})>"
@@ -52,6 +40,43 @@ class Device:
     @property
     def limits(self) -> Limits:
         return capped(self._limits)
+
+    @cached_property
+    def _limits(self) -> Limits:
+        device = self._device
+        limits = Limits(
+            compute_units=vendors.cores_of(device),
+            work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            local_memory=device.local_mem_size,
+            memory=device.global_mem_size,
+            largest_buffer=device.max_mem_alloc_size,
+            float_lanes=device.native_vector_width_float,
+            has_float64="cl_khr_fp64" in self._extensions,
+        )
+        # Such a GPU may report only its carve-out, though its driver maps half of the host's memory.
+        if self._is_real_gpu and self.shares_memory and limits.memory <= _MOST_CARVED_OUT:
+            mapped = _host_memory() / 2
+            if 2 * limits.memory <= mapped < math.inf and probes.holds(self.queue, limits.memory * 3 // 2):
+                return replace(limits, memory=int(mapped))
+        return limits
+
+    @property
+    def _is_real_gpu(self) -> bool:
+        """A simulator claims to be of every kind."""
+        return not self._device.type & cl.device_type.CPU
+
+    @cached_property
+    def peak_rate(self) -> int | None:
+        """Operations a second, if it is a GPU, which a watchdog resets when it is given too much at once."""
+        return probes.peak_rate(self.queue, self._limits.compute_units) if self._is_real_gpu else None
+
+    def passes(self, probe: Probe) -> bool:
+        is_allowed = probe.is_portable or os.environ.get("CLINFER_PORTABLE") != "1"
+        if not is_allowed or probe.extension not in (None, *self._extensions):
+            return False
+        if probe not in self._probed:
+            self._probed[probe] = probes.passes(self.queue, probe.code)
+        return self._probed[probe]
 
     @property
     def index(self) -> int:
@@ -99,14 +124,7 @@ def _candidates() -> list[Device]:
             continue
         for place, device in enumerate(listed):
             found.setdefault((platform.name, device.name, device.driver_version, place), device)
-    return [Device(device) for device in sorted(found.values(), key=_rank)]
-
-
-def _rank(device: cl.Device) -> tuple[bool, bool, bool, int]:
-    is_gpu = bool(device.type & cl.device_type.GPU)
-    # Of two drivers for one CPU, PoCL takes longer to build programs.
-    is_pocl = device.platform.name == "Portable Computing Language"
-    return not is_gpu, bool(device.host_unified_memory), is_pocl, -device.max_compute_units * device.max_clock_frequency
+    return [Device(device) for device in vendors.ranked(list(found.values()))]
 
 
 def rejection(device: Device) -> str | None:
@@ -117,35 +135,7 @@ def rejection(device: Device) -> str | None:
 
 @cache
 def _run_trial(device: Device) -> str | None:
-    try:
-        # Even this small a program would leave a CPU's compiler in memory.
-        data = _run_alone(device, _TRIAL, "trial", np.array([0, 1, 4, 9], np.float32), least_helpers=1)
-    except (cl.Error, DeviceError) as failure:
-        return " ".join(str(failure).split())[:300]
-    return None if np.allclose(data, [1, 2, 3, 4]) else "a trial kernel gave a wrong result"
-
-
-def _probe(device: Device, source: str) -> bool:
-    if os.environ.get("CLINFER_PORTABLE") == "1":
-        return False
-    if source not in device._probed:
-        try:
-            device._probed[source] = bool(_run_alone(device, source, "probe", np.zeros(1, np.int32))[0] == 1)
-        except (cl.Error, DeviceError):
-            device._probed[source] = False
-    return device._probed[source]
-
-
-def _run_alone(device: Device, source: str, name: str, data: Array, least_helpers: int = 0) -> Array:
-    """What a kernel makes of its only argument, with a work-group for each element."""
-    queue = device.queue
-    kernel = cl.Kernel(Builder(queue.context).build_all([source], least_helpers)[source], name)
-    buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
-    kernel.set_arg(0, buffer)
-    items = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, queue.device)[0] or 1
-    cl.enqueue_nd_range_kernel(queue, kernel, (data.size * items,), (items,))
-    cl.enqueue_copy(queue, data, buffer)
-    return data
+    return probes.rejection(device.queue)
 
 
 def devices() -> list[Device]:
@@ -174,7 +164,7 @@ def helpers_of(best: Device) -> list[Device]:
     """
     found, host = [], _host_memory() - best.shares_memory * best.limits.memory
     for device in devices():
-        is_own = device.kind == "cpu" or device.platform == best.platform
+        is_own = _matches(device, "cpu") or (device.kind, device.platform) == ("gpu", best.platform)
         if device is not best and is_own and (not device.shares_memory or host > 0):
             found.append(device)
             host -= device.shares_memory * device.limits.memory
@@ -191,8 +181,8 @@ def no_device_error() -> DeviceError:
 
 
 def _matches(device: Device, text: str) -> bool:
-    if text in ("cpu", "gpu"):
-        return device.kind == text
+    if text in ("", "cpu", "gpu"):  # an imitation must be asked for by name
+        return text in ("", device.kind) and not device.architecture.is_imitation
     if text.isdecimal() and int(text) < len(candidates()):  # a larger number is part of a name, such as 4090
         return device.index == int(text)
     is_small_number = text.lstrip("-").isdecimal() and len(text) < 3
@@ -204,17 +194,8 @@ def tuning_of(device: Device) -> Tuning:
 
 
 def target_for(device: Device, precision: Precision = "fp32") -> Target:
-    schedule = os.environ.get("CLINFER_SCHEDULE") or device.kind
+    schedule = os.environ.get("CLINFER_SCHEDULE") or ("gpu" if device.architecture.is_imitation else device.kind)
     if schedule not in ("cpu", "gpu"):
         raise InputError(f"CLINFER_SCHEDULE is {schedule!r}, but must be 'cpu' or 'gpu'")
-    # OpenCL has no query for registers. Devices that describe themselves through these extensions have 255 or 256.
-    has_many_registers = re.search("cl_(nv|amd)_device_attribute_query", device._device.extensions)
-    return Target(
-        schedule="cpu" if schedule == "cpu" else "gpu",
-        limits=device.limits,
-        register_bytes=1024 if has_many_registers else 512,
-        runs_on_cpu=device.kind == "cpu",
-        probe=partial(_probe, device),
-        precision=precision,
-        tuned=tuning_of(device).usable(),
-    )
+    kind: Literal["cpu", "gpu"] = "cpu" if schedule == "cpu" else "gpu"
+    return Target(kind, device.limits, device.architecture, device.passes, precision, tuning_of(device).usable())

@@ -12,12 +12,11 @@ import pyopencl as cl
 from clinfer.errors import InputError
 from clinfer.ir.dtypes import Array, DType
 from clinfer.ir.sizes import evaluator
+from clinfer.runtime import pacing
 from clinfer.runtime.arena import require_fit, require_room
 from clinfer.runtime.bound import BoundKernel, Call, enqueue, handle_of
 from clinfer.runtime.plan import Kernel, Plan
 from clinfer.runtime.workspace import Tensor, Workspace
-
-_FLUSH_EVERY = 64  # launches; a desktop's watchdog resets a GPU that is given too much at once
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class Executable:
         self._weights = workspace.weights.load(plan.weights)
         self._weight_bytes = sum(each.size for each in set(self._weights))
         self._faults = workspace.upload(np.zeros(len(plan.checks), np.int32))
-        programs = workspace.build(each.kernel.source for each in plan.dispatches)
-        self._kernels = [BoundKernel(each, programs[each.kernel.source], workspace) for each in plan.dispatches]
+        programs = workspace.build(each.kernel.code for each in plan.dispatches)
+        self._kernels = [BoundKernel(each, programs[each.kernel.code], workspace) for each in plan.dispatches]
         for kernel in self._kernels:
             self._bind_fixed(kernel)
         self.used_inputs = {port for kernel in self._kernels for _, port in kernel.ports if port < plan.inputs}
@@ -58,10 +57,12 @@ class Executable:
         self._placed: tuple[int, list[int]] | None = None  # that generation, and the bytes of each slot
         self._shapes: list[tuple[int, ...]] = []  # of the outputs
         self._grid_entries = list({n for x in plan.dispatches for n in (x.groups, x.repeats) if n is not None})
-        self._grids: list[int] | None = None  # their values
+        self._pacing = pacing.Pacing(plan, None if workspace.target.is_cpu else workspace.device.peak_rate)
+        self._grids: list[int] | None = None  # their values, and the ticks
         self._calls: list[Call] = []
         self._bursts: list[list[Call]] = []  # the same calls, in runs that need nothing done between them
         self._last_checking = 0  # its place among the calls, from 1
+        self._flushes: set[int] = set()  # likewise
 
     @property
     def launch_count(self) -> int:
@@ -83,9 +84,9 @@ class Executable:
             tensors.append(allocate(shape, dtype) if own is None else tensors[own]._replace(shape=shape))
 
         # What has changed is set just before each launch, so that the device is at work meanwhile.
-        handle, events, faults, count = handle_of(queue), [], None, 0
+        handle, events, faults, count = handle_of(queue), list[tuple[Kernel, Any, float]](), None, 0
         for burst in self._in_bursts() if sizes is None and timings is None else zip(self._calls):
-            bound, _, repeat, _ = burst[0]
+            bound, _, share, repeat, _ = burst[0]
             count += len(burst)
             for argument, port in bound.ports:
                 bound.kernel.set_arg(argument, tensors[port].buffer)
@@ -96,16 +97,16 @@ class Executable:
             if timings is None:
                 enqueue(handle, burst)
             else:
-                events += burst[0].enqueue_for_events(queue)
+                events += ((*each, share) for each in burst[0].enqueue_for_events(queue))
             if count == self._last_checking:  # which is seldom the last, so the rest need not be waited for
                 faults = workspace.start_download(self._faults)
-            if count % _FLUSH_EVERY == 0:
+            if count in self._flushes:
                 queue.flush()
         queue.flush()
         self._bound = symbols, workspace.arena.generation
         if timings is not None:
             queue.finish()  # first, since the rest would take a core from a CPU's kernels
-            timings += (self._timing(kernel, symbols, event) for kernel, event in events)
+            timings += (self._timing(symbols, *each) for each in events)
         if faults:
             self._raise_fault(symbols, faults())
         return tensors[len(inputs) :]
@@ -133,17 +134,23 @@ class Executable:
         sizes = self._evaluate(*symbols)
         self._shapes = [tuple(sizes[entry] for entry in each.shape) for each in self.plan.outputs]
         self._place(self._slot_bytes(sizes))
-        grids = [sizes[entry] for entry in self._grid_entries]
+        ticks = self._pacing.ticks(*symbols)
+        grids = [sizes[entry] for entry in self._grid_entries] + ticks
         if grids != self._grids:  # a growing cache changes sizes with every token, but seldom a grid
-            self._calls = [
-                kernel.call(groups, count)
-                for kernel in self._kernels
-                if (groups := sizes[kernel.dispatch.groups])
-                for count in range(1 if kernel.dispatch.repeats is None else sizes[kernel.dispatch.repeats])
-            ]
-            checking = (n for n, call in enumerate(self._calls, 1) if call.bound.dispatch.first_check is not None)
-            self._last_checking, self._grids, self._bursts = max(checking, default=0), grids, []
+            self._make_calls(sizes, ticks)
+            self._grids = grids
         return sizes
+
+    def _make_calls(self, sizes: list[int], ticks: list[int]) -> None:
+        self._calls, self._bursts, lengths = [], [], []
+        for kernel, place in zip(self._kernels, self._pacing.places, strict=True):
+            groups, repeats = sizes[kernel.dispatch.groups], kernel.dispatch.repeats
+            for repeat in range(0 if not groups else 1 if repeats is None else sizes[repeats]):
+                for piece in pacing.pieces(groups, ticks[place]):
+                    self._calls.append(kernel.call(piece, repeat, len(piece) / groups))
+                    lengths.append(ticks[place] * len(piece) / groups)
+        checking = (n for n, call in enumerate(self._calls, 1) if call.bound.dispatch.first_check is not None)
+        self._last_checking, self._flushes = max(checking, default=0), set(pacing.flushes(lengths))
 
     def _place(self, needed: list[int]) -> None:
         """Slots stay where they are while they are large enough, which spares most of a new size's binding."""
@@ -164,15 +171,15 @@ class Executable:
         if not self._bursts:
             bursts: list[list[Call]] = []
             for count, call in enumerate(self._calls):
-                if call.bound.ports or call.repeat or count == self._last_checking or count % _FLUSH_EVERY == 0:
+                if call.bound.ports or call.repeat or count in (0, self._last_checking) or count in self._flushes:
                     bursts.append([])
                 bursts[-1].append(call)
             self._bursts = bursts
         return self._bursts
 
-    def _timing(self, kernel: Kernel, symbols: tuple[int, ...], event: Any) -> Timing:
+    def _timing(self, symbols: tuple[int, ...], kernel: Kernel, event: Any, share: float) -> Timing:
         operations, bytes_moved = evaluator(len(symbols), [kernel.operations, kernel.bytes_moved])(*symbols)
-        return Timing(kernel, operations, bytes_moved, event, self.plan, symbols)
+        return Timing(kernel, round(operations * share), round(bytes_moved * share), event, self.plan, symbols)
 
     def _raise_fault(self, symbols: tuple[int, ...], data: Array) -> None:
         if (flags := data.view(np.int32)).any():

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from clinfer.ir.dtypes import DType
 from clinfer.ir.value import Value
+from clinfer.runtime.target import Code
 
 # With these, work-groups find out which of them is the last to finish. A kernel finds zeros here, and leaves zeros.
 COUNTERS, COUNTER_COUNT = "counters", 1024
@@ -39,10 +40,10 @@ class Kernel:
     """What a profile says of a launch."""
 
     name: str
-    source: str
+    code: Code
     schedule: str
     origins: tuple[str, ...]
-    operations: str  # an expression, as is the next
+    operations: str  # of each repeat; an expression, as is the next
     bytes_moved: str
     tuning_key: str | None
 

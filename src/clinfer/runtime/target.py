@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, cast, get_args
+from typing import Literal, NamedTuple, TypeAlias, cast, get_args
 
 from clinfer.errors import InputError
 
@@ -15,9 +15,25 @@ def as_precision(name: str) -> Precision:
     return cast(Precision, name)
 
 
+class Code(NamedTuple):
+    """A program before it is built."""
+
+    source: str
+    options: str = "-cl-std=CL1.2"
+
+
+class Probe(NamedTuple):
+    """A device passes if it lists the extension, and the kernel `probe` builds and turns a 0 into a 1."""
+
+    name: str
+    extension: str | None
+    code: Code
+    is_portable: bool  # whether CLINFER_PORTABLE allows it
+
+
 @dataclass(frozen=True)
 class Limits:
-    compute_units: int
+    compute_units: int  # cores, each with local memory of its own
     work_group_size: int
     local_memory: int  # bytes, as are the next two
     memory: int
@@ -27,15 +43,28 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Architecture:
+    """What OpenCL has no query for."""
+
+    register_bytes: int = 512  # what a GPU's work-item should hold, so that its compiler spills nothing
+    runs_on_cpu: bool = False  # whichever the schedule: work-groups are native code, on threads of this process
+    is_imitation: bool = False  # of a GPU by a CPU
+    is_fitted: bool = False  # whether the costs that choose tiles were measured on its like
+
+    @property
+    def is_cramped(self) -> bool:
+        return self.register_bytes < 512
+
+
+@dataclass(frozen=True)
 class Target:
     schedule: Literal["cpu", "gpu"]
     limits: Limits
-    register_bytes: int = 512  # what a GPU's work-item can hold without spilling
-    runs_on_cpu: bool = False  # whichever the schedule; work-groups then see each other's stores within a launch
-    # Whether a program's kernel `probe` builds and stores a 1.
-    probe: Callable[[str], bool] = field(default=lambda source: False, repr=False)
+    architecture: Architecture = Architecture()
+    passes: Callable[[Probe], bool] = field(default=lambda probe: False, repr=False)
     precision: Precision = "fp32"  # the least that the caller accepts for the operands of products
-    tuned: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict, compare=False)  # see tuning.py
+    # See tuning.py.
+    tuned: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict, repr=False, hash=False)
 
     @property
     def is_cpu(self) -> bool:

@@ -1,4 +1,4 @@
-"""What `clinfer tune` has measured on a device, kept in a JSON file for each device and driver."""
+"""What has been measured on a device, kept in a JSON file for each device and driver."""
 
 import hashlib
 import json
@@ -15,9 +15,11 @@ from clinfer.runtime.disk import write_atomically
 
 VERSION = 1
 
-# For each class of kernel, each candidate's time as a share of the default's. None marks one that failed its check.
+# For each class of kernel, each candidate's time as a share of the default's. None marks one that is ruled out.
 Shares: TypeAlias = Mapping[str, float | None]
 Results: TypeAlias = Mapping[str, Shares]
+
+_unsaved: dict[Path, dict[str, Shares]] = {}
 
 
 class Tuning:
@@ -43,10 +45,17 @@ class Tuning:
     def usable(self) -> Results:
         """A model runs without them, only slower."""
         try:
-            return self.read()
+            return {**self.read(), **_unsaved.get(self.path, {})}
         except Error as failure:
             warnings.warn(f"{failure}; using the defaults", stacklevel=1)
-            return {}
+            return dict(_unsaved.get(self.path, {}))
+
+    def keep(self, key: str, shares: Shares) -> None:
+        """As `add`, for what nobody asked to have measured. If that cannot be saved, it lasts for this process."""
+        try:
+            self.add(key, shares)
+        except Error:
+            _unsaved.setdefault(self.path, {})[key] = shares
 
     def add(self, key: str, shares: Shares) -> None:
         """Reads the file again first, so that it keeps what another process has added."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -14,11 +15,11 @@ from clinfer.errors import DeviceError, InputError
 from clinfer.ir.dtypes import Array, DType
 from clinfer.ir.recent import Recent
 from clinfer.runtime.arena import Arena, require_fit
-from clinfer.runtime.devices import Device, target_for
+from clinfer.runtime.devices import Device, target_for, tuning_of
 from clinfer.runtime.drivers import require_own_process
 from clinfer.runtime.plan import COUNTER_COUNT, COUNTERS
 from clinfer.runtime.programs import Builder, Program
-from clinfer.runtime.target import Precision
+from clinfer.runtime.target import Code, Precision
 from clinfer.runtime.transfers import Arrival, PinnedTransfers, Transfers
 from clinfer.runtime.weights import Weights
 
@@ -57,6 +58,11 @@ class Workspace:
         buffers = [*self.weights.buffers.values(), *self.arena.buffers, *self._residents.values()]
         return int(self._pool.managed_bytes + sum(buffer.size for buffer in buffers))
 
+    def retarget(self, precision: Precision | None = None) -> None:
+        """Takes in new tuning results too."""
+        tuned = tuning_of(self.device).usable()
+        self.target = replace(self.target, precision=precision or self.target.precision, tuned=tuned)
+
     def resident(self, name: str) -> cl.Buffer:
         """A buffer that plans know by its name, and that lasts from run to run."""
         if name == COUNTERS and name not in self._residents:
@@ -87,12 +93,12 @@ class Workspace:
             self.queue, self._residents[name], tensor.buffer, byte_count=tensor.size * tensor.dtype.itemsize
         )
 
-    def build(self, sources: Iterable[str]) -> dict[str, Program]:
-        programs = {source: self._programs.kept.get(source) for source in sources}
-        built = self._builder.build_all(source for source, program in programs.items() if program is None)
+    def build(self, codes: Iterable[Code]) -> dict[Code, Program]:
+        programs = {code: self._programs.kept.get(code) for code in codes}
+        built = self._builder.build_all(code for code, program in programs.items() if program is None)
         self.builds += len(built)
         programs |= built
-        return {source: self._programs.get(source, partial(programs.get, source)) for source in programs}
+        return {code: self._programs.get(code, partial(programs.get, code)) for code in programs}
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         size = math.prod(shape) * dtype.itemsize

@@ -3,7 +3,6 @@
 Many queries go in tiles, which share each key that they load. A few, as in decoding, each walk the keys alone.
 """
 
-from clinfer.codegen.multiply import multiplies_halves
 from clinfer.ir.sizes import estimate
 from clinfer.kernels.attention import cpu, gpu
 from clinfer.kernels.attention.ports import Attention
@@ -19,6 +18,6 @@ def emit(group: Group, target: Target) -> Launch:
     are_few = estimate(attention.queries) <= _MOST_LONE_QUERIES
     if target.is_cpu:
         return cpu.row(attention) if are_few else cpu.tiles(attention)
-    takes_matrices = multiplies_halves(target) and not attention.op.skips_hidden
+    takes_matrices = target.precision == "fp16" and not attention.op.skips_hidden
     faster, portable = (gpu.heads, gpu.row) if are_few else (gpu.matrix, gpu.tiles)
     return (takes_matrices and faster(attention)) or portable(attention)

@@ -1,10 +1,13 @@
 """The GPU schedules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from clinfer.codegen import capabilities
+from clinfer.codegen.multiply import matrix_unit, quads_unit
 from clinfer.ir.dtypes import FLOAT16, FLOAT32
-from clinfer.ir.expr import ceil_div
+from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import estimate
+from clinfer.ir.value import Value
 from clinfer.kernels.attention.ports import Attention
 from clinfer.kernels.group import scratch
 from clinfer.kernels.launch import COUNTERS, Launch
@@ -13,6 +16,8 @@ from clinfer.kernels.vectors import power_of_two_from
 
 _MOST_CHUNKS = 32  # of a head whose 16 keys and values fit in a warp's registers
 _MOST_UNITS_A_GROUP = 4
+_MOST_CRAMPED_VECTORS = 32  # of the values, in one work-group
+_SPARE_REGISTERS = 104  # for addresses, and the chunks that pass through them
 
 
 @dataclass(frozen=True)
@@ -33,21 +38,42 @@ class _Warps:
 
 
 def row(attention: Attention) -> Launch:
-    """A long cache is split among work-groups, unless the queries alone fill the device."""
+    """A long cache is split among work-groups, unless the queries alone fill the device.
+
+    Joining the splits takes a second launch, unless the device promises an order between work-groups.
+    """
     target, window, rows = attention.target, attention.op.window, attention.heads * attention.queries
+    fence, result = capabilities.fence(target), attention.group.result
+
+    def splits_of(split: _Split) -> tuple[Size, Size]:
+        """How many there are, and the keys of each."""
+        keys = attention.keys if window is None or window > 2 * split.keys else window
+        splits = ceil_div(keys, split.keys)
+        return (splits, split.keys) if splits != 1 and rows <= COUNTERS.size else (1, keys)
 
     def emit(split: _Split) -> Launch:
-        keys = attention.keys if window is None or window > 2 * split.keys else window
-        splits, writes = ceil_div(keys, split.keys), {"result": attention.group.result}
-        if is_split := splits != 1 and rows <= COUNTERS.size:
-            writes |= {"partials": scratch(rows * splits * (4 * attention.value_vectors + 2), FLOAT32)}
-            writes |= {"counters": COUNTERS}
-        signature, splits = attention.group.signature(target, **writes), splits if is_split else 1
-        settings = {"SPLITS": splits, "SPLIT_KEYS": split.keys if is_split else keys, "is_split": is_split}
-        return attention.launch(
+        (splits, keys), writes = splits_of(split), {"result": result}
+        if is_split := splits != 1:
+            writes |= {"partials": scratch(rows * splits * 4 * (attention.value_vectors + 1), FLOAT32)}
+            writes |= {"counters": COUNTERS} if fence else {}
+        signature = attention.group.signature(target, **writes)
+        settings = {"SPLITS": splits, "SPLIT_KEYS": keys, "is_split": is_split}
+        settings["joins"] = is_split and signature.use(fence)
+        settings["has_shuffles"] = signature.use(capabilities.shuffle(target))
+        launch = attention.launch(
             signature, "gpu_row", attention.loaders(signature), settings, groups=rows * splits,
             group_size=split.items, schedule="a query a group" + f", {split.keys} keys each" * is_split,
         )  # fmt: skip
+        return replace(launch, sequel=join(writes["partials"], splits)) if is_split and not fence else launch
+
+    def join(partials: Value, splits: Size) -> Launch:
+        signature = attention.group.signature(target)
+        signature.read_plainly(partials=partials)
+        launch = attention.launch(
+            signature, "gpu_join", [], {"SPLITS": splits}, groups=rows * (1 - 1 // splits),
+            group_size=min(128, target.group_size), schedule="joining a query's splits",
+        )  # fmt: skip
+        return replace(launch, operations=partials.size, bytes_moved=partials.size * FLOAT32.itemsize)
 
     sizes = (256, 256), (512, 256), (128, 128), (256, 128), (64, 64)
     return attention.tunable("gpu_row", [_Split(keys, min(items, target.group_size)) for keys, items in sizes], emit)
@@ -59,7 +85,8 @@ def heads(attention: Attention) -> Launch | None:
     key_chunks, value_chunks = (ceil_div(size, HALVES) for size in (attention.key_size, attention.value_size))
     groups = attention.heads // per_kv * ceil_div(per_kv, 8) * attention.queries
     if (
-        max(key_chunks, value_chunks) > _MOST_CHUNKS
+        not (unit := quads_unit(target))
+        or max(key_chunks, value_chunks) > _MOST_CHUNKS
         or _MOST_UNITS_A_GROUP * estimate(groups) < target.limits.compute_units
     ):
         return None
@@ -70,6 +97,7 @@ def heads(attention: Attention) -> Launch | None:
 
     def emit(warps: _Warps) -> Launch:
         signature = attention.group.signature(target)
+        signature.use(unit)
         staging = [each.chunk_of_halves(signature, "feature") for each in attention.operands]
         settings = {"KEY_CHUNKS": key_chunks, "VALUE_CHUNKS": value_chunks, "staging": staging}
         return attention.launch(
@@ -82,7 +110,9 @@ def heads(attention: Attention) -> Launch | None:
 
 
 def tiles(attention: Attention) -> Launch:
-    target, vectors = attention.target, attention.value_vectors
+    target, whole = attention.target, attention.value_vectors
+    parts = ceil_div(whole, _MOST_CRAMPED_VECTORS) if target.architecture.is_cramped else 1
+    vectors = ceil_div(whole, parts)
 
     def value_rows(side: int) -> int:
         return min(4 * side, max(4, power_of_two_from(2 * side * side // vectors + 1) // 2))
@@ -93,46 +123,62 @@ def tiles(attention: Attention) -> Launch:
 
     def emit(square: _Square) -> Launch:
         signature, side = attention.group.signature(target), square.side
+        settings = {"SIDE": side, "VALUE_ROWS": value_rows(side), "PARTS": parts, "PART_VECTORS": vectors}
         return attention.launch(
-            signature, "gpu_tiles", attention.loaders(signature), {"SIDE": side, "VALUE_ROWS": value_rows(side)},
-            groups=attention.heads * ceil_div(attention.queries, 4 * side), group_size=side * side,
+            signature, "gpu_tiles", attention.loaders(signature), settings,
+            groups=parts * attention.heads * ceil_div(attention.queries, 4 * side), group_size=side * side,
             schedule=f"tiles of {4 * side} queries",
         )  # fmt: skip
 
     are_few = estimate(attention.heads) * ceil_div(estimate(attention.queries), 64) < target.limits.compute_units
     are_small = vectors <= 16 and estimate(attention.queries) <= 256
-    sides = (8, 16, 4, 2, 1) if are_small or (are_few and vectors <= 32) else (16, 8, 4, 2, 1)
+    is_narrow = (are_small or (are_few and vectors <= 32)) and not target.architecture.is_cramped
+    sides = (8, 16, 4, 2, 1) if is_narrow else (16, 8, 4, 2, 1)
     return attention.tunable("gpu_tiles", [_Square(side) for side in sides if fits(side)][:2], emit)
 
 
 def matrix(attention: Attention) -> Launch | None:
     """With matrix instructions, if the heads are narrow enough."""
     target = attention.target
+    if not (unit := matrix_unit(target, "attention")):
+        return None
     key_chunks, value_chunks = (ceil_div(size, HALVES) for size in (attention.key_size, attention.value_size))
     key_pitch, value_pitch = (max(2, power_of_two_from(chunks)) for chunks in (key_chunks, value_chunks))
 
+    def registers_left(warps: _Warps) -> int:
+        sums = (HALVES * value_chunks + warps.keys) * unit.rows // unit.lanes
+        return unit.registers - sums - _SPARE_REGISTERS
+
+    def holds_queries(warps: _Warps) -> bool:
+        return unit.copies or 2 * ceil_div(key_chunks, 2) * unit.row_words <= registers_left(warps)
+
     def fits(warps: _Warps) -> bool:
-        chunks = warps.keys * key_pitch + max(warps.keys * value_pitch, 16 * warps.count * key_pitch)
-        return CHUNK_BYTES * chunks <= target.limits.local_memory and 32 * warps.count <= target.group_size
+        values, queries = warps.keys * value_pitch, unit.rows * warps.count * key_pitch
+        chunks = warps.keys * key_pitch + (max(values, queries) if holds_queries(warps) else values + queries)
+        has_room = CHUNK_BYTES * chunks <= target.limits.local_memory
+        return (
+            has_room and (unit.copies or registers_left(warps) >= 0) and unit.lanes * warps.count <= target.group_size
+        )
 
     def emit(warps: _Warps) -> Launch:
-        signature = attention.group.signature(target)
-        copiers = {each.name: each.copier(signature, "feature", FLOAT16) for each in attention.operands}
-        staging = [
-            copiers[x.name] or x.loader(signature, "feature", HALVES, ends_in_zeros=True) for x in attention.operands
-        ]
+        signature, queries = attention.group.signature(target), unit.rows * warps.count
+        signature.use(unit)
+        copiers = {x.name: unit.copies and x.copier(signature, "feature", FLOAT16) for x in attention.operands}
+        staging = [copiers[x.name] or x.chunk_of_halves(signature, "feature") for x in attention.operands]
         settings = {
             "BLOCK": warps.keys, "KEY_CHUNKS": key_chunks, "VALUE_CHUNKS": value_chunks, "KEY_PITCH": key_pitch,
-            "VALUE_PITCH": value_pitch, "VALUE_SIZE": attention.value_size,
+            "VALUE_PITCH": value_pitch, "VALUE_SIZE": attention.value_size, "holds_queries": holds_queries(warps),
             "staging": staging, "copied": [name for name, hook in copiers.items() if hook],
         }  # fmt: skip
         return attention.launch(
             signature, "gpu_matrix", [], settings, store_lanes=2,
-            groups=attention.heads * ceil_div(attention.queries, 16 * warps.count), group_size=32 * warps.count,
-            schedule=f"fp16 matrix instructions, tiles of {16 * warps.count} queries by {warps.keys} keys",
+            groups=attention.heads * ceil_div(attention.queries, queries), group_size=unit.lanes * warps.count,
+            schedule=f"fp16 matrix instructions, tiles of {queries} queries by {warps.keys} keys",
         )  # fmt: skip
 
-    options = _Warps(4, 64), _Warps(4, 32), _Warps(8, 64), _Warps(2, 64), _Warps(2, 32)
     is_short = value_chunks <= 8 and estimate(attention.keys) <= 256  # so that a group has little to share
-    candidates = list(filter(fits, (_Warps(2, 64),) * is_short + options))
+    options = [_Warps(2, 64)] * is_short + [_Warps(4, 64), _Warps(4, 32), _Warps(8, 64), _Warps(2, 64), _Warps(2, 32)]
+    if not unit.copies:  # many work-items, so that few chunks pass through the registers of each
+        options = [_Warps(items // unit.lanes, keys) for items in (128, 64) for keys in (32, 16)]
+    candidates = list(filter(fits, options))
     return attention.tunable("gpu_matrix", candidates, emit) if candidates else None

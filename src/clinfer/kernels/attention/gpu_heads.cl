@@ -12,8 +12,9 @@
 #define VALUE_TURNS ((VALUE_CHUNKS + 7) / 8)
 #define LOAD(name, head, position, chunk, chunks) \
     ((chunks) % 8 == 0 || (chunk) < (chunks) ? chunk_of_##name(OPERANDS, batch, head, position, chunk) : (uint4)0)
+#define ADD(a, b) (a + b)
 // The instruction's lower eight rows go unused.
-#define MULTIPLY(sum, a, b) sum = multiply_fp16((float4)(sum, 0, 0), (uint4)((a).x, 0, (a).y, 0), b).lo
+#define MULTIPLY(sum, a, b) sum = multiply_quads((float4)(sum, 0, 0), (uint4)((a).x, 0, (a).y, 0), b).lo
 
 // The j-th halves of two chunks.
 HOOK uint of_both(uint4 a, uint4 b, int j) {
@@ -25,7 +26,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local float4 sums[WARPS][TILE_HEADS][16 * VALUE_TURNS + 1];
     local float tops[WARPS][TILE_HEADS], totals[WARPS][TILE_HEADS];
-    const index row = DIVIDE(get_group_id(0), HEAD_TILES), first_head = (get_group_id(0) - row * HEAD_TILES) * 8;
+    const index row = DIVIDE(WORK_GROUP, HEAD_TILES), first_head = (WORK_GROUP - row * HEAD_TILES) * 8;
     const index plane = DIVIDE(row, QUERIES), query = row - plane * QUERIES;
     const index batch = DIVIDE(plane, HEADS / HEADS_PER_KV), kv_head = plane - batch * (HEADS / HEADS_PER_KV);
     const int item = get_local_id(0), warp = item / 32, line = item % 32 / 4, quarter = item % 4;
@@ -57,8 +58,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             const float if_seen = logit(OPERANDS, batch, own_head, query, LEAST(OWN_KEY(i), end - 1), powers[i] * SCALE);
             powers[i] = OWN_KEY(i) < end ? if_seen : -INFINITY, top = fmax(top, powers[i]);
         }
-        top = fmax(top, swap_in_warp(top, 1));
-        top = fmax(top, swap_in_warp(top, 2));
+        FOLD_ROW(top, fmax);
         const float rescale = native_exp(largest - SHIFT(top));
         largest = top, total *= rescale;
         UNROLL for (int i = 0; i < 4; i++) powers[i] = native_exp(powers[i] - SHIFT(top)), total += powers[i];
@@ -71,8 +71,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             }
     }
 
-    total += swap_in_warp(total, 1);
-    total += swap_in_warp(total, 2);
+    FOLD_ROW(total, ADD);
     if (line < TILE_HEADS) {
         if (quarter == 0) tops[warp][line] = largest, totals[warp][line] = total;
         UNROLL for (int e = 0; e < VALUE_TURNS; e++)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 
-from clinfer.codegen import source
+from clinfer.codegen import capabilities, source
 from clinfer.codegen.signature import Signature
 from clinfer.ir.dtypes import INT32
 from clinfer.ir.expr import Size, total
@@ -34,7 +34,7 @@ class _Link:
 
 
 def join(launches: Sequence[Launch], target: Target) -> list[Launch]:
-    if not (target.is_cpu and target.runs_on_cpu):
+    if not (target.is_cpu and capabilities.fence(target)):
         return list(launches)
     joined: list[Launch] = []
     for are_links, neighbours in groupby(launches, _is_link):
@@ -69,9 +69,10 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
     writes = dict.fromkeys(value for each in launches for value in each.writes)
     signature = Signature(target, [])
     signature.writes = {f"y{number}": value for number, value in enumerate(writes)} | {"progress": COUNTERS}
+    signature.use(capabilities.fence(target))
     signature.may_overlap = True  # a later link may be given the memory that an earlier one is done with
     signature.sizes = {"alone": 0, "patience": _patience(launches)}
-    kinds = {each.source: each.name for each in launches}
+    kinds = {each.code.source: each.name for each in launches}
     numbers = {text: number for number, text in enumerate(kinds)}
 
     def passed(size: Size) -> str:
@@ -91,7 +92,7 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
             arguments.append(f"faults, {len(checks)}")
             checks += launch.checks
         arguments += map(passed, launch.sizes)
-        links.append(_Link(f"link_{numbers[launch.source]}", arguments, passed(launch.groups)))
+        links.append(_Link(f"link_{numbers[launch.code.source]}", arguments, passed(launch.groups)))
 
     chain = source.render(
         signature, "kernels/chain/chain.cl", 1, [], COUNTER_GAP=_COUNTER_GAP, MOST_SHARES=_MOST_SHARES, links=links
@@ -99,7 +100,7 @@ def _emit(launches: list[Launch], target: Target) -> Launch:
     is_large = 1 - 1 // (1 + total(map(_work, launches)) // _SMALL_WORK)  # 0 or 1, at the sizes of a run
     return Launch(
         name="chain",
-        source="\n".join([*(_as_link(text, kinds[text], number) for text, number in numbers.items()), chain]),
+        code=chain._replace(source="\n".join([*(_as_link(x, kinds[x], n) for x, n in numbers.items()), chain.source])),
         writes=tuple(signature.writes.values()),
         reads=tuple(signature.reads.values()),
         checks=checks,

@@ -12,7 +12,7 @@
     if (is_staying && (alone == 0 || alone == link + 1)) { \
         for (int first, count; (count = claim(progress, link, items, &first)) > 0; atomic_add(DONE(link), count)) { \
             ROLLED for (index item = first; item < first + count; item++) call; \
-            mem_fence(CLK_GLOBAL_MEM_FENCE); \
+            DEVICE_FENCE(); \
         } \
         is_staying = reaches(DONE(link), items, patience); \
     }
@@ -33,7 +33,7 @@ static __attribute__((noinline)) int claim(volatile global int *progress, int li
 static __attribute__((noinline)) bool reaches(volatile global int *done, int items, index patience) {
     for (long turns = 1024L * patience; *done < items; turns--)
         if (turns == 0) return false;
-    atomic_add(done, 0);  // orders the next link's loads after the wait
+    DEVICE_FENCE();
     return true;
 }
 

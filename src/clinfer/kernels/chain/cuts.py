@@ -12,8 +12,8 @@ def chains_of(launches: Sequence[Launch], fits: Callable[[list[Launch]], bool]) 
     layers: set[tuple[str, ...]] = set()
     for launch in launches:
         sources = _sources(links)
-        if launch.name not in _RECURRING and launch.source in sources:
-            start = sources.index(launch.source)
+        if launch.name not in _RECURRING and launch.code.source in sources:
+            start = sources.index(launch.code.source)
             layers.add(sources[start:])
             yield from filter(None, (links[:start], links[start:]))
             links = []
@@ -25,4 +25,4 @@ def chains_of(launches: Sequence[Launch], fits: Callable[[list[Launch]], bool]) 
 
 
 def _sources(links: list[Launch]) -> tuple[str, ...]:
-    return tuple(each.source for each in links)
+    return tuple(each.code.source for each in links)

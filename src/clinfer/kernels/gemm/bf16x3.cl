@@ -17,12 +17,11 @@ HOOK Bf16x3 split(uint4 low, uint4 high) {
 // The instruction cuts its sums off rather than round them, which would add up along K. So it starts from zero each
 // time, with the smallest products, and an ordinary addition keeps the running sum.
 #define MULTIPLY_BF16X3(sum, a, b) \
-    float4 part[2 * ACROSS] = {0}; \
+    float2 part[ACROSS][BLOCK_PAIRS] = {0}; \
     UNROLL for (int order = 2; order >= 0; order--) \
         UNROLL for (int n = 0; n <= order; n++) \
-            UNROLL for (int j = 0; j < 2 * ACROSS; j++) \
-                part[j] = multiply_bf16(part[j], a.part[n], j % 2 ? b[j / 2].part[order - n].hi : b[j / 2].part[order - n].lo); \
-    UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[j] += part[j]
+            UNROLL for (int j = 0; j < ACROSS; j++) MULTIPLY_bf16(part[j], a.part[n], b[j].part[order - n]) \
+    UNROLL for (int j = 0; j < ACROSS; j++) EACH_PAIR(n) sum[j][n] += part[j][n]
 
 // An infinity has no such parts, and gives NaNs. So those are computed again, plainly.
 HOOK float4 mended(OPERAND_LIST, index batch, index row, index vector, float4 total) {

@@ -11,6 +11,8 @@
 #define SLICE_DEPTH (TILE_DEPTH / SLICES)
 #define STAGE_VECTORS(width) ((width) * TILE_DEPTH / 4)
 #define FETCHES(width) ((STAGE_VECTORS(width) + GROUP_SIZE - 1) / GROUP_SIZE)
+// This and the fetches are spelled out. Mesa will not unroll a loop of long hooks, and keeps its array in scratch memory.
+#define EACH_SUM(step){% for i in range(tile.item_rows) %}{% for j in range(tile.item_columns // 4) %} step({{ i }}, {{ j }}){% endfor %}{% endfor +%}
 
 // A stage is k-major, so an operand that is read along k is transposed on its way in. Swapping the vectors of a stage's
 // row about by k spreads those stores over all memory banks.
@@ -24,19 +26,23 @@
 #define SWIZZLE_{{ name | upper }}(k) {{ "SWIZZLE(k, %s)" % readers if along_k else 0 }}
 
 // Past the edge of the matrix it repeats what is not stored anyway; past the end of K it gives zeros.
-HOOK void fetch_{{ name }}(OPERAND_LIST, VECTOR *fetched, index batch, index first, index first_k) {
-    UNROLL for (int i = 0; i < FETCHES({{ width }}); i++) {
-        const uint place = ((uint)get_local_id(0) + i * GROUP_SIZE) % STAGE_VECTORS({{ width }});
+HOOK VECTOR fetch_one_{{ name }}(OPERAND_LIST, int i, index batch, index first, index first_k) {
+    const uint place = ((uint)get_local_id(0) + i * GROUP_SIZE) % STAGE_VECTORS({{ width }});
 {% if along_k %}
-        const index x = LEAST(first + (index)LINE_AT(place, {{ width }}, {{ run }}), {{ extent }} - 1);
-        const index k = DIVIDE(first_k, 4) + (index)VECTOR_AT(place, {{ width }}, {{ run }});
-        fetched[i] = DEPTH % TILE_DEPTH == 0 || 4 * k < DEPTH ? load_{{ name }}(OPERANDS, batch, x, k) : (VECTOR)0;
+    const index x = LEAST(first + (index)LINE_AT(place, {{ width }}, {{ run }}), {{ extent }} - 1);
+    const index k = DIVIDE(first_k, 4) + (index)VECTOR_AT(place, {{ width }}, {{ run }});
+    return DEPTH % TILE_DEPTH == 0 || 4 * k < DEPTH ? load_{{ name }}(OPERANDS, batch, x, k) : (VECTOR)0;
 {% else %}
-        const index x = LEAST(DIVIDE(first, 4) + (index)(place % ({{ width }} / 4)), DIVIDE({{ extent }} - 1, 4));
-        const index k = first_k + (index)(place / ({{ width }} / 4));
-        fetched[i] = DEPTH % TILE_DEPTH == 0 || k < DEPTH ? load_{{ name }}(OPERANDS, batch, x, k) : (VECTOR)0;
+    const index x = LEAST(DIVIDE(first, 4) + (index)(place % ({{ width }} / 4)), DIVIDE({{ extent }} - 1, 4));
+    const index k = first_k + (index)(place / ({{ width }} / 4));
+    return DEPTH % TILE_DEPTH == 0 || k < DEPTH ? load_{{ name }}(OPERANDS, batch, x, k) : (VECTOR)0;
 {% endif %}
-    }
+}
+
+HOOK void fetch_{{ name }}(OPERAND_LIST, VECTOR *fetched, index batch, index first, index first_k) {
+{% for i in range(((tile.rows if name == "a" else tile.columns) * tile.depth / 4 / tile.items) | round(0, "ceil") | int) %}
+    fetched[{{ i }}] = fetch_one_{{ name }}(OPERANDS, {{ i }}, batch, first, first_k);
+{% endfor %}
 }
 
 HOOK void stage_{{ name }}(local VECTOR *stage, const VECTOR *fetched) {
@@ -59,21 +65,21 @@ HOOK void stage_{{ name }}(local VECTOR *stage, const VECTOR *fetched) {
 {% endmacro %}
 {{ operand("a", a_along_k, "TILE_ROWS", "ROWS", "ITEMS_DOWN", "TILE_DEPTH / 4") }}
 {{- operand("b", b_along_k, "TILE_COLUMNS", "COLUMNS", "ITEMS_ACROSS", "LEAST(TILE_DEPTH / 4, 4)") }}
-// What a work-item multiplies at one k.
-typedef struct { VECTOR a[ITEM_ROWS / 4], b[ITEM_COLUMNS / 4]; } Factors;
+// What a work-item multiplies at one k: A's vectors, and then B's. Mesa would keep a struct in scratch memory.
+#define FACTORS ((ITEM_ROWS + ITEM_COLUMNS) / 4)
 
-HOOK void read_factors(Factors *factors, local const VECTOR *stage, uint k, uint down, uint across) {
+HOOK void read_factors(VECTOR *factors, local const VECTOR *stage, uint k, uint down, uint across) {
     UNROLL for (int i = 0; i < ITEM_ROWS / 4; i++)
-        factors->a[i] = stage[k * (TILE_ROWS / 4) + i * ITEMS_DOWN + (down ^ SWIZZLE_A(k))];
+        factors[i] = stage[k * (TILE_ROWS / 4) + i * ITEMS_DOWN + (down ^ SWIZZLE_A(k))];
     UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++)
-        factors->b[j] = stage[STAGE_VECTORS(TILE_ROWS) + k * (TILE_COLUMNS / 4) + j * ITEMS_ACROSS + (across ^ SWIZZLE_B(k))];
+        factors[ITEM_ROWS / 4 + j] = stage[STAGE_VECTORS(TILE_ROWS) + k * (TILE_COLUMNS / 4) + j * ITEMS_ACROSS + (across ^ SWIZZLE_B(k))];
 }
 
-HOOK void multiply(VECTOR sum[][ITEM_COLUMNS / 4], const Factors *factors) {
+HOOK void multiply(VECTOR sum[][ITEM_COLUMNS / 4], const VECTOR *factors) {
     UNROLL for (int i = 0; i < ITEM_ROWS / 4; i++) {
 {% for lane in range(4) %}
         UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++)
-            sum[4 * i + {{ lane }}][j] = MULTIPLY_ADD(sum[4 * i + {{ lane }}][j], factors->a[i].s{{ lane }}, factors->b[j]);
+            sum[4 * i + {{ lane }}][j] = MULTIPLY_ADD(sum[4 * i + {{ lane }}][j], factors[i].s{{ lane }}, factors[ITEM_ROWS / 4 + j]);
 {% endfor %}
     }
 }
@@ -83,7 +89,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     local VECTOR shared[SHARED_VECTORS];
 
     const index tiles_across = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS), tiles_down = CEIL_DIVIDE(ROWS, TILE_ROWS);
-    const index tile = get_group_id(0), band = DIVIDE(tile, tiles_across), batch = DIVIDE(band, tiles_down);
+    const index tile = WORK_GROUP, band = DIVIDE(tile, tiles_across), batch = DIVIDE(band, tiles_down);
     const index first_row = (band - batch * tiles_down) * TILE_ROWS, first_column = (tile - band * tiles_across) * TILE_COLUMNS;
 
     // 32 neighbouring work-items form a patch 8 across, which reads few distinct vectors of either operand.
@@ -102,17 +108,17 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     // Each k is read while the one before it is multiplied, across the barrier too. After the last step comes the first
     // again, which is not used: with a branch around the fetch, the loop is a seventh slower.
     local VECTOR *stage = shared;
-    Factors factors[2];
+    VECTOR factors[2][FACTORS];
     FETCH(0);
     FILL(stage);
-    read_factors(&factors[0], stage, 0, down, across);
+    read_factors(factors[0], stage, 0, down, across);
     ROLLED for (index next_k = TILE_DEPTH; next_k < DEPTH + TILE_DEPTH; next_k += TILE_DEPTH) {
         const index fetched_k = next_k < DEPTH ? next_k : 0;
         FETCH(fetched_k);
         UNROLL for (int k = 0; k < TILE_DEPTH; k++) {
             if (k == TILE_DEPTH - 1) stage = STAGE_OF(next_k), FILL(stage);
-            read_factors(&factors[(k + 1) % 2], stage, (k + 1) % TILE_DEPTH, down, across);
-            multiply(sum, &factors[k % 2]);
+            read_factors(factors[(k + 1) % 2], stage, (k + 1) % TILE_DEPTH, down, across);
+            multiply(sum, factors[k % 2]);
         }
     }
 {% else %}
@@ -122,9 +128,9 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
         FILL(stage);
         if (first_k + TILE_DEPTH < DEPTH) FETCH(first_k + TILE_DEPTH);
         UNROLL for (int k = 0; k < SLICE_DEPTH; k++) {
-            Factors factors;
-            read_factors(&factors, stage, (SLICES > 1 ? slice * SLICE_DEPTH : 0) + k, down, across);
-            multiply(sum, &factors);
+            VECTOR factors[FACTORS];
+            read_factors(factors, stage, (SLICES > 1 ? slice * SLICE_DEPTH : 0) + k, down, across);
+            multiply(sum, factors);
         }
     }
 {% endif %}
@@ -149,13 +155,11 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
 {% else %}
     // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
     if (ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || IS_INSIDE(TILE_ROWS - 1, TILE_COLUMNS / 4 - 1)) {
-        UNROLL for (int i = 0; i < ITEM_ROWS; i++)
-            UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) STORE(TILE_ROW(i), j * ITEMS_ACROSS + across, sum[i][j]);
+#define STORE_SUM(i, j) STORE(TILE_ROW(i), j * ITEMS_ACROSS + across, sum[i][j]);
+        EACH_SUM(STORE_SUM)
     } else {
-        UNROLL for (int i = 0; i < ITEM_ROWS; i++)
-            UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++)
-                if (IS_INSIDE(TILE_ROW(i), j * ITEMS_ACROSS + across))
-                    STORE(TILE_ROW(i), j * ITEMS_ACROSS + across, sum[i][j]);
+#define STORE_IF_INSIDE(i, j) if (IS_INSIDE(TILE_ROW(i), j * ITEMS_ACROSS + across)) STORE_SUM(i, j)
+        EACH_SUM(STORE_IF_INSIDE)
     }
 {% endif %}
 }

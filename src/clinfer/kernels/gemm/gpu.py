@@ -24,7 +24,7 @@ def emit(group: Group, target: Target) -> Launch:
     is_decoded = isinstance(views.base_of(product.inputs[1]).op, p.Dequantize)
 
     def emit_tile(tile: tiles.Tile) -> Launch:
-        return _emit(group, target, tile, tiles.reads_ahead(problem, is_decoded, tile, target.limits.compute_units))
+        return _emit(group, target, tile, tiles.reads_ahead(problem, is_decoded, tile, target))
 
     candidates = tiles.ranked(problem, dtype.itemsize, is_decoded, target)
     return tunable(f"gemm/gpu {dtype}{', decoded' * is_decoded}", problem, candidates, emit_tile, target)
@@ -51,6 +51,7 @@ def _emit(group: Group, target: Target, tile: tiles.Tile, reads_ahead: bool) -> 
         "SHARED_VECTORS": tile.shared_elements // _LANES,
         "a_along_k": a_along_k,
         "b_along_k": b_along_k,
+        "tile": tile,
         "is_split": tile.slices > 1,
         "reads_ahead": reads_ahead and depth > 0,
     }

@@ -15,7 +15,7 @@
 #define WARPS_DOWN (TILE_ROWS / WARP_ROWS)
 #define WARPS_ACROSS (TILE_COLUMNS / WARP_COLUMNS)
 #define PAIRS (TILE_CHUNKS / SLICES / 2)
-#define DOWN (WARP_ROWS / 16)
+#define DOWN (WARP_ROWS / UNIT_ROWS)
 #define ACROSS (WARP_COLUMNS / 16)
 #define HELD(width) (4 * TURNS((width) / 4 * TILE_CHUNKS) + TURNS((width) * TILE_CHUNKS))
 {% macro operand(name, way, width, extent) %}
@@ -37,7 +37,7 @@ HOOK void fetch_{{ name }}(OPERAND_LIST, local uint4 *stage, uint4 *held, index 
 {% elif way == "loaded along k" %}
     SHARE_OUT(turn, place, {{ width }} * TILE_CHUNKS) {
         const index x = LEAST(first + (index)(place / TILE_CHUNKS), {{ extent }} - 1), chunk = step * TILE_CHUNKS + place % TILE_CHUNKS;
-        const uint4 loaded = PACK(load_{{ name }}(OPERANDS, batch, x, LEAST(chunk, DEPTH_CHUNKS - 1)));
+        const uint4 loaded = as_uint4({{ "chunk_of" if kind == "fp16" else "load" }}_{{ name }}(OPERANDS, batch, x, LEAST(chunk, DEPTH_CHUNKS - 1)));
         held[turn] = DEPTH_CHUNKS % TILE_CHUNKS == 0 || chunk < DEPTH_CHUNKS ? loaded : (uint4)0;
     }
 {% else %}
@@ -70,19 +70,19 @@ HOOK void finish_{{ name }}(local uint4 *stage, const uint4 *held) {
 {% if kind == "fp32" %}
 {% include "kernels/gemm/bf16x3.cl" %}
 {% else %}
-HOOK uint4 rounded(uint4 x) { return {{ "(uint4)(round_to_tf32(x.x), round_to_tf32(x.y), round_to_tf32(x.z), round_to_tf32(x.w))" if kind == "tf32" else "x" }}; }
+#define ROUNDED(v) {{ "(uint4)(round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w))" if kind == "tf32" else "v" }}
 {% endif %}
 
 #define FETCH(stage, step) \
     fetch_a(OPERANDS, stage, held_a, batch, first_row, step), fetch_b(OPERANDS, (stage) + TILE_ROWS * TILE_CHUNKS, held_b, batch, first_column, step); \
     END_BATCH_OF_COPIES()
 #define FINISH(stage) finish_a(stage, held_a), finish_b((stage) + TILE_ROWS * TILE_CHUNKS, held_b)
-// Two chunks of the warp's i-th 16 rows, and of its j-th 16 columns.
-#define READ_A(i, chunk) load_matrices(staged_a + 16 * (i) * TILE_CHUNKS + PLACE(down * WARP_ROWS + own % 16, (chunk) + own / 16, TILE_CHUNKS))
+// Two chunks of the warp's i-th block of rows, and of its j-th block of columns.
+#define READ_A(i, chunk) READ_ROWS(staged_a + UNIT_ROWS * (i) * TILE_CHUNKS, down * WARP_ROWS, chunk, TILE_CHUNKS)
 {% if b_way == "copied along x" %}
-#define READ_B(j, chunk) load_transposed(staged_b + (chunk) * TILE_COLUMNS + PLACE(own % 16, 2 * (across * ACROSS + (j)) + own / 16, TILE_COLUMNS / 8))
+#define READ_B(j, chunk) READ_TRANSPOSED(staged_b + (chunk) * TILE_COLUMNS, 2 * (across * ACROSS + (j)), TILE_COLUMNS / 8)
 {% else %}
-#define READ_B(j, chunk) load_matrices(staged_b + 16 * (j) * TILE_CHUNKS + PLACE(across * WARP_COLUMNS + own / 16 * 8 + own % 8, (chunk) + own / 8 % 2, TILE_CHUNKS))
+#define READ_B(j, chunk) READ_COLUMNS(staged_b + 16 * (j) * TILE_CHUNKS, across * WARP_COLUMNS, chunk, TILE_CHUNKS)
 {% endif %}
 
 KERNEL gemm(KERNEL_ARGUMENTS) {
@@ -90,9 +90,9 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     local uint4 shared[SHARED_CHUNKS] ALIGNED;
 
     const index tiles_across = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS), tiles_down = CEIL_DIVIDE(ROWS, TILE_ROWS);
-    const index tile = get_group_id(0), band = DIVIDE(tile, tiles_across), batch = DIVIDE(band, tiles_down);
+    const index tile = WORK_GROUP, band = DIVIDE(tile, tiles_across), batch = DIVIDE(band, tiles_down);
     const index first_row = (band - batch * tiles_down) * TILE_ROWS, first_column = (tile - band * tiles_across) * TILE_COLUMNS;
-    const uint item = get_local_id(0), warp = item / 32, own = item % 32;
+    const uint item = get_local_id(0), warp = item / WARP;
     const uint across = warp % WARPS_ACROSS, down = warp / WARPS_ACROSS % WARPS_DOWN, slice = SLICES > 1 ? warp / (WARPS_ACROSS * WARPS_DOWN) : 0;
 
     uint4 held_a[HELD(TILE_ROWS)], held_b[HELD(TILE_COLUMNS)];
@@ -101,22 +101,23 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
         FINISH(shared + step * STAGE);
     }
 
-    VECTOR sum[DOWN][2 * ACROSS];
-    UNROLL for (int i = 0; i < DOWN; i++)
-        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = 0;
-{% if kind != "fp32" %}
+#define EACH_BLOCK(i, j) UNROLL for (int i = 0; i < DOWN; i++) UNROLL for (int j = 0; j < ACROSS; j++)
+    PAIR sum[DOWN][ACROSS][BLOCK_PAIRS];
+    EACH_BLOCK(i, j) EACH_PAIR(n) sum[i][j][n] = 0;
+{% if reads_ahead %}
     // A pair of chunks is multiplied while the next is loaded, across the barrier too. So the first product is of zeros.
-    uint4 a[DOWN] = {0}, b[ACROSS] = {0};
-#define MULTIPLY_PAIR() \
-    UNROLL for (int i = 0; i < DOWN; i++) \
-        UNROLL for (int j = 0; j < 2 * ACROSS; j++) sum[i][j] = multiply_{{ kind }}(sum[i][j], a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo)
+    Rows a[DOWN] = {0};
+    Columns b[ACROSS] = {0};
 {% endif %}
     uint reading = 0, writing = (STAGES - 1) * STAGE;
     ROLLED for (index step = 0; step * TILE_CHUNKS < DEPTH_CHUNKS; step++) {
         AWAIT_ALL_BATCHES_BUT(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
         local const uint4 *staged_a = shared + reading, *staged_b = staged_a + TILE_ROWS * TILE_CHUNKS;
-        UNROLL for (int pair = 0; pair < PAIRS; pair += {{ 2 if kind == "fp32" else 1 }}) {
+{% if not copies %}
+        FETCH(shared + writing, step + STAGES - 1);
+{% endif %}
+        {{ "UNROLL" if copies else "ROLLED" }} for (int pair = 0; pair < PAIRS; pair += {{ 2 if kind == "fp32" else 1 }}) {
             const uint chunk = 2 * (slice * PAIRS + pair);
 {% if kind == "fp32" %}
             Bf16x3 b[ACROSS];
@@ -126,42 +127,49 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
                 const Bf16x3 a = split(READ_A(i, chunk), READ_A(i, chunk + 2));
                 MULTIPLY_BF16X3(sum[i], a, b);
             }
-{% else %}
-            uint4 next_a[DOWN], next_b[ACROSS];
+{% elif reads_ahead %}
+            Rows next_a[DOWN];
+            Columns next_b[ACROSS];
             UNROLL for (int i = 0; i < DOWN; i++) next_a[i] = READ_A(i, chunk);
             UNROLL for (int j = 0; j < ACROSS; j++) next_b[j] = READ_B(j, chunk);
             if (pair == 0) { FETCH(shared + writing, step + STAGES - 1); }
-            MULTIPLY_PAIR();
-            UNROLL for (int i = 0; i < DOWN; i++) a[i] = rounded(next_a[i]);
-            UNROLL for (int j = 0; j < ACROSS; j++) b[j] = rounded(next_b[j]);
+            EACH_BLOCK(i, j) MULTIPLY_{{ kind }}(sum[i][j], a[i], b[j])
+            UNROLL for (int i = 0; i < DOWN; i++) a[i] = ROUNDED(next_a[i]);
+            UNROLL for (int j = 0; j < ACROSS; j++) b[j] = ROUNDED(next_b[j]);
+{% else %}
+            Rows a[DOWN];
+            UNROLL for (int i = 0; i < DOWN; i++) a[i] = READ_A(i, chunk);
+            UNROLL for (int j = 0; j < ACROSS; j++) {
+                const Columns b = READ_B(j, chunk);
+                UNROLL for (int i = 0; i < DOWN; i++) MULTIPLY_{{ kind }}(sum[i][j], a[i], b)
+            }
 {% endif %}
         }
         FINISH(shared + writing);
         writing = reading, reading = reading == (STAGES - 1) * STAGE ? 0 : reading + STAGE;
     }
-{% if kind != "fp32" %}
-    MULTIPLY_PAIR();
+{% if reads_ahead %}
+    EACH_BLOCK(i, j) MULTIPLY_{{ kind }}(sum[i][j], a[i], b[j])
 {% endif %}
     AWAIT_ALL_BATCHES_BUT(0);
 
     // The sums pass through local memory, as many rows as fit at a time, so that the epilogue gets whole vectors.
-#define PASS_ROWS (WARPS_DOWN * PASS_DOWN * 16)
+#define PASS_ROWS (WARPS_DOWN * PASS_DOWN * UNIT_ROWS)
 #define PASS_VECTORS (PASS_ROWS * TILE_COLUMNS / 4)
 #define PITCH (TILE_COLUMNS + 8)
     local SCALAR *sums = (local SCALAR *)shared;
     UNROLL for (int pass = 0; pass < DOWN / PASS_DOWN; pass++) {
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int i = 0; i < PASS_DOWN; i++)
-            UNROLL for (int j = 0; j < 2 * ACROSS; j++) {
-                const uint row = slice * PASS_ROWS + (down * PASS_DOWN + i) * 16 + own / 4;
-                local PAIR *to = (local PAIR *)(sums + row * PITCH + across * WARP_COLUMNS + 8 * j) + own % 4;
-                to[0] = sum[pass * PASS_DOWN + i][j].lo, to[4 * PITCH] = sum[pass * PASS_DOWN + i][j].hi;
+            UNROLL for (int j = 0; j < ACROSS; j++) EACH_PAIR(n) {
+                const uint row = slice * PASS_ROWS + (down * PASS_DOWN + i) * UNIT_ROWS + SUM_ROW(n);
+                *(local PAIR *)(sums + row * PITCH + across * WARP_COLUMNS + 16 * j + SUM_COLUMN(n)) = sum[pass * PASS_DOWN + i][j][n];
             }
         barrier(CLK_LOCAL_MEM_FENCE);
 #define STORE_ALL(condition, value) \
         for (uint turn = 0; turn < TURNS(PASS_VECTORS); turn++) { \
             const uint place = turn * GROUP_SIZE + item, line = place / (TILE_COLUMNS / 4), own_vector = place % (TILE_COLUMNS / 4); \
-            const index row = first_row + line / (PASS_DOWN * 16) * WARP_ROWS + pass * PASS_DOWN * 16 + line % (PASS_DOWN * 16); \
+            const index row = first_row + line / (PASS_DOWN * UNIT_ROWS) * WARP_ROWS + pass * PASS_DOWN * UNIT_ROWS + line % (PASS_DOWN * UNIT_ROWS); \
             const index vector = DIVIDE(first_column, 4) + (index)own_vector; \
             if (PASS_VECTORS % GROUP_SIZE && place >= PASS_VECTORS) break; \
             VECTOR total = ((local VECTOR *)(sums + line * PITCH))[own_vector]; \
@@ -170,7 +178,7 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
         }
         // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
         bool is_done = ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || first_row + TILE_ROWS <= ROWS && first_column + TILE_COLUMNS <= COLUMNS;
-        if (is_done) _Pragma("unroll 8") STORE_ALL(true, {{ "(is_done &= !any(isnan(total)), total)" if kind == "fp32" else "total" }})
+        if (is_done) _Pragma("unroll {{ 8 if copies else 1 }}") STORE_ALL(true, {{ "(is_done &= !any(isnan(total)), total)" if kind == "fp32" else "total" }})
         if (!is_done) ROLLED STORE_ALL(row < ROWS && 4 * vector < COLUMNS, {{ "mended(OPERANDS, batch, row, vector, total)" if kind == "fp32" else "total" }})
     }
 }

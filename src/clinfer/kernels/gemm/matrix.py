@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from clinfer.codegen.multiply import MatrixType
+from clinfer.codegen.capabilities import MatrixType, MatrixUnit
+from clinfer.codegen.multiply import offered_unit
 from clinfer.codegen.signature import Signature
 from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, DType
@@ -32,19 +33,22 @@ def packed(weights: Value, kind: MatrixType) -> Value:
 
 
 def emit(group: Group, target: Target, kind: MatrixType) -> Launch:
-    assert group.anchor is not None
+    unit = offered_unit(target)
+    assert group.anchor is not None and unit
     problem = Problem.of(group.anchor)
-    ways = [way for way, _ in _stagings(group, group.signature(target), _ELEMENTS[kind])]
-    tiles = matrix_tiles.ranked(problem, chunk_length(kind), ways[1] == "loaded along x", kind == "fp32", target)
+    ways = [way for way, _ in _stagings(group, group.signature(target), _ELEMENTS[kind], unit)]
+    is_decoded = ways[1] == "loaded along x"
+    tiles = matrix_tiles.ranked(problem, chunk_length(kind), is_decoded, kind == "fp32", unit, target)
     name = f"gemm/matrix {kind}, {', '.join(ways)}"
-    return tunable(name, problem, tiles, lambda tile: _emit(group, target, kind, tile), target)
+    return tunable(name, problem, tiles, lambda tile: _emit(group, target, kind, unit, tile), target)
 
 
-def _emit(group: Group, target: Target, kind: MatrixType, tile: MatrixTile) -> Launch:
+def _emit(group: Group, target: Target, kind: MatrixType, unit: MatrixUnit, tile: MatrixTile) -> Launch:
     product, signature, length = group.anchor, group.signature(target), chunk_length(kind)
     assert product is not None
     (batch, rows, columns), depth = product.shape, product.inputs[0].shape[2]
-    (a_way, a_hook), (b_way, b_hook) = _stagings(group, signature, _ELEMENTS[kind])
+    signature.use(unit)
+    (a_way, a_hook), (b_way, b_hook) = _stagings(group, signature, _ELEMENTS[kind], unit)
     settings = {
         "SCALAR": signature.type(product.dtype),
         "PAIR": signature.type(product.dtype, 2),
@@ -61,19 +65,21 @@ def _emit(group: Group, target: Target, kind: MatrixType, tile: MatrixTile) -> L
         "WARP_COLUMNS": tile.warp_columns,
         "STAGES": tile.stages,
         "SLICES": tile.slices,
-        "PASS_DOWN": tile.pass_down,
+        "PASS_DOWN": tile.pass_down(unit),
         "SHARED_CHUNKS": tile.shared_bytes // CHUNK_BYTES,
         "a_way": a_way,
         "b_way": b_way,
         "chunk": length,
         "chunk_type": signature.type(product.dtype, length),
         "kind": kind,
+        "copies": unit.copies,
+        "reads_ahead": unit.copies and kind != "fp32",
     }
     hooks = [store_hook(group, signature, 4)]
     hooks += _plain_loaders(product, signature) if kind == "fp32" else ()
     return group.launch(
         signature, "gemm/matrix.cl", hooks, settings | {"staging": [a_hook, b_hook]},
-        groups=batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns), group_size=tile.items,
+        groups=batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns), group_size=tile.items(unit),
         schedule=f"{kind} matrix instructions, {tile}", operations=(8 if kind == "bytes" else 2) * product.size * depth,
     )  # fmt: skip
 
@@ -83,18 +89,20 @@ def _plain_loaders(product: Value, signature: Signature) -> list[str]:
     return [a.loader(signature, "x", 1, ends_in_zeros=False), b.loader(signature, "x", 4, ends_in_zeros=False)]
 
 
-def _stagings(group: Group, signature: Signature, dtype: DType) -> list[tuple[str, str]]:
+def _stagings(group: Group, signature: Signature, dtype: DType, unit: MatrixUnit) -> list[tuple[str, str]]:
     """For each operand, the way in which it is staged and the hook for that."""
     assert group.anchor is not None
-    return [_staging(each, signature, dtype) for each in operands_of(group.anchor)]
+    return [_staging(each, signature, dtype, unit) for each in operands_of(group.anchor)]
 
 
-def _staging(operand: Operand, signature: Signature, dtype: DType) -> tuple[str, str]:
+def _staging(operand: Operand, signature: Signature, dtype: DType, unit: MatrixUnit) -> tuple[str, str]:
     length, depth = CHUNK_BYTES // dtype.itemsize, operand.axes["k"]
     for along in ("k", "x") if (operand.name, dtype) == ("b", FLOAT16) else ("k",):
-        if hook := operand.copier(signature, along, dtype):
+        if unit.copies and (hook := operand.copier(signature, along, dtype)):
             return f"copied along {along}", hook
     if operand.is_contiguous(signature, "k", length):
+        if dtype == FLOAT16:
+            return "loaded along k", operand.chunk_of_halves(signature, "k")
         return "loaded along k", operand.loader(signature, "k", length, ends_in_zeros=True)
     axes = {"batch": operand.axes["batch"], "x": operand.axes["x"], "chunk": ceil_div(depth, length), "k": length}
     chunked = Operand(operand.name, operand.value, axes, lambda i: operand.ordered((*i[:2], i[2] * length + i[3])))

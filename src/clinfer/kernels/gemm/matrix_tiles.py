@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from clinfer.codegen.capabilities import MatrixUnit
 from clinfer.kernels.gemm.tiles import Problem
 from clinfer.kernels.staging import CHUNK_BYTES
 from clinfer.runtime.target import Target
@@ -23,24 +24,30 @@ class MatrixTile:
         stages = f"{self.stages} stages of {self.chunks * CHUNK_BYTES} bytes"
         return f"{self.rows}x{self.columns} tiles, {self.warp_rows}x{self.warp_columns} a warp, {stages}{split}"
 
-    @property
-    def items(self) -> int:
-        return 32 * (self.rows // self.warp_rows) * (self.columns // self.warp_columns) * self.slices
+    def items(self, unit: MatrixUnit) -> int:
+        return unit.lanes * (self.rows // self.warp_rows) * (self.columns // self.warp_columns) * self.slices
 
     @property
     def shared_bytes(self) -> int:
         """The stages; later the same memory holds sums."""
-        return max(self.stages * (self.rows + self.columns) * self.chunks * CHUNK_BYTES, self._sums_bytes)
+        return max(self.stages * (self.rows + self.columns) * self.chunks * CHUNK_BYTES, 16 * self._line_bytes)
 
-    @property
-    def pass_down(self) -> int:
-        """How many blocks of 16 rows each warp can leave in local memory at a time."""
-        blocks, room = self.warp_rows // 16, self.shared_bytes // self._sums_bytes
+    def pass_down(self, unit: MatrixUnit) -> int:
+        """How many blocks of rows each warp can leave in local memory at a time."""
+        blocks, room = self.warp_rows // unit.rows, self.shared_bytes // (unit.rows * self._line_bytes)
         return max(count for count in range(1, room + 1) if blocks % count == 0)
 
+    def registers(self, unit: MatrixUnit, is_decoded: bool) -> int:
+        """Of a work-item without copies: its sums, its operands, and the chunks that are on their way."""
+        operands = self.warp_rows // unit.rows * unit.row_words + self.warp_columns // 16 * unit.column_words
+        turns = [math.ceil(lines * self.chunks / self.items(unit)) for lines in (self.rows, self.columns / 4)]
+        fetched = 4 * turns[0] + (48 if is_decoded else 16) * turns[1]
+        return self.warp_rows * self.warp_columns // unit.lanes + operands + fetched
+
     @property
-    def _sums_bytes(self) -> int:
-        return self.slices * (self.rows // self.warp_rows) * 16 * (self.columns + 8) * 4
+    def _line_bytes(self) -> int:
+        """Of one row of each warp's sums."""
+        return self.slices * (self.rows // self.warp_rows) * (self.columns + 8) * 4
 
 
 TILES = (
@@ -76,20 +83,40 @@ BF16X3_TILES = (
     MatrixTile(32, 16, 16, 32, 16, 4, 4),
     MatrixTile(16, 16, 32, 16, 16, 3, 8),
 )
+# Chunks that pass through registers can only be one step ahead.
+TWO_STAGE_TILES = (
+    MatrixTile(128, 128, 4, 64, 32, 2),
+    MatrixTile(128, 128, 4, 32, 32, 2),
+    MatrixTile(128, 64, 4, 32, 32, 2),
+    MatrixTile(128, 64, 4, 32, 16, 2),
+    MatrixTile(64, 64, 4, 32, 32, 2),
+    MatrixTile(64, 64, 4, 32, 16, 2),
+    MatrixTile(64, 64, 8, 16, 16, 2),
+    MatrixTile(32, 64, 8, 16, 16, 2),
+    MatrixTile(32, 32, 8, 16, 16, 2, 2),
+    MatrixTile(16, 32, 16, 16, 16, 2, 4),
+)
+_SPARE_REGISTERS = 80  # for addresses, and what a compiler loads early
 
 
-def ranked(problem: Problem, chunk_length: int, is_decoded: bool, is_bf16x3: bool, target: Target) -> list[MatrixTile]:
+def ranked(
+    problem: Problem, chunk_length: int, is_decoded: bool, is_bf16x3: bool, unit: MatrixUnit, target: Target
+) -> list[MatrixTile]:
     fitting = (
         tile
-        for tile in (BF16X3_TILES if is_bf16x3 else TILES)
-        if tile.items <= target.group_size and tile.shared_bytes <= target.limits.local_memory
+        for tile in (BF16X3_TILES if is_bf16x3 else TILES if unit.copies else TWO_STAGE_TILES)
+        if tile.items(unit) <= target.group_size
+        and tile.shared_bytes <= target.limits.local_memory
+        and (unit.copies or tile.registers(unit, is_decoded) + _SPARE_REGISTERS <= unit.registers)
     )
     chunks, units = math.ceil(problem.depth / chunk_length), target.limits.compute_units
-    return sorted(fitting, key=lambda tile: _cost(problem, chunks, is_decoded, is_bf16x3, tile, units))
+    return sorted(
+        fitting, key=lambda tile: _cost(problem, chunks, is_decoded, is_bf16x3, tile, tile.items(unit), units)
+    )
 
 
 def _cost(
-    problem: Problem, chunks: int, is_decoded: bool, is_bf16x3: bool, tile: MatrixTile, compute_units: int
+    problem: Problem, chunks: int, is_decoded: bool, is_bf16x3: bool, tile: MatrixTile, items: int, compute_units: int
 ) -> float:
     """Blends a compute unit's work with the time that its waves of groups wait for memory, as `tiles` does.
 
@@ -101,9 +128,9 @@ def _cost(
     area, sums = tile.rows * tile.columns, tile.warp_rows * tile.warp_columns / 32
     multiplying = area / 256 * (1 + 12 / tile.warp_rows + 12 / tile.warp_columns) * (5.2 if is_bf16x3 else 1)
     fetching = 0.23 * (tile.rows + tile.columns) + 0.71 * tile.columns * is_decoded
-    work = steps * (tile.chunks * (multiplying + fetching) + 0.13 * tile.items) + 0.19 * area * tile.slices
-    decoding_turns = is_decoded * math.ceil(tile.columns / 4 * tile.chunks / tile.items)
+    work = steps * (tile.chunks * (multiplying + fetching) + 0.13 * items) + 0.19 * area * tile.slices
+    decoding_turns = is_decoded * math.ceil(tile.columns / 4 * tile.chunks / items)
     wait = steps * (740 / (tile.stages - 1) + 27 + 1300 * decoding_turns) + 13 * sums
     wait += 0.86 * steps * tile.chunks * multiplying * is_bf16x3  # a warp cannot split and multiply at once
-    resident = min(228 * 1024 // (tile.shared_bytes + 1024), 65536 // (tile.items * min(255, 1.5 * sums + 64)))
+    resident = min(228 * 1024 // (tile.shared_bytes + 1024), 65536 // (items * min(255, 1.5 * sums + 64)))
     return math.hypot(per_unit * work, math.ceil(per_unit / resident) * wait)

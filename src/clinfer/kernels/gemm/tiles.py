@@ -72,36 +72,38 @@ def ranked(problem: Problem, itemsize: int, is_decoded: bool, target: Target) ->
         for tile in TILES
         if tile.items <= target.group_size
         and tile.shared_elements * itemsize <= target.limits.local_memory
-        and tile.item_rows * tile.item_columns * itemsize <= target.register_bytes // 2
+        and tile.item_rows * tile.item_columns * itemsize <= target.architecture.register_bytes // 2
     ]
     if not fitting:
         raise DeviceError("the device has too little local memory for a matrix product")
-    return sorted(fitting, key=lambda tile: _cost(problem, is_decoded, tile, target.limits.compute_units))
+    return sorted(fitting, key=lambda tile: _cost(problem, is_decoded, tile, target))
 
 
-def reads_ahead(problem: Problem, is_decoded: bool, tile: Tile, compute_units: int) -> bool:
+def reads_ahead(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> bool:
     """That loop is faster for large tiles, but leaves it to a compute unit's other groups to hide memory's latency.
 
-    With weights that must be decoded, it is a tenth slower.
+    With weights that must be decoded, it is a tenth slower. Other makers' compilers spill it.
     """
     is_large = tile.slices == 1 and tile.item_rows * tile.item_columns >= 64
-    return is_large and not is_decoded and _groups(problem, tile) > compute_units
+    is_crowded = _groups(problem, tile) > target.limits.compute_units
+    return is_large and is_crowded and target.architecture.is_fitted and not is_decoded
 
 
 def _groups(problem: Problem, tile: Tile) -> int:
     return problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
 
 
-def _cost(problem: Problem, is_decoded: bool, tile: Tile, compute_units: int) -> float:
+def _cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> float:
     """Blends the time to issue a compute unit's instructions with the time that its waves of groups wait for memory.
 
     The constants are a least-squares fit to 31 tiles on 53 products from ResNet, BERT and OCR networks, on an H100.
     """
-    per_unit, steps = math.ceil(_groups(problem, tile) / compute_units), math.ceil(problem.depth / tile.depth)
+    per_unit = math.ceil(_groups(problem, tile) / target.limits.compute_units)
+    steps = math.ceil(problem.depth / tile.depth)
     area, sums = tile.rows * tile.columns, tile.item_rows * tile.item_columns
     work = steps * tile.depth * (area / 128 + 0.31 * (tile.rows + tile.columns)) + 0.12 * area * tile.slices
     resident = min(32, 65536 // (tile.items * (1.5 * sums + 48)))
     work *= 1.05 if sums % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
-    if reads_ahead(problem, is_decoded, tile, compute_units):
+    if reads_ahead(problem, is_decoded, tile, target):
         work *= 0.86 if tile.item_rows == 12 else 0.96
     return math.hypot(per_unit * work, math.ceil(per_unit / resident) * (1900 * steps + 14 * sums))

@@ -45,7 +45,8 @@ def emit(group: Group, target: Target) -> Launch:
         blocks, words = ceil_div(value_size, team.columns), f"{team.columns} columns in {team.slices} slices"
         return _launch(group, target, "gpu", 1, blocks, team.columns * team.slices, settings, words)
 
-    teams = [team_of(*each) for each in ((32, 32), (32, 16), (16, 16), (64, 32))]
+    shapes = (32, 32), (32, 16), (16, 16), (64, 32)
+    teams = [team_of(*each) for each in (shapes[1:3] if target.architecture.is_cramped else shapes)]
     return tunable("linear_attention/gpu", (int(values.shape[2]), key_size, value_size), teams, emit_team, target)
 
 

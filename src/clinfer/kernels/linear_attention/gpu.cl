@@ -11,7 +11,7 @@ KERNEL linear_attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local float4 queries[CHUNK * ROWS / 4], keys[CHUNK * ROWS / 4], sums[2][GROUP_SIZE];
     local float values[CHUNK][COLUMNS], decays[CHUNK], rates[CHUNK];
-    const index plane = DIVIDE(get_group_id(0), BLOCKS), first_column = (get_group_id(0) - plane * BLOCKS) * COLUMNS;
+    const index plane = DIVIDE(WORK_GROUP, BLOCKS), first_column = (WORK_GROUP - plane * BLOCKS) * COLUMNS;
     const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, key_head = DIVIDE(head, HEADS_PER_KEY);
     const uint item = get_local_id(0), own = item % COLUMNS, slice = item / COLUMNS;
     const bool is_inside = first_column + own < VALUE_SIZE;

@@ -6,10 +6,10 @@ format needs only scalar arithmetic. For a long prompt a GPU uses the `gemm` tem
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
+from clinfer.codegen import capabilities
 from clinfer.codegen.hooks import Hook
-from clinfer.codegen.multiply import multiplies_halves, takes_ptx
+from clinfer.codegen.multiply import quads_unit
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
@@ -23,6 +23,7 @@ from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
 from clinfer.kernels.project import schedules, sharing
+from clinfer.kernels.project.walk import Walk, words_of
 from clinfer.kernels.staging import HALVES, Operand
 from clinfer.runtime.target import Target
 
@@ -78,7 +79,7 @@ class _Part:
 
 def emit(group: Group, target: Target) -> Launch:
     projection = _Projection(group, target)
-    columns, depth, run = int(projection.sums[0].shape[1]), projection.depth, projection.run
+    columns, depth, run = int(projection.sums[0].shape[1]), projection.depth, projection.walk.length
     sizes: tuple[int, ...] = columns, depth
     if projection.is_interleaved:
         rows = estimate(projection.rows)
@@ -102,16 +103,13 @@ class _Projection:
         self.x, self.gain = group.anchor.inputs[0], None if self.epsilon is None else group.anchor.inputs[-1]
         self.weights = [[each for each in value.inputs if isinstance(each.op, p.Dequantize)] for value in self.sums]
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
-        self.run = max(map(run_of, self.sums))
         self.choices = group.anchor.inputs[2] if group.anchor.op.is_indexed else None
         self.tiles = group.anchor.inputs[-1] if group.anchor.op.is_grouped else None
         self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
         self.is_tiled = is_tiled(group.anchor, target)
         self.is_interleaved = self.is_tiled and not target.is_cpu
-        self.has_matrices = self.is_interleaved and multiplies_halves(target)
-        # With an axis for the quarter, a work-item's shifts are the same in every step.
-        runs = self.depth // self.run
-        self.runs = {"step": ceil_div(runs, 4), "quarter": min(runs, 4)} if self.is_interleaved else {"run": runs}
+        self.has_matrices = self.is_interleaved and self.signature.use(quads_unit(target))
+        self.walk = self._fitted_walk(max(map(run_of, self.sums)))
         self.formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
         self.hooks: list[str] = []
 
@@ -120,14 +118,18 @@ class _Projection:
         own = self._interleaved_settings() if self.is_interleaved else {}
         if not self.is_interleaved:
             self._add_x_hooks()
+        if isinstance(schedule, schedules.Gpu):
+            self.signature.use(capabilities.first(capabilities.PREFETCHES, self.target))
+            own["is_cramped"] = self.walk.is_cramped
+            own["has_shuffles"] = self.signature.use(capabilities.shuffle(self.target))
         self._add_choice_hook()
         self._add_rows_hook()
         self._add_store_hook()
         settings = schedule.settings() | own | {
-            "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.run,
+            "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.walk.length,
             "TILE_VECTORS": schedule.vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
-            "parts": parts, "epsilon": self.epsilon, "lanes": lanes, "takes_ptx": takes_ptx(self.target),
-            "is_grouped": bool(self.tiles),
+            "parts": parts, "epsilon": self.epsilon, "lanes": lanes, "is_grouped": bool(self.tiles),
+            "is_unrolled": self.target.architecture.is_fitted or self.has_matrices,
         }  # fmt: skip
         return self.group.launch(
             self.signature, f"project/{schedule.template}.cl", self.hooks, settings,
@@ -137,9 +139,10 @@ class _Projection:
             operations=2 * len(self.sums) * self.sums[0].size * self.depth,
         )  # fmt: skip
 
-    def _start(self, run: Sequence[Size]) -> Size:
-        """From an index of `runs`."""
-        return (4 * run[0] + run[1] if self.is_interleaved else run[0]) * self.run
+    def _fitted_walk(self, whole: int) -> Walk:
+        lanes, rows = self.target.lanes, sharing.most_rows(len(self.sums), self.target) if self.is_interleaved else 1
+        words = max(sum(words_of(each, whole) for each in part) for part in zip(*self.weights, strict=True))
+        return Walk.fitted(self.depth, whole, lanes * words + rows * whole, self.target)
 
     def _parts(self, tile_vectors: int) -> list[_Part]:
         parts: list[_Part] = []
@@ -156,18 +159,18 @@ class _Projection:
         """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
         decoded = decode(weights)
         axes = {"matrix": product(weights.shape[:-2]), "column": _rows_to_read(weights, self.target.lanes)}
-        axes |= self.runs | {"k": self.run}
+        axes |= self.walk.axes(in_fours=self.is_interleaved)  # so that a work-item's shifts are the same in every step
         for role, value in decoded._asdict().items():
             if value is not None:
                 hook = Hook(self.signature, f"{role}{name}", axes, vector="column", lanes=self.target.lanes)
-                matrix, column, *run, k = hook.index
-                index = (matrix, column, self._start(run) + k)[-weights.rank :]
+                matrix, column, *rest = hook.index
+                index = (matrix, column, self.walk.position(rest))[-weights.rank :]
+                self.walk.merge(hook)
                 self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), index))
         fields = [self._add_panel_hook(x, f"find{name}_{place}") for place, x in enumerate(weights.inputs) if x.size]
-        group = min(format_of(weights).group_length, self.run) if decoded.scales else self.run
-        return _Matrix(
-            name, group, range(0, self.run, group), decoded.scales is not None, decoded.offsets is not None, fields
-        )
+        group = self.walk.neighbours(format_of(weights).group_length if decoded.scales else self.depth)
+        firsts = range(0, self.walk.length, group)
+        return _Matrix(name, group, firsts, decoded.scales is not None, decoded.offsets is not None, fields)
 
     def _add_panel_hook(self, field: Value, name: str) -> tuple[str, Size]:
         hook = Hook(
@@ -179,13 +182,18 @@ class _Projection:
         return name, product(field.shape[-2:]) * stored_as(field).itemsize
 
     def _interleaved_settings(self) -> dict[str, object]:
-        axes = {"row": self.rows, **self.runs, "chunk": self.run // HALVES, "k": HALVES}
-        x = Operand("x", self.x, axes, lambda i: (i[0], self._start(i[1:3]) + i[3] * HALVES + i[4]))
+        axes = {"row": self.rows, **self.walk.axes(in_fours=True, chunk=HALVES), "own": HALVES}
+        x = Operand("x", self.x, axes, lambda i: (i[0], self.walk.position(i[1:-1], HALVES) + i[-1]), self.walk.merge)
         if self.has_matrices:
-            hook = x.chunk_of_halves(self.signature, "k")
+            hook = x.chunk_of_halves(self.signature, "own")
         else:
-            hook = x.loader(self.signature, "k", HALVES, ends_in_zeros=False)
-        return {"staging": hook, "has_matrices": self.has_matrices, "run": self.run, "BLOCK_ROWS": self.block_rows or 0}
+            hook = x.loader(self.signature, "own", HALVES, ends_in_zeros=False)
+        return {
+            "staging": hook,
+            "has_matrices": self.has_matrices,
+            "run": self.walk.length,
+            "BLOCK_ROWS": self.block_rows or 0,
+        }
 
     def _add_x_hooks(self) -> None:
         if self.is_tiled:
@@ -194,12 +202,18 @@ class _Projection:
             address = f"{self.signature.buffer(found.base)} + ({self.signature.index(found.offset)})"
             self.hooks.append(hook.function("global const float *", f"return {address};"))
             return
-        vectors = partial(Hook, self.signature, vector="k", lanes=self.target.lanes)
-        hook = vectors("load_x", {"row": self.rows, "k": self.depth})
-        self.hooks.append(hook.load(self.x, hook.index))
-        if self.gain:
-            hook = vectors("load_gain", {"k": self.depth})
-            self.hooks.append(hook.load(self.gain, hook.index))
+        lanes, walk = self.target.lanes, self.walk
+        axes: dict[str, Size] = {"k": self.depth}
+        if walk.pieces > 1:
+            axes = {**walk.axes(chunk=lanes), "own": lanes}
+        for name, value, outer in ("load_x", self.x, {"row": self.rows}), ("load_gain", self.gain, {}):
+            if value:
+                hook = Hook(self.signature, name, outer | axes, vector=list(axes)[-1], lanes=lanes)
+                *inner, last = hook.index[len(outer) :]
+                position = walk.position(inner, lanes) + last if inner else last
+                if inner:
+                    hook.merge("k", *axes)
+                self.hooks.append(hook.load(value, (*hook.index[: len(outer)], position)))
 
     def _add_choice_hook(self) -> None:
         hook = Hook(self.signature, "matrix_for", {"row": self.rows})

@@ -5,22 +5,24 @@
 #define PADDED_RUN (RUN / 4 + 1)
 #define RUNS (DEPTH / RUN)
 #define LINE 128
-#define PREFETCH(address) {{ '__asm__ volatile("prefetch.global.L2 [%0];" :: "l"(address))' if takes_ptx else "prefetch(address, LINE)" }}
+#ifndef PREFETCH_LINE
+#define PREFETCH_LINE(address) prefetch(address, LINE)
+#endif
 // The four work-items that share a panel send for its next run, which then arrives while they work on this one.
 #define PREFETCH_NEXT_RUN(panel, bytes) \
     if (RUNS > 2 * SLICES && run + SLICES < RUNS) \
-        for (uint at = across % 4 * LINE; at < (bytes) / RUNS; at += 4 * LINE) PREFETCH(panel + (run + SLICES) * ((bytes) / RUNS) + at)
+        for (uint at = across % 4 * LINE; at < (bytes) / RUNS; at += 4 * LINE) PREFETCH_LINE(panel + (run + SLICES) * ((bytes) / RUNS) + at)
 #define FOLDERS LEAST(GROUP_SIZE, 8 * TILE_VECTORS)
 {% for part in parts %}{% for matrix in part.matrices %}
 
-{{ add_run(matrix, part.vectors, "local", 1) }}
+{{ add_run(matrix, part.vectors, "local", 1, is_cramped) }}
 {%- endfor %}{% endfor %}
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local float4 x[STAGED_RUNS * PADDED_RUN], tree[SUMS][GROUP_SIZE];
     local float square_tree[GROUP_SIZE];
-    const index tile = DIVIDE(get_group_id(0), ROWS), row = get_group_id(0) - tile * ROWS, matrix = matrix_for(OPERANDS, row);
+    const index tile = DIVIDE(WORK_GROUP, ROWS), row = WORK_GROUP - tile * ROWS, matrix = matrix_for(OPERANDS, row);
     const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
 
     float4 sum[SUMS], squares = 0;
@@ -51,9 +53,28 @@ KERNEL project(KERNEL_ARGUMENTS) {
     }
 
     float total = squares.x + squares.y + squares.z + squares.w;
+{% if has_shuffles %}
+#define ADD(a, b) (a + b)
+    UNROLL for (int n = 0; n < SUMS; n++) {
+{% for lane in "xyzw" %}
+        FOLD_SUB_GROUP(sum[n].{{ lane }}, TILE_VECTORS, GROUP_SIZE, ADD, float);
+{% endfor %}
+    }
+{% if epsilon is not none %}
+    FOLD_SUB_GROUP(total, 1, GROUP_SIZE, ADD, float);
+{% endif %}
+{% endif %}
     UNROLL for (int n = 0; n < SUMS; n++) tree[n][item] = sum[n];
     square_tree[item] = total;
     barrier(CLK_LOCAL_MEM_FENCE);
+{% if has_shuffles %}
+    if (slice > 0) return;
+    const uint gap = max((uint)SUB_GROUP, (uint)TILE_VECTORS);
+    for (uint other = gap; other < GROUP_SIZE; other += gap)
+        UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
+    total = 0;
+    for (uint other = 0; other < GROUP_SIZE; other += SUB_GROUP) total += square_tree[other];
+{% else %}
     if (item < FOLDERS) {
         UNROLL for (int other = FOLDERS; other < GROUP_SIZE; other += FOLDERS) {
             UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
@@ -66,13 +87,10 @@ KERNEL project(KERNEL_ARGUMENTS) {
     if (slice > 0) return;
     UNROLL for (int other = TILE_VECTORS; other < FOLDERS; other += TILE_VECTORS)
         UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
-{% if epsilon is none %}
-    const float factor = 1;
-{% else %}
     total = 0;
     UNROLL for (int i = 0; i < FOLDERS; i++) total += square_tree[i];
-    const float factor = 1 / sqrt(total / DEPTH + {{ "%e" % epsilon }}f);
 {% endif %}
+    const float factor = {{ 1 if epsilon is none else "1 / sqrt(total / DEPTH + %ef)" % epsilon }};
 {% for part in parts %}
     {{ in_part(part) }} {
         const index vector = (tile - {{ part.first_tile }}) * TILE_VECTORS + across;

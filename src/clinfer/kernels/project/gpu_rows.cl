@@ -23,7 +23,7 @@
     const uint4 a[4] = {FRAGMENT(w, s0, s1), FRAGMENT(w, s2, s3), FRAGMENT(w + 4, s0, s1), FRAGMENT(w + 4, s2, s3)}; \
     UNROLL for (int i = 0; i < HELD; i += 2) { \
         const uint4 b = is_inside ? chunk_of_x(OPERANDS, ROW(4 * i + item % 32 / 4), step, quarter, chunk, 0) : (uint4)0; \
-        UNROLL for (int j = 0; j < 4; j++) sum[i + j % 2] = multiply_fp16(sum[i + j % 2], a[j], j < 2 ? b.lo : b.hi); \
+        UNROLL for (int j = 0; j < 4; j++) sum[i + j % 2] = multiply_quads(sum[i + j % 2], a[j], j < 2 ? b.lo : b.hi); \
     } \
 }
 #define OF_ROW(sum, r) (r ? (float4)((sum)[0].yw, (sum)[1].yw) : (float4)((sum)[0].xz, (sum)[1].xz))
@@ -34,21 +34,32 @@
 #define SHARERS 4
 #define ADD_CHUNK(sum, w, chunk) \
     UNROLL for (int i = 0; i < HELD; i++) { \
-        const float8 x = is_inside ? load_x(OPERANDS, ROW(i), step, quarter, chunk, 0) : (float8)0; \
+        const float8 loaded = load_x(OPERANDS, ROW(i), step, quarter, chunk, 0), x = is_inside ? loaded : (float8)0; \
         {% for k in range(8) %}sum[i] += x.s{{ k }} * w[{{ k }}]; {% endfor %}\
     }
 #define OF_ROW(sum, r) (sum)[r]
 {% endif %}
+{% macro add_chunk(part, chunk) %}
+{% for matrix in part.matrices %}
+{% set first = "8 * %s / %d * %d" % (chunk, matrix.group, matrix.group) %}
+{% for k in range(8) %}{# spelled out, since Mesa will not unroll so much #}
+w[{{ k }}] = OF(codes{{ matrix.name }}, 8 * {{ chunk }} + {{ k }})
+    {{- " * OF(scales%d, %s)" % (matrix.name, first) if matrix.has_scales }}
+    {{- " + OF(offsets%d, %s)" % (matrix.name, first) if matrix.has_offsets }};
+{% endfor %}
+ADD_CHUNK(sum[{{ loop.index0 }}], w, {{ chunk }})
+{% endfor %}
+{% endmacro %}
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local float4 tree[SUMS][2][GROUP_SIZE];
 {% if is_grouped %}
-    const index band = DIVIDE(get_group_id(0), TILES), tile = get_group_id(0) - band * TILES, first_row = band * TILE_ROWS;
+    const index band = DIVIDE(WORK_GROUP, TILES), tile = WORK_GROUP - band * TILES, first_row = band * TILE_ROWS;
     const index block = DIVIDE(first_row, BLOCK_ROWS), end_row = block * BLOCK_ROWS + used_rows(OPERANDS, block);
 {% else %}
-    const index bands = CEIL_DIVIDE(ROWS, TILE_ROWS), tile = DIVIDE(get_group_id(0), bands);
-    const index first_row = (get_group_id(0) - tile * bands) * TILE_ROWS, end_row = ROWS;
+    const index bands = CEIL_DIVIDE(ROWS, TILE_ROWS), tile = DIVIDE(WORK_GROUP, bands);
+    const index first_row = (WORK_GROUP - tile * bands) * TILE_ROWS, end_row = ROWS;
 {% endif %}
     const index matrix = matrix_for(OPERANDS, first_row), needed = {{ "first_row >= end_row ? 0 : " if is_grouped }}RUNS;
     const uint item = get_local_id(0), slice = item / (4 * TILE_VECTORS), across = item / 4 % TILE_VECTORS;
@@ -63,14 +74,16 @@ KERNEL project(KERNEL_ARGUMENTS) {
             const bool is_inside = RUNS % (4 * SLICES) == 0 || 4 * (first_step + slice) + item % 4 < RUNS;
             const index step = is_inside ? first_step + slice : 0, quarter = is_inside || RUNS >= 4 ? item % 4 : 0;
             float4 w[8];
+{% if is_unrolled %}
 {% for chunk in range(run // 8) %}{# spelled out, since every shift must be a constant #}
-{% for matrix in part.matrices %}
-            UNROLL for (int k = 0; k < 8; k++) w[k] = OF(codes{{ matrix.name }}, {{ 8 * chunk }} + k)
-                {{- " * OF(scales%d, %d)" % (matrix.name, 8 * chunk // matrix.group * matrix.group) if matrix.has_scales }}
-                {{- " + OF(offsets%d, %d)" % (matrix.name, 8 * chunk // matrix.group * matrix.group) if matrix.has_offsets }};
-            ADD_CHUNK(sum[{{ loop.index0 }}], w, {{ chunk }})
+            {{ add_chunk(part, chunk) | trim | indent(12) }}
 {% endfor %}
-{% endfor %}
+{% else %}
+            // Unrolled, a compiler loads all chunks first, and spills them.
+            ROLLED for (int chunk = 0; chunk < RUN / 8; chunk++) {
+                {{ add_chunk(part, "chunk") | trim | indent(16) }}
+            }
+{% endif %}
         }
     }
 {% endfor %}

@@ -1,7 +1,7 @@
 {# What the schedules share. #}
 
 {# Adds a run of products to each of COUNT sums. A group's codes are summed first, and scaled once. #}
-{% macro add_run(matrix, vectors, space, count) %}
+{% macro add_run(matrix, vectors, space, count, is_rolled=false) %}
 {% set n = matrix.name %}
 HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, {{ space }} const float *x, int first) {
 #define COLUMN(j) LEAST(first_vector + j, {{ vectors - 1 }})
@@ -24,11 +24,16 @@ HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_
 #undef COLUMN
 }
 
-// Spelled out, since a compiler may refuse to unroll so much, and every shift must be a constant.
 HOOK void add_run{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, {{ space }} const float *x) {
+{% if is_rolled %}
+    // Unrolled, a compiler loads all groups first, and spills them.
+    ROLLED for (int first = 0; first < RUN; first += {{ matrix.group }}) add_group{{ n }}(OPERANDS, sum, matrix, first_vector, run, x, first);
+{% else %}
+    // Spelled out, since a compiler may refuse to unroll so much, and constant shifts are cheaper.
 {% for first in matrix.firsts %}
     add_group{{ n }}(OPERANDS, sum, matrix, first_vector, run, x, {{ first }});
 {% endfor %}
+{% endif %}
 }
 {% endmacro %}
 

@@ -1,5 +1,6 @@
 """The ways to share out a projection. Each lists its candidates, the default first."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -106,10 +107,9 @@ def gpu(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:
 def gpu_rows(rows: int, columns: int, runs: int, tile_rows: Sequence[int], target: Target) -> list[Schedule]:
     """K is split only as far as it takes to fill the device, since warps side by side share more of x."""
     found = list[Schedule]()
-    for height in tile_rows:
+    for factor, height in itertools.product((1, 2, 0.5), tile_rows):
         most, warps = min(target.group_size // 32, power_of_two_from(ceil_div(runs, 4))), ceil_div(rows, height)
         wanted = ceil_div(_WARPS_A_UNIT * target.limits.compute_units, warps * ceil_div(columns, 32))
-        best = min(most, power_of_two_from(wanted))
-        for slices in best, min(2 * best, most), max(best // 2, 1):
-            found.append(GpuRows(8 * max(1, min(target.group_size // 32, _LEAST_WARPS) // slices), slices, height))
+        slices = min(max(int(factor * min(most, power_of_two_from(wanted))), 1), most)
+        found.append(GpuRows(8 * max(1, min(target.group_size // 32, _LEAST_WARPS) // slices), slices, height))
     return found

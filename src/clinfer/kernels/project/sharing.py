@@ -1,6 +1,6 @@
 """When the rows of a projection share the weights that are decoded, and how a GPU then wants them."""
 
-from clinfer.codegen.multiply import multiplies_halves
+from clinfer.codegen.multiply import quads_unit
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import estimate
 from clinfer.ir.value import Value
@@ -9,7 +9,7 @@ from clinfer.kernels.vectors import power_of_two_from
 from clinfer.runtime.target import Target
 
 MOST_SEPARATE_ROWS = 3  # on a CPU, reading the weights anew for each beats a tile that is mostly empty
-_MOST_ROWS, _MOST_PORTABLE_ROWS = 128, 32  # beyond these, a GPU takes `gemm`
+_MOST_ROWS, _MOST_PORTABLE_TILES = 128, 4  # beyond these, a GPU takes `gemm`
 
 
 def are_separate(rows: Size, target: Target) -> bool:
@@ -23,13 +23,23 @@ def has_tiles(target: Target) -> bool:
 def beats_gemm(rows: Size, target: Target) -> bool:
     if target.is_cpu or are_separate(rows, target):
         return True
-    return has_tiles(target) and estimate(rows) <= (_MOST_ROWS if multiplies_halves(target) else _MOST_PORTABLE_ROWS)
+    most = _MOST_ROWS if quads_unit(target) else _MOST_PORTABLE_TILES * most_rows(1, target)
+    return has_tiles(target) and estimate(rows) <= most
+
+
+def most_rows(sums: int, target: Target) -> int:
+    """As many as a GPU's registers hold the sums of."""
+    if quads_unit(target):
+        return 64 // sums
+    return 8 if target.architecture.register_bytes >= 1024 else max(2, 4 // sums)
 
 
 def tile_rows(rows: int, sums: int, target: Target) -> list[int]:
-    """As many as a GPU's registers hold the sums of, and then half."""
-    least, most = (8, 64 // sums) if multiplies_halves(target) else (2, 8)
-    return [max(least, min(power_of_two_from(rows), most) // each) for each in (1, 2)]
+    """The most, then twice that where a compiler may find room, and half."""
+    least, most = (8 if quads_unit(target) else 2), most_rows(sums, target)
+    heights = [most, 2 * most] if most < 8 else [most]
+    heights = [max(least, min(power_of_two_from(rows), each)) for each in heights]
+    return [*heights, max(least, heights[0] // 2)]
 
 
 def interleaved(x: Value, run: int) -> Value:

@@ -4,6 +4,7 @@ A tick is one stage of one step, and each unit of it needs all of the last state
 over several work-groups takes a launch for each tick.
 """
 
+from clinfer.codegen import capabilities
 from clinfer.codegen.hooks import Hook
 from clinfer.codegen.multiply import multiply_add
 from clinfer.codegen.scalars import Term
@@ -48,6 +49,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
     if not schedule.is_whole:
         signature.sizes["this_tick"] = 0
     if schedule.counters:
+        signature.use(capabilities.fence(target))
         progress = signature.writes["progress"] = scratch(schedule.counters * _COUNTER_GAP, INT32)
         resets.append(pointwise.fill(progress, full(progress.shape, 0, INT32), target))
     if sums and target.is_cpu:

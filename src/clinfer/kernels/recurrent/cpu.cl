@@ -104,11 +104,11 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
             volatile global int *claimed = finished + (1 + block) * COUNTER_GAP;
             if (*claimed != tick || atomic_cmpxchg(claimed, (int)tick, (int)tick + 1) != tick) continue;
             run_block(OPERANDS, tick, team, block);
-            mem_fence(CLK_GLOBAL_MEM_FENCE);
+            DEVICE_FENCE();
             atomic_inc(finished);
         }
         while (*finished < (tick + 1) * UNIT_BLOCKS) {}
-        atomic_add(finished, 0);  // orders the next tick's loads after the wait
+        DEVICE_FENCE();
     }
 #endif
 }

@@ -37,7 +37,7 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
     local float2 ranges[GROUP_SIZE];
 {% endif %}
     const int item = get_local_id(0);
-    const index group = get_group_id(0), direction = DIVIDE(group, DIRECTION_GROUPS);
+    const index group = WORK_GROUP, direction = DIVIDE(group, DIRECTION_GROUPS);
     const index first_tile = (group - direction * DIRECTION_GROUPS) * GROUP_TILES;
 
     {{ "ROLLED for (index tick = 0; tick < TICKS; tick++) {" if is_whole else "{\n        const index tick = this_tick;" }}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clinfer.codegen.multiply import reaches_vnni
+from clinfer.codegen import capabilities
 from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import estimate
 from clinfer.kernels.vectors import power_of_two_from
@@ -34,12 +34,13 @@ class Schedule:
 
 def for_cpu(layer: Layer, target: Target) -> Schedule:
     rows, cores = estimate(layer.rows), max(1, target.limits.compute_units // layer.directions)
-    sums = 8 if layer.is_quantised and not reaches_vnni(target) else 24 if target.lanes == 16 else 12
+    sums = 8 if layer.is_quantised and not capabilities.dot(target) else 24 if target.lanes == 16 else 12
     # Several rows share each load of the weights; a single one needs all gates at once to keep the multipliers busy.
     gates_at_once = layer.gates if (rows + 1) * layer.gates <= sums or layer.gates % 2 else 2
     most = min(8, sums // gates_at_once)
     tile_rows = min(range(most, most // 2, -1), key=lambda count: -rows % count) if rows > most else rows
-    unit_blocks = max(1, min(cores, layer.vectors, layer.weights // _LEAST_WEIGHTS_PER_CORE) * target.runs_on_cpu)
+    unit_blocks = max(1, min(cores, layer.vectors, layer.weights // _LEAST_WEIGHTS_PER_CORE))
+    unit_blocks = unit_blocks if capabilities.fence(target) else 1
     # A quantised step needs the range of all rows, so those cannot go their own ways.
     row_blocks = 1 if layer.is_quantised else max(1, min(cores // unit_blocks, rows // tile_rows))
     settings: dict[str, Size] = {

@@ -7,7 +7,7 @@ and otherwise across neighbouring rows.
 from dataclasses import dataclass
 from functools import partial
 
-from clinfer.codegen import scalars
+from clinfer.codegen import capabilities, scalars
 from clinfer.codegen.hooks import Hook
 from clinfer.ir import primitives as p
 from clinfer.ir.expr import Size, ceil_div, depends_on, product
@@ -37,6 +37,7 @@ class _Pass:
     is_short: bool
     by_fours: bool  # for a CPU's least or greatest of stored elements, which is bound by each comparison's latency
     turns: int  # of each member of a team, if they are few enough to unroll; otherwise 0
+    is_shuffled: bool
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,7 @@ def _describe(rows: _Rows, reduction: Value, steps: Size, team: int) -> _Pass:
     assert isinstance(reduction.op, p.Reduce)
     function, dtype, signature = reduction.op.function, reduction.dtype, rows.signature
     is_stored = base_of(reduction.inputs[0]) not in rows.group.computed
+    is_word = team > 1 and not rows.is_across and signature.type(dtype) in ("float", "int", "uint")
     return _Pass(
         type=signature.type(dtype, rows.lanes),
         row_type=signature.type(dtype, rows.row_lanes),
@@ -159,6 +161,7 @@ def _describe(rows: _Rows, reduction: Value, steps: Size, team: int) -> _Pass:
         is_short=isinstance(steps, int) and steps <= _LONGEST_UNROLLED,
         by_fours=rows.target.is_cpu and function in ("max", "min") and is_stored,
         turns=_few_turns(steps, team),
+        is_shuffled=is_word and signature.use(capabilities.shuffle(rows.target)),
     )
 
 

@@ -1,6 +1,6 @@
 {% from "kernels/rows/passes.cl" import combiners, earlier, fold_lanes, walk %}
 // A team of work-items shares a row, and a work-group holds as many teams as fit. Each member folds every TEAM-th
-// step of the row, and a tree in local memory folds the members. Neighbouring work-items read neighbouring vectors.
+// step of the row, and shuffles or a tree in local memory fold the members. Neighbours read neighbouring vectors.
 // A few turns are unrolled, so that their loads are in flight together and later passes find them in registers.
 {{ combiners(passes) }}
 KERNEL rows(KERNEL_ARGUMENTS) {
@@ -12,7 +12,7 @@ KERNEL rows(KERNEL_ARGUMENTS) {
     const int team = item / TEAM, member = item % TEAM, member_gap = 1;
 {% endif %}
     // Teams past the last row repeat it, since all must reach the barriers.
-    const index own_row = (index)get_group_id(0) * ROWS_PER_GROUP + team, row = LEAST(own_row, ROWS - 1);
+    const index own_row = (index)WORK_GROUP * ROWS_PER_GROUP + team, row = LEAST(own_row, ROWS - 1);
     const index outer = DIVIDE(row, INNER), inner = row - outer * INNER;
 {% for pass in passes %}
 {% set n = loop.index0 %}
@@ -21,6 +21,14 @@ KERNEL rows(KERNEL_ARGUMENTS) {
     {{ fold_lanes(n, step_lanes) | indent(4) | trim }}
 {% if team == 1 %}
     const {{ pass.row_type }} reduced{{ n }} = partial{{ n }}{{ ".s0" if step_lanes > 1 }};
+{% elif pass.is_shuffled %}
+    {{ pass.row_type }} reduced{{ n }} = partial{{ n }}{{ ".s0" if step_lanes > 1 }};
+    FOLD_SUB_GROUP(reduced{{ n }}, 1, TEAM, COMBINE{{ n }}, {{ pass.row_type }});
+    local {{ pass.row_type }} tree{{ n }}[GROUP_SIZE];
+    tree{{ n }}[item] = reduced{{ n }};
+    barrier(CLK_LOCAL_MEM_FENCE);
+    reduced{{ n }} = tree{{ n }}[item - member];
+    for (uint other = SUB_GROUP; other < TEAM; other += SUB_GROUP) reduced{{ n }} = COMBINE{{ n }}(reduced{{ n }}, tree{{ n }}[item - member + other]);
 {% else %}
     local {{ pass.row_type }} tree{{ n }}[GROUP_SIZE];
     tree{{ n }}[item] = partial{{ n }}{{ ".s0" if step_lanes > 1 }};

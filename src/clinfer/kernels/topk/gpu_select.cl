@@ -10,7 +10,7 @@
 KERNEL topk(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     const int item = get_local_id(0);
-    const index group = get_group_id(0), row = DIVIDE(group, CHUNKS), chunk = group - row * CHUNKS;
+    const index group = WORK_GROUP, row = DIVIDE(group, CHUNKS), chunk = group - row * CHUNKS;
 {% if is_last %}
     local KEY kept_keys[CAPACITY];
     local index kept_places[CAPACITY];

@@ -19,7 +19,7 @@ HOOK index scan_group(local index *totals, index own) {
 KERNEL topk(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local index totals[GROUP_SIZE];
-    global index *counts = table + get_group_id(0) * RADIX * BLOCKS;
+    global index *counts = table + WORK_GROUP * RADIX * BLOCKS;
     const index share = CEIL_DIVIDE(RADIX * BLOCKS, GROUP_SIZE), start = get_local_id(0) * share;
     const index end = LEAST(start + share, RADIX * BLOCKS);
     index sum = 0;
@@ -36,7 +36,7 @@ KERNEL topk(KERNEL_ARGUMENTS) {
 KERNEL topk(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     const int item = get_local_id(0);
-    const index group = get_group_id(0), row = DIVIDE(group, BLOCKS), block = group - row * BLOCKS;
+    const index group = WORK_GROUP, row = DIVIDE(group, BLOCKS), block = group - row * BLOCKS;
     const index start = (block * GROUP_SIZE + item) * RUN, end = LEAST(start + RUN, LENGTH);
 
     // For each digit and run: how many entries, and then how many of the block's come before them.

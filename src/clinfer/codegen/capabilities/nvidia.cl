@@ -1,3 +1,30 @@
+{# By PTX, which NVIDIA's compiler takes inline. #}
+
+{% macro shuffle(lanes) %}
+#define SUB_GROUP 32
+HOOK uint swap_words(uint x, int bits) {
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(x) : "r"(bits));
+    return x;
+}
+#define SWAP swap_words
+{% endmacro %}
+
+{% macro dot(lanes) %}
+HOOK int dot_bytes(int sum, int a, int b) {
+    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+{% endmacro %}
+
+{% macro fence(lanes) %}
+#define DEVICE_FENCE() __asm__ volatile("membar.gl;" ::: "memory")
+{% endmacro %}
+
+{% macro prefetch(lanes) %}
+#define PREFETCH_LINE(address) __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(address))
+{% endmacro %}
+
+{% macro instructions() %}
 // The matrix instructions of NVIDIA's GPUs since Ampere. All but the copies are done by the 32 work-items of a warp
 // together. A chunk is 16 bytes, and a matrix is 8 chunks, of which work-item i holds word i % 4 of chunk i / 4.
 #define SHARED(pointer) ((uint)(ulong)(pointer))
@@ -53,8 +80,39 @@ HOOK uint pack_bfloats(float low, float high) {
     return bits;
 }
 
-// The number of the work-item whose place in the warp differs from this one's in these bits.
-HOOK float swap_in_warp(float x, int bits) {
-    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(bits));
-    return x;
+{{ shuffle(1) }}
+{%- endmacro %}
+
+{% macro matrix(lanes) %}
+{{ instructions() }}
+#define WARP 32
+#define UNIT_ROWS 16
+#define HELD_ROWS 2
+#define SUM_ROW(pair) (LANE / 4 + (pair) % 2 * 8)
+#define SUM_COLUMN(pair) ((pair) / 2 * 8 + LANE % 4 * 2)
+#define FOLD_ROW(x, fold) x = fold(x, as_float(SWAP(as_uint(x), 1))), x = fold(x, as_float(SWAP(as_uint(x), 2)))
+typedef uint4 Rows;
+typedef uint4 Columns;
+#define READ_ROWS(stage, first, chunk, chunks) load_matrices((stage) + PLACE((first) + LANE % 16, (chunk) + LANE / 16, chunks))
+#define READ_COLUMNS(stage, first, chunk, chunks) load_matrices((stage) + PLACE((first) + LANE / 16 * 8 + LANE % 8, (chunk) + LANE / 8 % 2, chunks))
+#define READ_TRANSPOSED(stage, chunk, chunks) load_transposed((stage) + PLACE(LANE % 16, (chunk) + LANE / 16, chunks))
+#define PACK_ROWS(rows, sums) rows = (uint4)(pack_halves((sums)[0]), pack_halves((sums)[1]), pack_halves((sums)[2]), pack_halves((sums)[3]))
+#define MULTIPLY_BY(instruction, type, sums, rows, columns) { \
+    const type##4 left = instruction((type##4)((sums)[0], (sums)[1]), rows, (columns).lo); \
+    const type##4 right = instruction((type##4)((sums)[2], (sums)[3]), rows, (columns).hi); \
+    (sums)[0] = left.lo, (sums)[1] = left.hi, (sums)[2] = right.lo, (sums)[3] = right.hi; \
 }
+{% for name, type in (("fp16", "float"), ("bf16", "float"), ("tf32", "float"), ("bytes", "int")) %}
+#define MULTIPLY_{{ name }}(sums, rows, columns) MULTIPLY_BY(multiply_{{ name }}, {{ type }}, sums, rows, columns)
+{% endfor %}
+#define multiply_quads multiply_fp16
+{% endmacro %}
+
+{% macro matrix_and_clock(lanes) %}
+{{ matrix(lanes) }}
+HOOK uint cycles(void) {
+    uint count;
+    __asm__ volatile("mov.u32 %0, %%clock;" : "=r"(count) :: "memory");
+    return count;
+}
+{% endmacro %}

@@ -1,0 +1,49 @@
+"""C models of the makers' instructions, so that the kernels which use them run on any device."""
+
+from pathlib import Path
+
+from clinfer.codegen import capabilities, source
+from clinfer.codegen.multiply import offered_unit
+from clinfer.codegen.templates import macro
+from clinfer.runtime.devices import Device, choose, target_for
+from clinfer.runtime.target import Code
+
+UNITS = {each.spelling.replace(".matrix", ""): each for each in capabilities.MATRIX_UNITS}
+
+
+def _text(name):
+    return (Path(__file__).parent / f"{name}.cl").read_text()
+
+
+def pretend(monkeypatch, capability, spelling, model):
+    """Makes it the only one of its kind that a device has. Kernels get the model in place of its spelling."""
+    passes, render = Device.passes, source.render
+    tables = (each for each in vars(capabilities).values() if isinstance(each, tuple))
+    rivals = {each.name for table in tables for each in table if type(each) is type(capability)}
+
+    def rendering(signature, *arguments, **settings):
+        code = render(signature, *arguments, **settings)
+        text = code.source.replace("FIND_OPERANDS();", "FIND_OPERANDS(); local uint exchange[OFFERED * GROUP_SIZE];")
+        return Code(text.replace(spelling, model)) if spelling in text else code
+
+    monkeypatch.setattr(source, "render", rendering)
+    monkeypatch.setattr(Device, "passes", lambda x, y: y.name == capability.name if y.name in rivals else passes(x, y))
+
+
+def emulate(monkeypatch, unit):
+    """Unless the device has the real one."""
+    if offered_unit(target_for(choose(None))) == unit:
+        return
+    maker, header = unit.spelling.partition(".")[0], unit.header(4)
+    own = header.replace(macro("codegen/capabilities/nvidia.cl:instructions")(), "")
+    own = own.replace("#pragma OPENCL EXTENSION cl_khr_fp16 : enable", "")
+    model = f"#define OFFERED {8 if maker == 'nvidia' else 16}\n{_text('exchange')}{_text(maker)}{own}"
+    pretend(monkeypatch, unit, header, model)
+
+
+def emulate_shuffles(monkeypatch, width):
+    shuffle = capabilities.SHUFFLES[-1]
+    swap = "offer_both(exchange, x, 0, SUB_GROUP)[OFFERED * (ITEM % SUB_GROUP ^ (bits))]"
+    model = f"#define OFFERED 16\n{_text('exchange')}#define SUB_GROUP {width}\n#define SWAP(x, bits) {swap}\n"
+    monkeypatch.setattr(capabilities, "shuffle", lambda _: shuffle)
+    pretend(monkeypatch, shuffle, shuffle.header(4), model)

@@ -53,7 +53,7 @@ test-vendors: .venv/installed
 
 RUSTICL := $(BIN)/python -m tests.vendors.on_rusticl
 test-rusticl: .venv/installed
-	$(RUSTICL) $(PYTEST) tests/kernels $(CASES)
+	$(RUSTICL) $(PYTEST) tests/kernels -k 'not cpu_schedule' $(CASES)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -26,7 +26,7 @@ def attention(case, keys):
 
 @on_gpu_schedule
 @pytest.mark.parametrize("width", [4, 32, 128])
-@pytest.mark.parametrize("name", ["rows", "short rows", "project", "attention"])
+@pytest.mark.parametrize("name", ["rows", "short rows", "project"])
 def test_sub_groups_of_any_width(case, schedule, monkeypatch, name, width):
     models.emulate_shuffles(monkeypatch, width)
     graphs = {
@@ -35,7 +35,6 @@ def test_sub_groups_of_any_width(case, schedule, monkeypatch, name, width):
         "project": lambda: project(
             rms_norm(case.input([1, 512]), 0.5) * case.weights([512]), weights(case, "Q4_0", 20, 512)
         ),
-        "attention": lambda: attention(case, 70),
     }
     assert "SWAP(x, bits) offer" in case.check(graphs[name]()).launches[-1].code.source
 

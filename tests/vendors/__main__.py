@@ -50,6 +50,8 @@ def faults_of(name, works, families, root):
         try:
             built = build(name, launch.code, launch.name, root)
         except compilers.BuildError as failure:
+            if "export failed" in str(failure):  # as for log1p
+                return f"{label}is not finished, since the pretended GPU cannot hold a table", launch.name in _HOT
             return f"{label}does not build: {failure}", True
         spills = built.spills > gpu.most_spills or (built.scratch and not built.spills)
         lacks = "matrix instructions" in launch.schedule and not built.instructions

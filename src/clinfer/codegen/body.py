@@ -322,29 +322,29 @@ class Body:
         """Calls `compute` for a scalar: in a loop over the lanes, if they differ."""
         if not self._varies(index):
             return compute()
-        array = self._name()
-        self._line(f"{self.signature.type(dtype)} {array}[{self._lanes}] = {{0}};")
-        with self._each_lane():
-            self._line(f"{array}[lane] = {compute().code};")
-        return self._define(self._gathered(array, dtype), dtype, self._lanes)
-
-    def _gathered(self, array: str, dtype: DType) -> str:
-        """Mesa keeps a private array in scratch memory if its address is taken."""
+        name, lanes = self._name(), self._lanes
         if self.signature.target.is_cpu:
-            return f"vload{self._lanes}(0, {array})"
-        lanes = ", ".join(f"{array}[{lane}]" for lane in range(self._lanes))
-        return f"({self.signature.type(dtype, self._lanes)})({lanes})"
+            self._line(f"{self.signature.type(dtype)} {name}[{lanes}] = {{0}};")
+            with self._each_lane():
+                self._line(f"{name}[lane] = {compute().code};")
+            return self._define(f"vload{lanes}(0, {name})", dtype, lanes)
+        # With no array, which Mesa would keep in scratch memory.
+        self._line(f"{self.signature.type(dtype, lanes)} {name} = 0;")
+        with self._each_lane():
+            code = compute().code
+            self._line(" ".join(f"if (lane == {lane}) {name}.s{lane:x} = {code};" for lane in range(lanes)))
+        return Term(name, dtype, lanes)
 
     def _lane_by_lane(self, term: Term, use: Callable[[Term], None]) -> None:
-        array = self._name()
-        self._line(f"{self.signature.type(term.dtype)} {array}[{self._lanes}];")
-        code = term.widened(self._lanes).code
+        code, lanes = term.widened(self._lanes).code, self._lanes
         if self.signature.target.is_cpu:
-            self._line(f"vstore{self._lanes}({code}, 0, {array});")
+            self._line(f"{self.signature.type(term.dtype)} {(array := self._name())}[{lanes}];")
+            self._line(f"vstore{lanes}({code}, 0, {array});")
+            own = f"{array}[lane]"
         else:
-            self._line(", ".join(f"{array}[{lane}] = ({code}).s{lane:x}" for lane in range(self._lanes)) + ";")
+            own = f"({''.join(f'lane == {lane} ? ({code}).s{lane:x} : ' for lane in range(1, lanes))}({code}).s0)"
         with self._each_lane():
-            use(Term(f"{array}[lane]", term.dtype))
+            use(Term(own, term.dtype))
 
     @contextmanager
     def _each_lane(self) -> Iterator[None]:

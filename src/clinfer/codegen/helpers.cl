@@ -31,7 +31,8 @@ HOOK void store_unaligned_half{{ lanes }}(float{{ lanes }} x, global half *to) {
 // The first `count` lanes from memory, and zeros after them.
 HOOK {{ scalar }}{{ lanes }} load_part_{{ element }}{{ lanes }}(global const {{ element }} *from, index count) {
     if (count >= {{ lanes }}) { {{ loading(element, lanes) }} }
-    {{ scalar }} part[{{ lanes }}] = {0};
+    {{ scalar }} part[{{ lanes }}];
+    {% for lane in range(lanes) %}part[{{ lane }}] = {% endfor %}0;
     FOR_LANES({{ lanes - 1 }}) if (lane < count) part[lane] = {{ "load_halves1(from + lane)" if element == "half" else "from[lane]" }};
     return ({{ scalar }}{{ lanes }})({% for lane in range(lanes) %}{{ ", " if lane }}part[{{ lane }}]{% endfor %});
 }

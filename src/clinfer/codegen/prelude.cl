@@ -18,7 +18,7 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 // For a loop of loads, all of which a compiler may move to the front.
-#define UNROLL_LOADS {{ 'UNROLL' if signature.target.architecture.register_bytes >= 1024 else '_Pragma("unroll 2")' }}
+#define UNROLL_LOADS {{ 'UNROLL' if signature.target.architecture.is_fitted else '_Pragma("unroll 2")' }}
 {% if signature.target.is_cpu %}
 #ifdef IS_LINK  // of a chain, which calls it for each work-item; PoCL would compile an inlined one three times
 #define KERNEL static __attribute__((noinline)) FULL_WIDTH void

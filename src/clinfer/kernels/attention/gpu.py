@@ -59,7 +59,6 @@ def row(attention: Attention) -> Launch:
         signature = attention.group.signature(target, **writes)
         settings = {"SPLITS": splits, "SPLIT_KEYS": keys, "is_split": is_split}
         settings["joins"] = is_split and signature.use(fence)
-        settings["has_shuffles"] = signature.use(capabilities.shuffle(target))
         launch = attention.launch(
             signature, "gpu_row", attention.loaders(signature), settings, groups=rows * splits,
             group_size=split.items, schedule="a query a group" + f", {split.keys} keys each" * is_split,
@@ -157,7 +156,9 @@ def matrix(attention: Attention) -> Launch | None:
         chunks = warps.keys * key_pitch + (max(values, queries) if holds_queries(warps) else values + queries)
         has_room = CHUNK_BYTES * chunks <= target.limits.local_memory
         return (
-            has_room and (unit.copies or registers_left(warps) >= 0) and unit.lanes * warps.count <= target.group_size
+            has_room
+            and (unit.copies or registers_left(warps) >= warps.keys - 16)
+            and unit.lanes * warps.count <= target.group_size
         )
 
     def emit(warps: _Warps) -> Launch:
@@ -168,7 +169,7 @@ def matrix(attention: Attention) -> Launch | None:
         settings = {
             "BLOCK": warps.keys, "KEY_CHUNKS": key_chunks, "VALUE_CHUNKS": value_chunks, "KEY_PITCH": key_pitch,
             "VALUE_PITCH": value_pitch, "VALUE_SIZE": attention.value_size, "holds_queries": holds_queries(warps),
-            "staging": staging, "copied": [name for name, hook in copiers.items() if hook],
+            "staging": staging, "copies": unit.copies, "copied": [name for name, hook in copiers.items() if hook],
         }  # fmt: skip
         return attention.launch(
             signature, "gpu_matrix", [], settings, store_lanes=2,

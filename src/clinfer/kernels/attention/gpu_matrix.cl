@@ -15,7 +15,11 @@
 
 // Lines past the end are zeros.
 HOOK void fetch_{{ name }}(OPERAND_LIST, local uint4 *stage, index batch, index head, index first, index end) {
+{% if copies %}
     SHARE_OUT(turn, place, {{ lines }} * {{ size }}_PITCH) {
+{% else %}
+    ROLLED for (uint place = get_local_id(0); place < {{ lines }} * {{ size }}_PITCH; place += GROUP_SIZE) {
+{% endif %}
         const uint line = place / {{ size }}_PITCH, chunk = place % {{ size }}_PITCH;
         const index position = LEAST(first + (index)line, end - 1);
         const bool is_inside = first + (index)line < end && chunk < {{ size }}_CHUNKS;
@@ -95,6 +99,9 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             scores[j][n] = native_exp(scores[j][n] - SHIFT(OF_ROW(top, n)));
             OF_ROW(total, n) += scores[j][n].x + scores[j][n].y;
         }
+{% if not copies %}
+        if (rescale[0] != 1)  // of its only row. Without the branch, Intel's compiler keeps a second copy of the sums.
+{% endif %}
         EACH(e, VALUE_BLOCKS) EACH_PAIR(n) sum[e][n] *= OF_ROW(rescale, n);
 
         AWAIT_FETCH();

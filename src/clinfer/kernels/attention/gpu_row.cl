@@ -28,15 +28,8 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             UNROLL for (int d = 0; d < KEY_VECTORS; d++) products += q[d] * load_key(OPERANDS, batch, kv_head, first + item, d);
             score = logit(OPERANDS, batch, head, query, first + item, (products.x + products.y + products.z + products.w) * SCALE);
         }
+        // Through local memory, since shuffles make this kernel a sixth slower on an H100.
         const float before = largest;
-{% if has_shuffles %}
-        float top = score;
-        FOLD_SUB_GROUP(top, 1, GROUP_SIZE, fmax, float);
-        scores[item] = top;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        for (uint i = 0; i < GROUP_SIZE; i += SUB_GROUP) largest = fmax(largest, scores[i]);
-        powers[item] = EXP(score - SHIFT(largest));
-{% else %}
         scores[item] = score;
         barrier(CLK_LOCAL_MEM_FENCE);
         if (item < FOLDERS) {
@@ -46,7 +39,6 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int i = 0; i < FOLDERS; i++) largest = fmax(largest, tops[i]);
         powers[item] = EXP(scores[item] - SHIFT(largest));
-{% endif %}
         barrier(CLK_LOCAL_MEM_FENCE);
 
         const float rescale = EXP(before - SHIFT(largest));

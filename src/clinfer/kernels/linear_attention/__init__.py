@@ -46,7 +46,7 @@ def emit(group: Group, target: Target) -> Launch:
         return _launch(group, target, "gpu", 1, blocks, team.columns * team.slices, settings, words)
 
     shapes = (32, 32), (32, 16), (16, 16), (64, 32)
-    teams = [team_of(*each) for each in (shapes[1:3] if target.architecture.is_cramped else shapes)]
+    teams = [team_of(*each) for each in (shapes if target.architecture.is_fitted else shapes[1:3])]
     return tunable("linear_attention/gpu", (int(values.shape[2]), key_size, value_size), teams, emit_team, target)
 
 

@@ -17,7 +17,8 @@ KERNEL linear_attention(KERNEL_ARGUMENTS) {
     const bool is_inside = first_column + own < VALUE_SIZE;
     const index column = LEAST(first_column + (index)own, VALUE_SIZE - 1);
 
-    float state[4 * QUADS] = {0};
+    float state[4 * QUADS];
+    UNROLL for (int i = 0; i < 4 * QUADS; i++) state[i] = 0;
     EACH_ROW(row) state[i] = load_state(OPERANDS, batch, head, row, column);
     index marks[MARKS];
     UNROLL for (int mark = 0; mark < MARKS; mark++) marks[mark] = load_mark(OPERANDS, batch, mark);

@@ -83,10 +83,12 @@ def emit(group: Group, target: Target) -> Launch:
     sizes: tuple[int, ...] = columns, depth
     if projection.is_interleaved:
         rows = estimate(projection.rows)
-        heights = sharing.tile_rows(projection.block_rows or rows, len(projection.sums), target)
+        heights = sharing.tile_rows(
+            projection.block_rows or rows, len(projection.sums), len(projection.weights[0]), target
+        )
         candidates, sizes = schedules.gpu_rows(rows, columns, depth // run, heights, target), (rows, *sizes)
     elif not target.is_cpu:
-        candidates = schedules.gpu(columns, depth, run, target)
+        candidates = schedules.gpu(columns, depth, run, len(projection.sums), target)
     else:
         tiles = schedules.cpu_tiles(columns, depth, run, target, projection.block_rows)
         candidates = tiles if projection.is_tiled else schedules.cpu_row()

@@ -91,11 +91,11 @@ def cpu_tiles(columns: int, depth: int, run: int, target: Target, block_rows: in
     ]
 
 
-def gpu(columns: int, depth: int, run: int, target: Target) -> list[Schedule]:
+def gpu(columns: int, depth: int, run: int, sums: int, target: Target) -> list[Schedule]:
     runs, found = depth // run, list[Schedule]()
     room = max(1, target.limits.local_memory * 2 // 3 // (4 * run + 16))
-    # Wider tiles share more of x, which pays once that no longer fits in local memory, unless it leaves units idle.
-    is_wide = runs > room and columns >= 30 * target.limits.compute_units
+    # Wider tiles pay for a gate, and once x no longer fits in local memory, unless they leave units idle.
+    is_wide = (runs > room or sums > 1) and columns >= 30 * target.limits.compute_units
     is_narrow = columns <= 2 * target.limits.compute_units  # such as a router
     for vectors, slices in [(8, 32)] * is_wide + [(1, 128)] * is_narrow + [(4, 64), (8, 32), (4, 32), (8, 16)]:
         vectors = min(vectors, target.group_size)

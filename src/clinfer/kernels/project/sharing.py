@@ -34,9 +34,10 @@ def most_rows(sums: int, target: Target) -> int:
     return 8 if target.architecture.register_bytes >= 1024 else max(2, 4 // sums)
 
 
-def tile_rows(rows: int, sums: int, target: Target) -> list[int]:
+def tile_rows(rows: int, sums: int, parts: int, target: Target) -> list[int]:
     """The most, then twice that where a compiler may find room, and half."""
     least, most = (8 if quads_unit(target) else 2), most_rows(sums, target)
+    most //= 2 if parts > 3 and target.architecture.is_cramped else 1  # each part's addresses take registers too
     heights = [most, 2 * most] if most < 8 else [most]
     heights = [max(least, min(power_of_two_from(rows), each)) for each in heights]
     return [*heights, max(least, heights[0] // 2)]

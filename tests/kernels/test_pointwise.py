@@ -100,3 +100,13 @@ def test_kernels_with_64_bit_indices(case, schedule, monkeypatch):
 def test_halves_lie_at_any_address(case, schedule, width):
     x, y = case.input([5, width + 1], np.float16), case.input([5, 1])
     case.check((narrow(x, 1, 1, width).cast(y.dtype) * y).cast(x.dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("length", [1, 8])
+def test_signed_arithmetic_wraps_even_where_its_sign_is_used(case, dtype, length):
+    most = np.iinfo(dtype).max
+    x = case.fed(np.array([most, -most - 1, most // 2 + 1], dtype)[:, None].repeat(length, 1))
+    halves = apply("and", x, most)
+    results = x * 2, x + 1, x - 1, -x, apply("abs", x), x / -1, build.reduce("add", halves, [0]) + 0 * x
+    case.check(*(each < x for each in results[1:3]), *(each < 0 for each in results))

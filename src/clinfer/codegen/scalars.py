@@ -89,6 +89,16 @@ _SIGNED = _ANY | {
     "div": _TRAPS + " ? {0} * {1} : {0} / (" + _TRAPS + " ? ({t})1 : {1})",
     "abs": "{0} < ({t})0 ? -{0} : {0}",
 }
+# A compiler may assume that signed arithmetic never overflows, so it is done in {u}, the unsigned type, which wraps.
+_WRAPPING = _SIGNED | {
+    **{
+        name: f"as_{{t}}(as_{{u}}({{0}}) {sign} as_{{u}}({{1}}))"
+        for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"))
+    },
+    "neg": "as_{t}(-as_{u}({0}))",
+    "abs": "as_{t}(abs({0}))",
+    "div": _SIGNED["div"].replace("{0} * {1}", "as_{t}(as_{u}({0}) * as_{u}({1}))"),
+}
 _UNSIGNED = _ANY | {
     "rem": "{0} % max({1}, ({t})1)",
     "rotate": "({t})({0} << ({1} & ({t})({bits} - 1)) | {0} >> (-{1} & ({t})({bits} - 1)))",
@@ -103,7 +113,7 @@ _UNSIGNED = _ANY | {
 INLINED_ON_CPUS = {"exp": ["exp"], "erf": ["exp2", "erf"], "tanh": ["exp", "tanh"], "round": ["round"]}
 
 
-def call(function: str, operands: Sequence[Term]) -> str:
+def call(function: str, operands: Sequence[Term], *, of_any_lanes: bool = False) -> str:
     lanes = max(each.lanes for each in operands)
     if function == "where":
         condition, chosen, otherwise = operands
@@ -114,9 +124,10 @@ def call(function: str, operands: Sequence[Term]) -> str:
     if function in _COMPARISONS:
         test = f" {_COMPARISONS[function]} ".join(codes)
         return f"convert_uchar{lanes}(-({test}))" if lanes > 1 else test  # vectors compare to -1, scalars to 1
-    return {"f": _FLOAT, "i": _SIGNED}.get(dtype.kind, _UNSIGNED)[function].format(
-        *codes, t=c_type(dtype, lanes), bits=8 * dtype.itemsize
-    )
+    signed = _WRAPPING if dtype.itemsize >= 4 and not of_any_lanes else _SIGNED  # narrower scalars become ints
+    name = c_type(dtype, lanes)
+    spelling = {"f": _FLOAT, "i": signed}.get(dtype.kind, _UNSIGNED)[function]
+    return spelling.format(*codes, t=name, u=f"u{name}", bits=8 * dtype.itemsize)
 
 
 def convert(term: Term, dtype: DType) -> str:

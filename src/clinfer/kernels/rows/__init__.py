@@ -33,6 +33,7 @@ class _Pass:
     row_type: str  # of its result: one lane for each row
     identity: str
     combine: str  # C for folding `a` and `b`
+    combine_scalars: str
     steps: str
     is_short: bool
     by_fours: bool  # for a CPU's least or greatest of stored elements, which is bound by each comparison's latency
@@ -151,12 +152,14 @@ def _describe(rows: _Rows, reduction: Value, steps: Size, team: int) -> _Pass:
     assert isinstance(reduction.op, p.Reduce)
     function, dtype, signature = reduction.op.function, reduction.dtype, rows.signature
     is_stored = base_of(reduction.inputs[0]) not in rows.group.computed
+    operands = [scalars.Term("(a)", dtype), scalars.Term("(b)", dtype)]
     is_word = team > 1 and not rows.is_across and signature.type(dtype) in ("float", "int", "uint")
     return _Pass(
         type=signature.type(dtype, rows.lanes),
         row_type=signature.type(dtype, rows.row_lanes),
         identity=scalars.literal(identity(function, dtype), dtype).code,
-        combine=scalars.call(function, [scalars.Term("(a)", dtype), scalars.Term("(b)", dtype)]),
+        combine=scalars.call(function, operands, of_any_lanes=rows.lanes > 1),
+        combine_scalars=scalars.call(function, operands),
         steps=signature.index(steps),
         is_short=isinstance(steps, int) and steps <= _LONGEST_UNROLLED,
         by_fours=rows.target.is_cpu and function in ("max", "min") and is_stored,

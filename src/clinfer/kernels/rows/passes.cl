@@ -2,6 +2,7 @@
 {% macro combiners(passes) %}
 {% for pass in passes %}
 #define COMBINE{{ loop.index0 }}(a, b) ({{ pass.combine }})
+#define COMBINE_SCALARS{{ loop.index0 }}(a, b) ({{ pass.combine_scalars }})
 {% endfor %}
 {% endmacro %}
 
@@ -9,7 +10,7 @@
 
 {% macro fold_lanes(number, lanes) %}
 {% for half in (8, 4, 2, 1) if half < lanes %}
-partial{{ number }}.{{ "s" ~ "0123456789abcdef"[:half] }} = COMBINE{{ number }}(partial{{ number }}.{{ "s" ~ "0123456789abcdef"[:half] }}, partial{{ number }}.{{ "s" ~ "0123456789abcdef"[half:2 * half] }});
+partial{{ number }}.{{ "s" ~ "0123456789abcdef"[:half] }} = COMBINE{{ "_SCALARS" if half == 1 }}{{ number }}(partial{{ number }}.{{ "s" ~ "0123456789abcdef"[:half] }}, partial{{ number }}.{{ "s" ~ "0123456789abcdef"[half:2 * half] }});
 {% endfor %}
 {% endmacro %}
 

@@ -54,6 +54,7 @@ test-vendors: .venv/installed
 RUSTICL := $(BIN)/python -m tests.vendors.on_rusticl
 test-rusticl: .venv/installed
 	$(RUSTICL) $(PYTEST) tests/kernels -k 'not cpu_schedule' $(CASES)
+	$(RUSTICL) $(PYTEST) --thorough tests/vendors
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -7,12 +7,13 @@ import pytest
 
 from benchmarks.definition import by_definition
 from clinfer import compiler
+from clinfer.codegen import capabilities
 from clinfer.errors import DeviceError, InputError, ModelError
 from clinfer.frontends.checkpoints.gguf import read
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
 from clinfer.llm.step import Step
-from clinfer.runtime.devices import choose
+from clinfer.runtime.devices import choose, target_for
 from clinfer.runtime.executable import Executable
 from tests.llm.files import ARCHITECTURES, TOKENS, write_model
 
@@ -57,7 +58,9 @@ def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedu
         first(3, engine.tokens(IDS[:530], Sampling()))
         return engine.stats().launches
 
-    assert launches(4) - launches(2) <= 2 * 8
+    target = target_for(choose(None))
+    joins_apart = not target.is_cpu and not capabilities.fence(target)  # the splits of attention
+    assert launches(4) - launches(2) <= 2 * (8 + joins_apart)
 
 
 def test_a_prompt_of_several_chunks(schedule, path):

@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+from benchmarks.checkpoints import smollm2
+from benchmarks.zoo import MODELS
 from tests.vendors import roots
 
-variables = "RUSTICL_ENABLE=llvmpipe", "CLINFER_DEVICE=rusticl", f"MESA_SHADER_CACHE_DIR={roots.FOLDER}"
+smollm2("F16"), MODELS["minilm"].path()  # since it has no network
+variables = ["RUSTICL_ENABLE=llvmpipe", "CLINFER_DEVICE=rusticl", "HF_HUB_OFFLINE=1"]
 sys.exit(subprocess.run(roots.inside("mesa", *variables, *sys.argv[1:])).returncode)

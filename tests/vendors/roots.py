@@ -25,7 +25,8 @@ def installed(name):
 
 def inside(name, *command):
     """The command line for it, which may start with variables."""
-    return [HERE / "inside.sh", installed(name), f"{PROJECT}:{sys.prefix}:{sys.base_prefix}", *command]
+    folders = PROJECT, sys.prefix, sys.base_prefix, Path.home() / ".cache"
+    return [HERE / "inside.sh", installed(name), ":".join(str(x) for x in folders if Path(x).exists()), *command]
 
 
 def beside(name, program):

@@ -4,8 +4,9 @@
 #define as_half8(x) (x)
 #define PADDED_4(x) (uint8)(as_uint4(x), 0, 0, 0, 0)
 #define PADDED_2(x) (uint8)(as_uint2(x), 0, 0, 0, 0, 0, 0)
-#define __builtin_amdgcn_ds_swizzle(x, pattern) \
-    as_int(offer_both(exchange, as_uint(x), 0, 32)[OFFERED * ((ITEM & (pattern) & 31 | (pattern) >> 5 & 31) ^ (pattern) >> 10 & 31)])
+// Each lane reads the one of the other half that its four bits of `low` or `high` name.
+#define __builtin_amdgcn_permlanex16(old, x, low, high, fetches_inactive, zeros) \
+    offer_both(exchange, x, 0, 32)[OFFERED * ((ITEM & 16 ^ 16) + ((ITEM & 8 ? high : low) >> ITEM % 8 * 4 & 15))]
 
 // RDNA 3: both halves of the wave hold all of K, alike, and element i of half h is row 2 * i + h of D.
 // RDNA 4: each half holds its own part of K, and element i of half h is row 8 * h + i.

@@ -22,7 +22,7 @@ HOOK int dot_bytes(int sum, int a, int b) {
 #define WARP 32
 #define UNIT_ROWS 16
 {{ plain_unit() }}
-#define OF_OTHER_HALF(x) __builtin_amdgcn_ds_swizzle(as_int(x), 16 << 10 | 31)
+#define OF_OTHER_HALF(x) __builtin_amdgcn_permlanex16(0u, as_uint(x), 0x76543210u, 0xfedcba98u, false, false)
 #define FOLD_ROW(x, fold) x = fold(x, as_float(OF_OTHER_HALF(x)))
 {% endmacro %}
 

@@ -1,6 +1,7 @@
 """Fits new kernels to a GPU for which we have no model of their costs, and keeps what it finds as `tune` does."""
 
 import itertools
+import math
 import os
 import time
 from collections import Counter
@@ -10,7 +11,7 @@ from weakref import WeakKeyDictionary
 from clinfer.compiler import trials
 from clinfer.compiler.measuring import Site, is_comparable, measure
 from clinfer.compiler.planning import Draft
-from clinfer.errors import Error
+from clinfer.errors import DeviceError, Error
 from clinfer.ir.sizes import current
 from clinfer.ir.storage import stored_bytes
 from clinfer.kernels.launch import Choice, Launch
@@ -67,9 +68,11 @@ def fit(draft: Draft, workspace: Workspace) -> None:
 def _spilling(default: Launch, choice: Choice, workspace: Workspace) -> dict[str, float | None]:
     """The candidates to rule out: those before the first that keeps least outside its registers."""
     others = (emit() for emit in itertools.islice(choice.candidates.values(), 1, 1 + _STEPS_DOWN))
-    sizes: list[int] = []
+    sizes: list[float] = []
     for launch in itertools.chain([default], others):
-        sizes.append(private_bytes(workspace.build([launch.code])[launch.code], launch.name, workspace.queue.device))
+        sizes.append(math.inf)
+        with suppress(DeviceError):  # it does not build
+            sizes[-1] = private_bytes(workspace.build([launch.code])[launch.code], launch.name, workspace.queue.device)
         if not sizes[-1]:
             break
     return dict.fromkeys(itertools.islice(choice.candidates, sizes.index(min(sizes))))

@@ -38,7 +38,7 @@ _UNKNOWN = Chip("", Architecture())
 
 
 def is_gpu(device: cl.Device) -> bool:
-    return bool(device.type & cl.device_type.GPU)
+    return bool(device.type & cl.device_type.GPU or not device.type & cl.device_type.CPU)
 
 
 def chip_of(device: cl.Device) -> Chip:

@@ -117,7 +117,7 @@ def test_rows_of_their_own_lengths_through_a_table_of_blocks(case, queries):
     y = paged_attention(
         case, queries, case.choice([8, 20]), case.choice(["float16", "float32"]), case.choice([None, 40])
     )
-    assert len(case.check(y).launches) == 1
+    assert {each.name for each in case.check(y).launches} == {"attention"}
     assert np.isfinite(case.run(y)[0]).all()
 
 

@@ -42,6 +42,12 @@ def test_a_device_that_fails_its_trial_is_rejected_with_the_reason(monkeypatch, 
         devices.choose(None)
 
 
+def test_a_device_that_does_not_open_is_rejected(monkeypatch):
+    unopened = devices.Device(clinfer.devices()[0]._device)
+    monkeypatch.setattr(devices.cl, "Context", lambda _: devices.cl.Buffer(clinfer.devices()[0].queue.context, 1, 0))
+    assert "INVALID_BUFFER_SIZE" in devices.rejection(unopened)
+
+
 @pytest.mark.parametrize(("system", "advice"), [("debian", "apt install pocl-opencl-icd"), ("arch", "pacman -S pocl")])
 def test_with_no_device_the_error_says_what_to_install(monkeypatch, system, advice):
     monkeypatch.setattr(devices, "candidates", list)

@@ -135,7 +135,10 @@ def rejection(device: Device) -> str | None:
 
 @cache
 def _run_trial(device: Device) -> str | None:
-    return probes.rejection(device.queue)
+    try:
+        return None if probes.computes(device.queue) else "a trial kernel gave a wrong result"
+    except (cl.Error, DeviceError) as failure:
+        return " ".join(str(failure).split())[:300]
 
 
 def devices() -> list[Device]:

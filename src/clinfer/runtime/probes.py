@@ -21,13 +21,10 @@ _BUSY = """kernel void busy(global float *x, int turns) {
 _OPERATIONS_A_TURN, _ITEMS_A_CORE, _LEAST_SECONDS = 64, 2048, 2e-3
 
 
-def rejection(queue: cl.CommandQueue) -> str | None:
-    try:
-        # Even this small a program would leave a CPU's compiler in memory.
-        data = _run(queue, _built(queue, Code(_TRIAL), "trial", least_helpers=1), np.array([0, 1, 4, 9], np.float32))
-    except (cl.Error, DeviceError) as failure:
-        return " ".join(str(failure).split())[:300]
-    return None if np.allclose(data, [1, 2, 3, 4]) else "a trial kernel gave a wrong result"
+def computes(queue: cl.CommandQueue) -> bool:
+    # Even this small a program would leave a CPU's compiler in memory.
+    data = _run(queue, _built(queue, Code(_TRIAL), "trial", least_helpers=1), np.array([0, 1, 4, 9], np.float32))
+    return bool(np.allclose(data, [1, 2, 3, 4]))
 
 
 def passes(queue: cl.CommandQueue, code: Code) -> bool:

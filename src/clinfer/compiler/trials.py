@@ -63,8 +63,10 @@ def hold(uses: Sequence[Use], device: Device) -> None:
     """Those that the tuning results still lack."""
     target = target_for(device)
     unit = offered_unit(target)
-    for use in uses if unit and not unit.is_measured else ():
-        if unit and unit.name not in target.tuned.get(trial_key(use), {}):
+    if not unit or unit.is_measured:
+        return
+    for use in uses:
+        if unit.name not in target.tuned.get(trial_key(use), {}):
             shares = [_share(make(np.random.default_rng(0)), use, unit.name, device) for make in _GRAPHS[use]]
             tuning_of(device).keep(trial_key(use), {unit.name: None if None in shares else max(filter(None, shares))})
 

@@ -40,10 +40,6 @@ class Walk:
     def length(self) -> int:
         return self.whole // self.pieces
 
-    @property
-    def runs(self) -> int:
-        return self.depth // self.length
-
     def neighbours(self, group: int) -> int:
         """How many of a run's weights in a row lie in one group of this length."""
         if group % self.whole == 0:

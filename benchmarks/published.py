@@ -17,6 +17,7 @@ from clinfer.frontends.onnx.model import Model
 from clinfer.runtime.devices import choose
 
 _NAMES = ["resnet50", *zoo.MODELS, *programs.PROGRAMS]
+_STARTS = 5
 
 
 def measure_model(name: str, folder: Path) -> tuple[Row, list[float]]:
@@ -31,8 +32,8 @@ def measure_model(name: str, folder: Path) -> tuple[Row, list[float]]:
     feeds, cache = folder / "feeds.npz", folder / name
     np.savez(feeds, **{port.name: each for port, each in zip(Model(path).required_inputs, inputs, strict=True)})
     seconds = [
-        startup.in_new_process(engine, str(path), feeds, cache)["seconds"]
-        for engine in ("clinfer", "clinfer", "onnxruntime")
+        startup.in_new_process("clinfer", str(path), feeds, cache)["seconds"],
+        *warm_starts(path, feeds, cache, folder),
     ]
     os.environ["CLINFER_CACHE"] = str(cache)  # which saves building everything again
     ours = replace(contenders.clinfer_model(path, inputs, choose(None)), tolerance=tolerance)
@@ -41,18 +42,20 @@ def measure_model(name: str, folder: Path) -> tuple[Row, list[float]]:
     return Row(name, peer.name, *medians(ours, peer), error), seconds
 
 
-def one_node_seconds(folder: Path) -> float:
-    """What any first answer costs: the imports, and opening the device."""
+def warm_starts(path: Path, feeds: Path, cache: Path, folder: Path) -> list[float]:
+    """The best of several, in turn: ours, the peer's, and ours for one node, which is what any first answer costs."""
     text = '<ir_version: 9, opset_import: ["" : 19]> m (float[1] x) => (float[1] y) { y = Relu(x) }'
-    onnx.save(onnx.parser.parse_model(text), path := folder / "one.onnx")
-    np.savez(feeds := folder / "one.npz", x=np.ones(1, np.float32))
-    return min(startup.in_new_process("clinfer", str(path), feeds, folder / "one")["seconds"] for _ in range(4))
+    onnx.save(onnx.parser.parse_model(text), one := folder / "one.onnx")
+    np.savez(one_feeds := folder / "one.npz", x=np.ones(1, np.float32))
+    starts = [("clinfer", str(path), feeds), ("onnxruntime", str(path), feeds), ("clinfer", str(one), one_feeds)]
+    rounds = [[startup.in_new_process(*each, cache)["seconds"] for each in starts] for _ in range(_STARTS)]
+    return list(map(min, *rounds))
 
 
 def main(names: list[str], folder: Path) -> None:
     print(describe_device(choose(None)))
-    print(f"A model of one node has its warm first answer after {one_node_seconds(folder):.2f} s.")
-    print(f"{'':22} {'ms':>9} {'peer ms':>9} {'speed':>7} {'error':>8} {'empty s':>8} {'warm s':>8} {'peer s':>8}")
+    titles = "".join(f" {each:>8}" for each in ("error", "empty s", "warm s", "peer s", "1 node s"))
+    print(f"{'':22} {'ms':>9} {'peer ms':>9} {'speed':>7}{titles}")
     for name in names:
         row, seconds = (programs.race_program(name), []) if name in programs.PROGRAMS else measure_model(name, folder)
         first_answers = "".join(f" {each:8.2f}" for each in seconds)

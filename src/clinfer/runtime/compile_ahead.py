@@ -4,7 +4,6 @@ A CPU's compiler keeps a few hundred megabytes in the process that used it, and 
 """
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 
+from clinfer.runtime import cores
 from clinfer.runtime.target import Code
 
 _LEAST_KERNELS = 12  # a process takes as long to start as a few kernels take to compile
@@ -25,7 +25,7 @@ def can_start_python() -> bool:
 
 def processes_for(codes: Sequence[Code]) -> int:
     kernels = sum(max(1, x.source.count("FIND_OPERANDS();")) for x in codes)  # a chain's source holds several
-    return min(os.cpu_count() or 1, len(codes), kernels // 3, _MOST_PROCESSES) if kernels >= _LEAST_KERNELS else 0
+    return min(cores.count(), len(codes), kernels // 3, _MOST_PROCESSES) if kernels >= _LEAST_KERNELS else 0
 
 
 @contextmanager

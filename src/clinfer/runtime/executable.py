@@ -42,12 +42,13 @@ class Executable:
     def __init__(self, plan: Plan, workspace: Workspace, symbols: tuple[int, ...]) -> None:
         """`symbols` are those of the first run, which is refused before anything is loaded if it cannot fit."""
         self.plan, self._workspace = plan, workspace
-        self._evaluate, self._weight_bytes = evaluator(plan.symbols, plan.sizes), 0
-        self._slot_bytes(self._evaluate(*symbols))
-        self._weights = workspace.weights.load(plan.weights)
+        with workspace.loading(codes := [each.kernel.code for each in plan.dispatches]):
+            self._evaluate, self._weight_bytes = evaluator(plan.symbols, plan.sizes), 0
+            self._slot_bytes(self._evaluate(*symbols))
+            self._weights = workspace.weights.load(plan.weights)
+            programs = workspace.build(codes)
         self._weight_bytes = sum(each.size for each in set(self._weights))
         self._faults = workspace.upload(np.zeros(len(plan.checks), np.int32))
-        programs = workspace.build(each.kernel.code for each in plan.dispatches)
         self._kernels = [BoundKernel(each, programs[each.kernel.code], workspace) for each in plan.dispatches]
         for kernel in self._kernels:
             self._bind_fixed(kernel)

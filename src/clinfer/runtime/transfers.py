@@ -1,7 +1,6 @@
 """Moving bytes between the host and a device."""
 
 import mmap
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,6 +11,7 @@ import pyopencl as cl
 
 from clinfer.ir.dtypes import Array
 from clinfer.ir.expr import ceil_div
+from clinfer.runtime import cores
 
 Arrival: TypeAlias = Callable[[], Array]  # waits for some bytes
 
@@ -130,4 +130,4 @@ def _each(copy: Callable[[Any], None], pieces: list[Any]) -> Iterator[None]:
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS))
+    return ThreadPoolExecutor(min(cores.count(), _THREADS))

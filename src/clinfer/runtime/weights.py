@@ -1,8 +1,6 @@
 """Constants on the device. Each is computed and uploaded once, however many plans use it."""
 
-import os
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -15,6 +13,7 @@ from clinfer.ir.dtypes import Array
 from clinfer.ir.graph import in_order
 from clinfer.ir.storage import stored_as, stored_bytes
 from clinfer.ir.value import Value
+from clinfer.runtime import cores
 from clinfer.runtime.arena import require_fit, require_room
 from clinfer.runtime.progress import track
 from clinfer.runtime.target import Limits
@@ -70,13 +69,9 @@ class Weights:
 
 def loading(load: Callable[[T], Loaded], things: Sequence[T], size: int) -> list[Loaded]:
     """Loads things of this many bytes in all, several at a time, with a progress bar."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
-        return list(
-            track((pool.map if size > _LEAST_FOR_THREADS else map)(load, things), "Loading weights", len(things))
-        )
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with cores.threads(_MOST_THREADS) as pool:
+        loaded = (pool.map if size > _LEAST_FOR_THREADS else map)(load, things)
+        return list(track(loaded, "Loading weights", len(things)))
 
 
 def recipe(value: Value) -> Hashable:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
@@ -92,6 +92,10 @@ class Workspace:
         cl.enqueue_copy(
             self.queue, self._residents[name], tensor.buffer, byte_count=tensor.size * tensor.dtype.itemsize
         )
+
+    def loading(self, codes: Iterable[Code]) -> AbstractContextManager[None]:
+        """See `Builder.loading`."""
+        return self._builder.loading(code for code in codes if code not in self._programs.kept)
 
     def build(self, codes: Iterable[Code]) -> dict[Code, Program]:
         programs = {code: self._programs.kept.get(code) for code in codes}

@@ -69,8 +69,10 @@ class Reader:
         return Body((*nodes, *aliases(node, wanted)))
 
     def _read_nodes(self, graph: Any, context: _Context) -> dict[str, Node]:
+        renamed = context.names if any(context.names.maps) else {}  # a ChainMap is slow
+
         def named(name: str) -> str:
-            return context.names.get(name, name)
+            return renamed.get(name, name)
 
         for each in getattr(graph, "initializer", ()):
             self.weights[named(each.name)] = tensors.to_array(each, self._external)

@@ -4,11 +4,13 @@ The columns of a state never meet, so they are what is shared out. On a GPU, bot
 state before it, so that they need one exchange: the output is decay * q' S + (q' k) u.
 """
 
+import math
 from dataclasses import dataclass
 
 from clinfer.codegen.hooks import Hook
 from clinfer.codegen.signature import Signature
 from clinfer.ir.expr import Size, ceil_div
+from clinfer.ir.sizes import estimate
 from clinfer.ir.value import Value, placeholder
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
@@ -28,9 +30,11 @@ def emit(group: Group, target: Target) -> Launch:
     _, keys, values, *_ = group.result.inputs
     key_size, value_size = int(keys.shape[3]), int(values.shape[3])
     if target.is_cpu:
-        return _launch(
-            group, target, "cpu", target.lanes, ceil_div(value_size, target.lanes), 1, {}, "a vector of columns"
-        )
+        # A lone token's state comes from memory, in whole rows if it can. A prompt's should stay in the nearest cache.
+        across = ceil_div(value_size, target.lanes)
+        vectors = math.gcd(across, 8 if estimate(values.shape[1]) == 1 else 4)
+        words = f"{vectors * target.lanes} columns"
+        return _launch(group, target, "cpu", target.lanes, across // vectors, 1, {"VECTORS": vectors}, words)
 
     def team_of(columns: int, rows: int) -> _Team:
         slices = min(power_of_two_from(ceil_div(key_size, rows)), target.group_size)

@@ -1,32 +1,30 @@
-// One work-item takes a vector of one head's columns through all the tokens. Its part of the state is a few kilobytes.
+// One work-item takes a few vectors of one head's columns through all the tokens. Their sums do not wait for each other.
+#define EACH_VECTOR UNROLL for (int j = 0; j < VECTORS; j++)
+#define EACH_ROW ROLLED for (index row = 0; row < KEY_SIZE; row++)
+
 KERNEL linear_attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), plane = DIVIDE(item, BLOCKS), column = item - plane * BLOCKS;
+    const index item = get_global_id(0), plane = DIVIDE(item, BLOCKS), column = (item - plane * BLOCKS) * VECTORS;
     const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, key_head = DIVIDE(head, HEADS_PER_KEY);
 
-    VECTOR state[KEY_SIZE];
-    ROLLED for (index row = 0; row < KEY_SIZE; row++) state[row] = load_state(OPERANDS, batch, head, row, column);
+    VECTOR state[KEY_SIZE][VECTORS];
+    EACH_ROW EACH_VECTOR state[row][j] = load_state(OPERANDS, batch, head, row, column + j);
     ROLLED for (index token = 0; token < TOKENS; token++) {
         const float decay = load_decay(OPERANDS, batch, token, head);
-        VECTOR added = load_value(OPERANDS, batch, token, head, column);
+        VECTOR added[VECTORS], read[VECTORS] = {0};
+        EACH_VECTOR added[j] = load_value(OPERANDS, batch, token, head, column + j);
 {% if has_rates %}
-        // Four sums, so that each need not wait for the one before.
-        VECTOR recalled[4] = {0};
-        ROLLED for (index row = 0; row < KEY_SIZE; row += 4)
-            UNROLL for (int i = 0; i < 4; i++)
-                if (KEY_SIZE % 4 == 0 || row + i < KEY_SIZE) recalled[i] += load_key(OPERANDS, batch, token, key_head, row + i) * state[row + i];
-        added = load_rate(OPERANDS, batch, token, head) * (added - decay * (recalled[0] + recalled[1] + recalled[2] + recalled[3]));
+        VECTOR recalled[VECTORS] = {0};
+        EACH_ROW EACH_VECTOR recalled[j] += load_key(OPERANDS, batch, token, key_head, row) * state[row][j];
+        EACH_VECTOR added[j] = load_rate(OPERANDS, batch, token, head) * (added[j] - decay * recalled[j]);
 {% endif %}
-        VECTOR read[4] = {0};
-        ROLLED for (index row = 0; row < KEY_SIZE; row += 4)
-            UNROLL for (int i = 0; i < 4; i++)
-                if (KEY_SIZE % 4 == 0 || row + i < KEY_SIZE) {
-                    state[row + i] = decay * state[row + i] + load_key(OPERANDS, batch, token, key_head, row + i) * added;
-                    read[i] += load_query(OPERANDS, batch, token, key_head, row + i) * state[row + i];
-                }
-        store_output(OPERANDS, batch, token, head, column, read[0] + read[1] + read[2] + read[3]);
+        EACH_ROW EACH_VECTOR {
+            state[row][j] = decay * state[row][j] + load_key(OPERANDS, batch, token, key_head, row) * added[j];
+            read[j] += load_query(OPERANDS, batch, token, key_head, row) * state[row][j];
+        }
+        EACH_VECTOR store_output(OPERANDS, batch, token, head, column + j, read[j]);
         ROLLED for (index mark = 0; mark < MARKS; mark++)
             if (load_mark(OPERANDS, batch, mark) == token + 1)
-                ROLLED for (index row = 0; row < KEY_SIZE; row++) store_state(OPERANDS, batch, mark, head, row, column, state[row]);
+                EACH_ROW EACH_VECTOR store_state(OPERANDS, batch, mark, head, row, column + j, state[row][j]);
     }
 }

@@ -7,7 +7,7 @@
     UNROLL for (int at = 0; at < (bytes) / (DEPTH / RUN); at += 64) PREFETCH(tile + (bytes) + run * ((bytes) / (DEPTH / RUN)) + at)
 {% for part in parts %}{% for matrix in part.matrices %}
 
-{{ add_run(matrix, part.vectors, "private", "TILE_VECTORS") }}
+{{ add_run(matrix, part.vectors, "private", "TILE_VECTORS", chains=2) }}
 {%- endfor %}{% endfor %}
 
 KERNEL project(KERNEL_ARGUMENTS) {

@@ -1,22 +1,22 @@
 {# What the schedules share. #}
 
-{# Adds a run of products to each of COUNT sums. A group's codes are summed first, and scaled once. #}
-{% macro add_run(matrix, vectors, space, count, is_rolled=false) %}
+{# Adds a run of products to each of COUNT sums. A group's codes are summed first, and scaled once.
+   With two `chains`, odd and even products have sums of their own, so that fewer wait for the one before. #}
+{% macro add_run(matrix, vectors, space, count, is_rolled=false, chains=1) %}
 {% set n = matrix.name %}
 HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, {{ space }} const float *x, int first) {
 #define COLUMN(j) LEAST(first_vector + j, {{ vectors - 1 }})
-    VECTOR dot[{{ count }}];
+    VECTOR dot[{{ count }}][{{ chains }}] = {0};
 {% if matrix.has_offsets %}
     // In vectors, since a CPU would spend as long on one chain of scalar sums as on the products.
     float4 fours = 0;
     UNROLL for (int i = 0; i < {{ matrix.group }}; i += 4) fours += vload4(0, x + first + i);
     const float total = (fours.x + fours.y) + (fours.z + fours.w);
 {% endif %}
-    UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] = 0;
     UNROLL for (int i = 0; i < {{ matrix.group }}; i++)
-        UNROLL for (int j = 0; j < {{ count }}; j++) dot[j] += x[first + i] * codes{{ n }}(OPERANDS, matrix, COLUMN(j), run, first + i);
+        UNROLL for (int j = 0; j < {{ count }}; j++) dot[j][i % {{ chains }}] += x[first + i] * codes{{ n }}(OPERANDS, matrix, COLUMN(j), run, first + i);
     UNROLL for (int j = 0; j < {{ count }}; j++) {
-        sum[j] += dot[j]{{ " * scales%d(OPERANDS, matrix, COLUMN(j), run, first)" % n if matrix.has_scales }};
+        sum[j] += (dot[j][0]{{ " + dot[j][1]" if chains > 1 }}){{ " * scales%d(OPERANDS, matrix, COLUMN(j), run, first)" % n if matrix.has_scales }};
 {% if matrix.has_offsets %}
         sum[j] += total * offsets{{ n }}(OPERANDS, matrix, COLUMN(j), run, first);
 {% endif %}

@@ -51,9 +51,10 @@ test-vendors: .venv/installed
 	$(BIN)/python -m tests.vendors $(VENDORS)
 	$(if $(VENDORS),,$(MAKE) test-rusticl)
 
+# It is a GPU to us, so it has no chains.
 RUSTICL := $(BIN)/python -m tests.vendors.on_rusticl
 test-rusticl: .venv/installed
-	$(RUSTICL) $(PYTEST) tests/kernels -k 'not cpu_schedule' $(CASES)
+	$(RUSTICL) $(PYTEST) tests/kernels -k 'not cpu_schedule and not test_chain.py' $(CASES)
 	$(RUSTICL) $(PYTEST) --thorough tests/vendors
 
 lint: .venv/installed

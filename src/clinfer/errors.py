@@ -19,3 +19,7 @@ class ContextError(InputError):
 
 class DeviceError(Error):
     """No device is usable, or the chosen one cannot do the job."""
+
+
+class CancelledError(Error):
+    """The caller asked for a run to stop."""

@@ -4,7 +4,7 @@ import itertools
 import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ import numpy as np
 from clinfer.calibration import rates_of
 from clinfer.compiler import Draft, Observer, Plans
 from clinfer.errors import Error, InputError, ModelError
+from clinfer.frontends.onnx.metadata import ModelMetadata
 from clinfer.frontends.onnx.model import Model, TensorInfo
 from clinfer.frontends.onnx.nodes import ENTROPY
 from clinfer.frontends.onnx.origin import Origin
@@ -22,14 +23,17 @@ from clinfer.frontends.onnx.running.feeds import checked
 from clinfer.frontends.onnx.running.runner import Record, Runner
 from clinfer.frontends.onnx.running.trace import Segment
 from clinfer.frontends.pickling import Reopening
+from clinfer.ir.dtypes import Array
 from clinfer.ir.recent import Recent
-from clinfer.runtime.devices import Device, choose
+from clinfer.runtime.devices import Device, choose, wish
 from clinfer.runtime.executable import Timing
+from clinfer.runtime.scouting import scout
 from clinfer.runtime.sharing import SharedMemory
 from clinfer.runtime.stats import Stats
 from clinfer.runtime.target import as_precision
 from clinfer.runtime.workspace import Tensor, Workspace
 
+PROVIDER = "CPUExecutionProvider"  # the one that every program for onnxruntime asks for or falls back to
 _MOST_RUNNERS = 16  # one for each set of outputs asked for
 
 
@@ -39,14 +43,15 @@ class InferenceSession(Reopening):
     `model` is a path, bytes, an `onnx.ModelProto` or "hf:owner/repo/path.onnx". `device` is "gpu", "cpu", an index or
     an element of `clinfer.devices()`, or part of a name. `precision` is the least that the caller accepts.
     `strassen` speeds up large matrix products, and `quantize_rnn` runs LSTMs and GRUs in int8; both change rounding.
-    onnxruntime's options are accepted, and have no effect. A pickled session reopens on its new process's own device.
+    Of onnxruntime's options, only `intra_op_num_threads` and `terminate` have an effect. A pickled session reopens on
+    its new process's own device.
     """
 
     _PICKLE_VERSION = 2  # version 1 has no digest
 
     def __init__(
         self,
-        model: Any,
+        model: Any = None,
         sess_options: object = None,
         providers: object = None,
         provider_options: object = None,
@@ -55,19 +60,32 @@ class InferenceSession(Reopening):
         precision: str = "fp32",
         strassen: bool = False,
         quantize_rnn: bool = False,
+        path_or_bytes: Any = None,
+        disabled_optimizers: object = None,
     ) -> None:
-        least = as_precision(precision)
+        model, self._least = path_or_bytes if model is None else model, as_precision(precision)
         self._options = {"precision": precision, "strassen": strassen, "quantize_rnn": quantize_rnn}
         self._model = Model(model, quantize_rnn=quantize_rnn)
         self._origin = Origin(model, self._model.path, self._model.external, self._model.digest)
-        self._workspace = Workspace(choose(device), least)
-        self._rates = rates_of(self.device) if strassen else None
+        self._wanted = wanted = device if isinstance(device, Device) else wish(device)
+        self._threads, self._opening = max(0, getattr(sess_options, "intra_op_num_threads", 0)), threading.Lock()
+        self._opened: Workspace | None = None
+        self._device_name = (isinstance(wanted, str) and scout(wanted)) or self.device.description
         self._runners = Recent[Runner](_MOST_RUNNERS)
         self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time
         self._last_run = Record()
         self._drafts: dict[int, Draft] | None = None  # for the tuner: see `Plans`
-        self._entropy = zip(itertools.repeat(secrets.randbits(63)), itertools.count())
+        self._seed: int | None = None  # drawn at the first run, so that forked workers differ
+        self._runs = itertools.count()
         self._is_closed = False
+
+    @property
+    def _workspace(self) -> Workspace:
+        """Made at its first use, since a process that has touched OpenCL cannot fork."""
+        if self._opened is None:
+            with self._opening:
+                self._opened = self._opened or Workspace(choose(self._wanted), self._least, self._threads)
+        return self._opened
 
     @property
     def device(self) -> Device:
@@ -78,6 +96,15 @@ class InferenceSession(Reopening):
 
     def get_outputs(self) -> list[TensorInfo]:
         return list(self._model.outputs)
+
+    def get_overridable_initializers(self) -> list[TensorInfo]:
+        return [port.info for name, port in self._model.inputs.items() if name in self._model.weights]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._model.metadata
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
 
     def run(
         self,
@@ -95,7 +122,7 @@ class InferenceSession(Reopening):
         One that is an input too, as a decoder's past and present may be, is updated in place.
         """
         with self._using(output_names, input_feed) as (runner, feeds):
-            self._last_run = Record()
+            self._last_run = Record(options=run_options)
             if out is not None:
                 binding = Binding(out, runner.outputs, self._workspace)
                 self._last_run.states = binding.states(feeds)
@@ -108,7 +135,7 @@ class InferenceSession(Reopening):
                     name: shared.borrow(x) if isinstance(x, np.ndarray) and not is_text(x) else x
                     for name, x in feeds.items()
                 }
-                record = Record(shared=shared)
+                record = Record(shared=shared, options=run_options)
                 made = runner.run(feeds, record)
                 self._last_run = replace(record, shared=None)
                 return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in made]
@@ -121,6 +148,14 @@ class InferenceSession(Reopening):
         array = on_host(datum, self._workspace)
         return array if isinstance(datum, Tensor) else array.copy()  # it may be a weight, or the caller's own input
 
+    def _upload(self, array: Array) -> Any:
+        with self._workspace, self._lock:
+            return self._workspace.as_array(self._workspace.upload(array))
+
+    def _download(self, array: Any) -> Array:
+        with self._workspace, self._lock:
+            return self._workspace.download(self._workspace.adopt(array))
+
     def stats(self) -> Stats:
         with self._workspace, self._lock:
             last, workspace = self._last_run, self._workspace
@@ -128,14 +163,15 @@ class InferenceSession(Reopening):
 
     def close(self) -> None:
         """Frees the model's memory, on the device and on the host."""
-        with self._workspace, self._lock:
+        with self._opened or nullcontext(), self._lock:
             self._is_closed = True
             self._runners.kept.clear()
             self._origin = Origin(None, None, self._model.external)
             self._model.external.arrays.clear()
             self._model.first_weights.clear()
             self._model.weights.update(dict.fromkeys(self._model.weights, np.empty(0)))
-            self._workspace.close()
+            if self._opened:
+                self._opened.close()
 
     def _state(self) -> dict[str, Any]:
         if self._is_closed:
@@ -181,10 +217,12 @@ class InferenceSession(Reopening):
             feeds = checked(input_feed, self._model, self._workspace)
             names = tuple(output_names or (output.name for output in self._model.outputs))
             runner = self._runners.get((names, frozenset(feeds)), lambda: self._runner(names, sorted(feeds)))
-            yield runner, feeds | {ENTROPY: np.array(next(self._entropy), np.uint64)}
+            self._seed = secrets.randbits(63) if self._seed is None else self._seed
+            yield runner, feeds | {ENTROPY: np.array([self._seed, next(self._runs)], np.uint64)}
 
     def _runner(self, outputs: Sequence[str], inputs: Sequence[str]) -> Runner:
-        digest = None if self._rates else self._origin.digest  # rates are measured anew by each process
+        rates = rates_of(self.device) if self._options["strassen"] else None
+        digest = None if rates else self._origin.digest  # rates are measured anew by each process
         identity = digest and ascii((digest, inputs, self._options))
         plans = Plans[Segment](self._workspace, identity, self._model.first_weights, drafts=self._drafts)
-        return Runner(self._model, outputs, self._workspace, self._rates, plans)
+        return Runner(self._model, outputs, self._workspace, rates, plans)

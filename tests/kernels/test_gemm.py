@@ -7,6 +7,8 @@ from clinfer.ir.graph import Graph
 from clinfer.ir.value import constant
 from clinfer.kernels.gemm import tiles
 from clinfer.nn import activations, quantized
+from clinfer.runtime.bound import GroupTooLargeError
+from clinfer.runtime.devices import choose
 from tests import graphs
 
 
@@ -59,7 +61,11 @@ def test_each_tile_on_whole_and_ragged_edges(case, schedule, tile, is_transposed
         a, b = case.input([depth, rows]).permute([1, 0]), case.input([columns, depth]).permute([1, 0])
     else:
         a, b = case.input([rows, depth]), case.input([depth, columns])
-    assert case.check(build.matmul(a, b)).launches[-1].schedule == str(tile)
+    if 4 * tile.shared_elements > choose(None).limits.local_memory:
+        with pytest.raises(GroupTooLargeError, match="local memory"):
+            case.check(build.matmul(a, b))
+    else:
+        assert case.check(build.matmul(a, b)).launches[-1].schedule == str(tile)
 
 
 @pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)

@@ -8,5 +8,6 @@ from benchmarks.zoo import MODELS
 from tests.vendors import roots
 
 smollm2("F16"), MODELS["minilm"].path()  # since it has no network
-variables = ["RUSTICL_ENABLE=llvmpipe", "CLINFER_DEVICE=rusticl", "HF_HUB_OFFLINE=1"]
+variables = ["RUSTICL_ENABLE=llvmpipe", "RUSTICL_FEATURES=fp64", "CLINFER_DEVICE=rusticl"]
+variables += ["HF_HUB_OFFLINE=1", "SSL_CERT_FILE=", "SSL_CERT_DIR="]  # the root has no certificates either
 sys.exit(subprocess.run(roots.inside("mesa", *variables, *sys.argv[1:])).returncode)

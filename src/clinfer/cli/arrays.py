@@ -1,4 +1,4 @@
-"""Arrays in .npy and .npz files."""
+"""Arrays in .npy and .npz files, and ONNX's own .pb tensors."""
 
 import zipfile
 import zlib
@@ -6,11 +6,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zipfile import BadZipFile
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
-from clinfer.errors import InputError
-from clinfer.ir.dtypes import Array
+from clinfer.errors import InputError, ModelError
+from clinfer.frontends.onnx.external import ExternalData
+from clinfer.frontends.onnx.files import schema
+from clinfer.frontends.onnx.tensors import to_array
+from clinfer.ir.dtypes import Array, DType, from_numpy
 
 Result = Array | list[Array] | None  # a tensor, a sequence, or an optional that is empty
 
@@ -24,13 +29,49 @@ def tensors_in(name: str, result: Result) -> dict[str, Array]:
 
 def load(path: str) -> Array | dict[str, Array]:
     try:
+        if path.lower().endswith(".pb"):
+            return _from_protobuf(Path(path))
         with Path(path).open("rb") as file:
             loaded = np.load(file)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            arrays = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        if isinstance(arrays, dict) and not all(isinstance(each, np.ndarray) for each in arrays.values()):
+            raise ValueError("it is a zip of something else")
+        return arrays
     except OSError as failure:
-        raise InputError(f"cannot read '{path}': {failure.strerror}") from failure
-    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error) as failure:
-        raise InputError(f"'{path}' is not an .npy or .npz file of numbers, or is damaged") from failure
+        raise InputError(f"cannot read '{path}': {failure.strerror or failure}") from failure
+    except (
+        DecodeError,
+        EOFError,
+        MemoryError,
+        ModelError,
+        RuntimeError,
+        ValueError,
+        BadZipFile,
+        zlib.error,
+    ) as failure:
+        raise InputError(f"'{path}' is not an .npy, .npz or .pb file of numbers, or is damaged") from failure
+
+
+def _from_protobuf(path: Path) -> Array | dict[str, Array]:
+    tensor = schema().TensorProto.FromString(path.read_bytes())
+    array = to_array(tensor, ExternalData(path))
+    return {tensor.name: array} if tensor.name else array
+
+
+def converted(name: str, array: Array, dtype: DType) -> Array:
+    """Files hold NumPy's default types, whatever a model wants. Floats may be rounded, but nothing may be lost."""
+    wanted = from_numpy(dtype).kind
+    if array.dtype == dtype or array.dtype.kind not in "biuf" or wanted not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        if wanted == array.dtype.kind == "f":
+            fits = np.isfinite(result) == np.isfinite(array)
+        else:
+            fits = (result.astype(array.dtype) == array) & ((result < 0) == (array < 0))
+    if not fits.all():
+        raise InputError(f"the input {name!r} takes {dtype}, which cannot hold the {array[~fits].flat[0]} in its file")
+    return result
 
 
 def check_destination(path: Path, count: int) -> None:

@@ -49,6 +49,10 @@ def _from_files(ports: Mapping[str, Port], files: Sequence[str]) -> dict[str, Ar
             if name is None and "=" in argument:
                 raise InputError(f"{failure}; the model's inputs are {_listed(ports)}") from failure
             raise
+        if isinstance(loaded, dict) and name is not None and len(loaded) == 1:
+            (loaded,) = loaded.values()
+        elif isinstance(loaded, dict) and list(loaded) == [f"arr_{n}" for n in range(len(ports))] != list(ports):
+            loaded = dict(zip(ports, loaded.values(), strict=True))  # as np.savez names what it gets in order
         if not isinstance(loaded, dict):
             if name is None and len(ports) != 1:
                 raise InputError(f"say which input '{path}' is, as NAME={path}; the inputs are {_listed(ports)}")
@@ -58,7 +62,7 @@ def _from_files(ports: Mapping[str, Port], files: Sequence[str]) -> dict[str, Ar
         if twice := loaded.keys() & feeds.keys():
             raise InputError(f"the input {min(twice)!r} is given twice")
         feeds |= loaded
-    return feeds
+    return {name: arrays.converted(name, x, ports[name].dtype) if name in ports else x for name, x in feeds.items()}
 
 
 def _parse_shapes(ports: Mapping[str, Port], arguments: Sequence[str]) -> dict[str, tuple[int, ...]]:

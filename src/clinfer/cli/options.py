@@ -10,7 +10,9 @@ from clinfer.llm.sampling import Sampling
 Model = Annotated[str, typer.Argument(help="An .onnx file, or hf:owner/repo/path.onnx.", show_default=False)]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", "-i", metavar="[NAME=]FILE", help="An .npy file, or an .npz file of inputs by name."),
+    typer.Option(
+        "--input", "-i", metavar="[NAME=]FILE", help="An .npy or .pb file, or an .npz file of inputs by name."
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,

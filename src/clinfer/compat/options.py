@@ -1,9 +1,12 @@
 """onnxruntime's options, with its defaults. Most of them tune its own machinery, so here they are only remembered."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from clinfer.compat.exceptions import MissingEntry
+from clinfer.compat.exceptions import Misuse
+from clinfer.compat.values import OrtValue
+from clinfer.ir.dtypes import Array
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -27,7 +30,7 @@ class ExecutionOrder(IntEnum):
 
 class _Entries(dict[str, str]):
     def __missing__(self, key: str) -> str:
-        raise MissingEntry(f"the options have no entry named {key!r}")
+        raise Misuse(f"the options have no entry named {key!r}")
 
 
 @dataclass(eq=False)
@@ -51,6 +54,14 @@ class SessionOptions:
     _entries: _Entries = field(default_factory=_Entries, init=False)
     _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False)
+    _initializers: dict[str, Array] = field(default_factory=dict, init=False)
+
+    def add_initializer(self, name: str, ort_value: OrtValue) -> None:
+        self._initializers[name] = ort_value.numpy().copy()
+
+    def add_external_initializers(self, names: Sequence[str], ort_values: Sequence[OrtValue]) -> None:
+        for name, value in zip(names, ort_values, strict=True):
+            self.add_initializer(name, value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

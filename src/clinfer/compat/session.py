@@ -2,21 +2,40 @@
 
 import logging
 import os
+import threading
+import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from clinfer import session
-from clinfer.compat import exceptions
-from clinfer.compat.metadata import ModelMetadata, NodeArg
+from clinfer.compat import exceptions, loading
+from clinfer.compat.binding import IOBinding
 from clinfer.compat.options import RunOptions, SessionOptions
+from clinfer.compat.values import OrtValue
 from clinfer.errors import Error, InputError, ModelError
-from clinfer.frontends.onnx import files
-
-PROVIDER = "CPUExecutionProvider"  # the one that every program asks for or falls back to
+from clinfer.frontends.onnx.metadata import ModelMetadata
+from clinfer.frontends.onnx.model import TensorInfo
+from clinfer.session import PROVIDER
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    _shape: tuple[int | str | None, ...]
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A new list each time, because programs write their own sizes into it."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 class InferenceSession:
@@ -24,6 +43,8 @@ class InferenceSession:
 
     It holds clinfer's session rather than extending it, which leaves names such as `device` free for subclasses.
     """
+
+    _seed: ClassVar[int | None] = None  # of sessions to come
 
     def __init__(
         self,
@@ -33,7 +54,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **_: object,
     ) -> None:
-        model = _read(path_or_bytes)
+        model = loading.read(path_or_bytes, sess_options or SessionOptions())
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._sess_options = sess_options or SessionOptions()
@@ -41,32 +62,81 @@ class InferenceSession:
         self._provider_options: dict[str, dict[str, str]] = {PROVIDER: {}}
         self._enable_fallback = True
         _warn_of_unavailable(providers)
-        _override_free_dimensions(model.proto.graph, self._sess_options)
         try:
-            self._sess = session.InferenceSession(model)
+            self._sess = session.InferenceSession(model, self._sess_options)
         except Error as failure:
             kind = exceptions.InvalidGraph if isinstance(failure, ModelError) else exceptions.Fail
             raise kind(str(failure)) from failure
-        self._inputs_meta = [NodeArg(each.name, each.type, tuple(each.shape)) for each in self._sess.get_inputs()]
-        self._outputs_meta = [NodeArg(each.name, each.type, tuple(each.shape)) for each in self._sess.get_outputs()]
-        self._model_meta = ModelMetadata.of(model.proto)
-        _announce(self._sess.device.name, self._sess.device.platform)
+        self._inputs_meta, self._outputs_meta = (
+            _node_args(self._sess.get_inputs()),
+            _node_args(self._sess.get_outputs()),
+        )
+        self._model_meta, self._sess._seed, self._start_time = self._sess.get_modelmeta(), self._seed, time.time_ns()
+        if self._sess_options.optimized_model_filepath:
+            loading.save(model, self._sess_options.optimized_model_filepath)
+        _announce(self._sess._device_name)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
-            raise exceptions.WrongType("run takes a list of output names or None, and then a dict of inputs by name")
-        for each in self._inputs_meta:
-            if each.name not in input_feed and not each.type.startswith("optional"):
-                raise exceptions.MissingInput(f"the input {each.name!r} is missing; the feed has {list(input_feed)}")
-        if run_options is not None and run_options.terminate:
-            raise exceptions.Fail("the run was not started, because its options have `terminate` set")
+        return self._run(output_names, input_feed, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        results = self._run(output_names, input_dict_ort_values, run_options, on_device=True)
+        return [OrtValue(each, self._sess) for each in results]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Another thread calls back with the results, the user's data, and the message of any error."""
+
+        def work(feeds: Mapping[str, Any]) -> None:
+            try:
+                results, message = self._run(output_names, feeds, run_options), ""
+            except Error as failure:
+                results, message = [], str(failure)
+            callback(results, user_data, message)
+
+        self._require_inputs(output_names, input_feed)
+        threading.Thread(target=work, args=[dict(input_feed)]).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         try:
-            return self._sess.run(output_names, input_feed)
+            iobinding._run(run_options)
+        except Error as failure:
+            raise exceptions.Misuse(str(failure)) from failure
+
+    def _run(self, names: Sequence[str] | None, feeds: Mapping[str, Any], options: object, **where: Any) -> list[Any]:
+        self._require_inputs(names, feeds)
+        try:
+            feeds = {name: x._for(self._sess) if isinstance(x, OrtValue) else x for name, x in feeds.items()}
+            return self._sess.run(names, feeds, options, **where)
         except Error as failure:
             kind = exceptions.InvalidArgument if isinstance(failure, InputError) else exceptions.Fail
             raise kind(str(failure)) from failure
+
+    def _require_inputs(self, names: object, feeds: Mapping[str, Any]) -> None:
+        if isinstance(names, str) or not isinstance(feeds, Mapping):
+            raise exceptions.WrongType("run takes a list of output names or None, and then a dict of inputs by name")
+        for each in self._inputs_meta:
+            if each.name not in feeds and not each.type.startswith("optional"):
+                raise exceptions.MissingInput(f"the input {each.name!r} is missing; the feed has {list(feeds)}")
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return _node_args(self._sess.get_overridable_initializers())
 
     def get_inputs(self) -> list[NodeArg]:
         return self._inputs_meta
@@ -101,15 +171,17 @@ class InferenceSession:
         """The name of the profile's file, which is empty because none is written. `clinfer profile` makes one."""
         return ""
 
+    def get_profiling_start_time_ns(self) -> int:
+        return self._start_time if self._sess_options.enable_profiling else 0
 
-def _read(source: object) -> files.ParsedModel:
-    if not isinstance(source, str | bytes | os.PathLike):
-        raise exceptions.WrongType(f"a model is a path or bytes, not {type(source).__name__}")
-    try:
-        return files.read(source)
-    except Error as failure:
-        is_missing = isinstance(failure.__cause__, FileNotFoundError | NotADirectoryError)
-        raise (exceptions.NoSuchFile if is_missing else exceptions.InvalidProtobuf)(str(failure)) from failure
+
+def set_seed(seed: int) -> None:
+    """For the random operators of sessions that are made from now on."""
+    InferenceSession._seed = seed % 2**63
+
+
+def _node_args(ports: Iterable[TensorInfo]) -> list[NodeArg]:
+    return [NodeArg(each.name, each.type, tuple(each.shape)) for each in ports]
 
 
 def _warn_of_unavailable(providers: Providers | None) -> None:
@@ -119,15 +191,7 @@ def _warn_of_unavailable(providers: Providers | None) -> None:
             warnings.warn(f"{name} is not available; clinfer serves {PROVIDER} instead", stacklevel=3)
 
 
-def _override_free_dimensions(graph: Any, options: SessionOptions) -> None:
-    for value in (*graph.input, *graph.output):
-        for dim in value.type.tensor_type.shape.dim:
-            size = options._sizes_by_name.get(dim.dim_param, options._sizes_by_denotation.get(dim.denotation.lower()))
-            if size is not None and not dim.HasField("dim_value"):
-                dim.dim_value = size
-
-
 @cache  # once for each device
-def _announce(device: str, platform: str) -> None:
+def _announce(device: str) -> None:
     """A warning, so that it shows in programs that never set up logging."""
-    logging.getLogger("clinfer").warning("clinfer: serving onnxruntime's %s on %s (%s)", PROVIDER, device, platform)
+    logging.getLogger("clinfer").warning("clinfer: serving onnxruntime's %s on %s", PROVIDER, device)

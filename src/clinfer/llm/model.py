@@ -64,7 +64,9 @@ class LanguageModel(Reopening):
         """Its repository, or its file or folder, without the path."""
         model = self._origin.model.rstrip("/")
         return (
-            model.removeprefix("hf:") if is_remote(model) else Path(os.path.normpath(model)).name.removesuffix(".gguf")
+            model.removeprefix("hf:").lstrip("/")
+            if is_remote(model)
+            else Path(os.path.normpath(model)).name.removesuffix(".gguf")
         )
 
     @property

@@ -10,7 +10,7 @@ from typing import Literal
 import pyopencl as cl
 
 from clinfer.errors import DeviceError, InputError
-from clinfer.runtime import drivers, probes, vendors
+from clinfer.runtime import cores, drivers, probes, vendors
 from clinfer.runtime.caps import capped
 from clinfer.runtime.target import Limits, Precision, Probe, Target
 from clinfer.runtime.tuning import Tuning
@@ -35,7 +35,11 @@ class Device:
         self._extensions = device.extensions.split()
 
     def __repr__(self) -> str:
-        return f"<{self.kind} {self.name} ({self.platform})>"
+        return f"<{self.kind} {self.description}>"
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} ({self.platform})"
 
     @property
     def limits(self) -> Limits:
@@ -146,11 +150,15 @@ def devices() -> list[Device]:
     return [device for device in candidates() if rejection(device) is None]
 
 
+def wish(wanted: str | int | None) -> str:
+    return str(os.environ.get("CLINFER_DEVICE", "") if wanted is None else wanted).strip().lower()
+
+
 def choose(wanted: Device | str | int | None) -> Device:
     """The best usable device that is of a kind, has an index, or has some text in its name or its platform's."""
     if isinstance(wanted, Device):
         return wanted
-    text = str(os.environ.get("CLINFER_DEVICE", "") if wanted is None else wanted).strip().lower()
+    text = wish(wanted)
     for device in candidates():
         if _matches(device, text) and rejection(device) is None:
             return device
@@ -196,9 +204,14 @@ def tuning_of(device: Device) -> Tuning:
     return Tuning({"device": device.name, "platform": device.platform, "driver": device.driver})
 
 
-def target_for(device: Device, precision: Precision = "fp32") -> Target:
+def target_for(device: Device, precision: Precision = "fp32", threads: int = 0) -> Target:
+    """With `threads`, a CPU keeps no more than that many busy."""
     schedule = os.environ.get("CLINFER_SCHEDULE") or ("gpu" if device.architecture.is_imitation else device.kind)
     if schedule not in ("cpu", "gpu"):
         raise InputError(f"CLINFER_SCHEDULE is {schedule!r}, but must be 'cpu' or 'gpu'")
     kind: Literal["cpu", "gpu"] = "cpu" if schedule == "cpu" else "gpu"
-    return Target(kind, device.limits, device.architecture, device.passes, precision, tuning_of(device).usable())
+    target = Target(kind, device.limits, device.architecture, device.passes, precision, tuning_of(device).usable())
+    allowed = min(threads or cores.count(), cores.count())
+    if device.architecture.runs_on_cpu and target.is_cpu and allowed < target.limits.compute_units:
+        return replace(target, limits=replace(target.limits, compute_units=allowed), is_confined=True)
+    return target

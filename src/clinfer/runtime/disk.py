@@ -1,6 +1,7 @@
 """Files that several processes may write at once, and the cache of compiled programs, plans and templates."""
 
 import hashlib
+import logging
 import os
 import secrets
 from contextlib import suppress
@@ -11,6 +12,7 @@ import platformdirs
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _MOST_CACHED_BYTES = 2**30
 _TRIM_EVERY = 64  # entries written, on average
+_unwritable: dict[Path, object] = {}
 
 
 def write_atomically(path: Path, contents: bytes) -> None:
@@ -40,10 +42,19 @@ def load(key: bytes) -> bytes | None:
 
 
 def save(key: bytes, binary: bytes) -> None:
-    with suppress(OSError):  # the cache only saves time
+    try:
         write_atomically(_path(key), hashlib.sha256(key + binary).digest() + binary)
-        if secrets.randbelow(_TRIM_EVERY) == 0:
+    except OSError as failure:  # the cache only saves time
+        _warn_once(cache_folder(), failure.strerror)
+    if secrets.randbelow(_TRIM_EVERY) == 0:
+        with suppress(OSError):
             _trim()
+
+
+def _warn_once(folder: Path, reason: str | None) -> None:
+    if _unwritable.setdefault(folder, token := object()) is token:
+        message = "clinfer: cannot write to %a (%s), so every start will compile again; CLINFER_CACHE moves that cache"
+        logging.getLogger("clinfer").warning(message, str(folder), reason)
 
 
 def _path(key: bytes) -> Path:

@@ -19,12 +19,17 @@ def note_use() -> None:
     _users.add(os.getpid())
 
 
+def are_untouched() -> bool:
+    """Whether a fork would still leave the child able to use OpenCL."""
+    return hasattr(os, "fork") and not _users
+
+
 def require_own_process() -> None:
     """A forked child has none of the driver's threads, and would wait for them for ever."""
     if _users and os.getpid() not in _users:
         raise DeviceError(
             "OpenCL cannot be used after a fork: start workers with multiprocessing.get_context('spawn'), "
-            "or before anything opens a device"
+            "or before the first run"
         )
 
 

@@ -65,6 +65,7 @@ class Target:
     precision: Precision = "fp32"  # the least that the caller accepts for the operands of products
     # See tuning.py.
     tuned: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict, repr=False, hash=False)
+    is_confined: bool = False  # to `limits.compute_units` of a CPU's cores, though its runtime has threads for more
 
     @property
     def is_cpu(self) -> bool:

@@ -40,8 +40,8 @@ class Tensor(NamedTuple):
 
 
 class Workspace:
-    def __init__(self, device: Device, precision: Precision = "fp32") -> None:
-        self.device, self.target, self.queue = device, target_for(device, precision), device.queue
+    def __init__(self, device: Device, precision: Precision = "fp32", threads: int = 0) -> None:
+        self.device, self.target, self.queue = device, target_for(device, precision, threads), device.queue
         context = self._context = self.queue.context
         self.limits = self.target.limits
         self._programs = Recent[Program](_MOST_PROGRAMS)

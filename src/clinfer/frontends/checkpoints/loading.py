@@ -1,6 +1,7 @@
 """From whatever names a language model to its checkpoint."""
 
 import os
+import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from clinfer.frontends.checkpoints.gguf.choosing import pick
 from clinfer.frontends.checkpoints.gguf.file import is_gguf, part_names
 from clinfer.frontends.checkpoints.quantizing import FLOATS, QUANTIZERS, can_quantize
 from clinfer.frontends.checkpoints.tensors import Tensor, quantized
-from clinfer.frontends.sources import is_remote, list_files, locate
+from clinfer.frontends.sources import Remote, is_remote, list_files, locate
 
 
 def load(model: str | os.PathLike[str], quantize: str | None = None) -> Checkpoint:
@@ -28,7 +29,7 @@ def load(model: str | os.PathLike[str], quantize: str | None = None) -> Checkpoi
 def names_language_model(model: str) -> bool:
     """As opposed to an ONNX model. It downloads nothing."""
     if is_remote(model):
-        return model.lower().endswith(".gguf") or model.rstrip("/").count("/") < 2
+        return model.lower().endswith(".gguf") or not Remote.of(model).path
     path = Path(model)
     return path.suffix.lower() == ".gguf" or path.is_dir() or is_gguf(path)
 
@@ -40,14 +41,14 @@ def _open(path: Path) -> Checkpoint:
 
 
 def _download(name: str) -> Checkpoint:
-    parts = name.removeprefix("hf:").split("/")
-    if len(parts) < 2 or not all(parts) or (len(parts) > 2 and not name.lower().endswith(".gguf")):
+    stem, tag = found.groups() if (found := re.fullmatch(r"(hf:.*):([^/:]*)", name)) else (name, "")
+    remote = Remote.of(stem)
+    if remote.path and not name.lower().endswith(".gguf"):
         raise InputError(f"'{name}' must have the form hf:owner/repo, hf:owner/repo:Q4_K_M or hf:owner/repo/file.gguf")
-    if len(parts) == 2:
-        repository, _, tag = name.removeprefix("hf:").partition(":")
-        if not tag and (found := folder.download(name)):
-            return folder.read(found, name)
-        name = f"hf:{repository}/{pick(name, list_files(f'hf:{repository}'), tag)}"
+    if not remote.path:
+        if not tag and (local := folder.download(name)):
+            return folder.read(local, name)
+        name = f"{remote}/{pick(name, list_files(stem), tag)}"
     paths = [locate(part) for part in part_names(name)]
     return gguf.read(paths[0])
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from clinfer.errors import ModelError
-from clinfer.frontends.sources import mapped
+from clinfer.frontends.sources import Remote, locate, mapped
 from clinfer.ir.dtypes import Array, DType
 
 
 class ExternalData:
-    def __init__(self, model: Path | None) -> None:
-        self._model = model
+    def __init__(self, model: Path | None, remote: Remote | None = None) -> None:
+        self._model, self._remote = model, remote
         self.is_used = False
         self.arrays: list[Array] = []  # all that it has read
 
@@ -41,6 +41,8 @@ class ExternalData:
         path = self._model.parent / relative
         if relative.anchor or ".." in relative.parts or not any(map(_real(path).is_relative_to, _homes(self._model))):
             raise ModelError(f"the model names external data outside its own folder: {location!r}")
+        if self._remote and not path.exists():
+            locate(str(self._remote.beside(self._model, relative.as_posix())))
         return path
 
 

@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError, Message
 
 from clinfer.errors import InputError, ModelError
-from clinfer.frontends.sources import locate, refuse_placeholder
+from clinfer.frontends.sources import Remote, is_remote, locate, refuse_placeholder
+from clinfer.ir.dtypes import Array
 
 _PROSE = ("doc_string", "producer_name", "producer_version")
 _LARGEST_MESSAGE = 2**31  # protobuf's limit; larger models keep their weights as external data
@@ -22,6 +24,8 @@ class ParsedModel(NamedTuple):
     proto: Any
     path: Path | None
     digest: Future[bytes] | None = None  # of the bytes that it was parsed from
+    remote: Remote | None = None
+    replacements: Mapping[str, Array] = {}  # for some of its weights
 
 
 @cache
@@ -56,7 +60,7 @@ def read(source: Any) -> ParsedModel:
             raise ModelError(
                 f"'{path}' is not an ONNX model: those are under 2 GiB, with larger weights in other files"
             )
-        return _parsed(path.read_bytes(), path)
+        return _parsed(path.read_bytes(), path)._replace(remote=Remote.of(source) if is_remote(source) else None)
     except OSError as failure:
         raise ModelError(f"cannot read '{path}': {failure.strerror}") from failure
     except ValueError as failure:

@@ -36,7 +36,10 @@ class _Context:
 
 
 class Reader:
-    def __init__(self, proto: Any, external: ExternalData, *, quantize_rnn: bool) -> None:
+    def __init__(
+        self, proto: Any, external: ExternalData, replacements: Mapping[str, Array], *, quantize_rnn: bool
+    ) -> None:
+        self._replacements = replacements
         self.weights: dict[str, Array] = {}
         self._external, self._quantize_rnn = external, quantize_rnn
         self._context = _Context(opsets_of(proto))
@@ -75,7 +78,7 @@ class Reader:
             return renamed.get(name, name)
 
         for each in getattr(graph, "initializer", ()):
-            self.weights[named(each.name)] = tensors.to_array(each, self._external)
+            self.weights[named(each.name)] = self._initializer(each, named(each.name))
         for each in getattr(graph, "sparse_initializer", ()):
             self.weights[named(each.values.name)] = tensors.from_sparse(each, self._external)
         producers: dict[str, Node] = {}
@@ -101,6 +104,13 @@ class Reader:
                 self._calls[node] = _as_call(each, inputs, given), context
             producers.update((name, node) for name in node.outputs if name)
         return producers
+
+    def _initializer(self, tensor: Any, name: str) -> Array:
+        if (given := self._replacements.get(name)) is None:
+            return tensors.to_array(tensor, self._external)
+        if (given.dtype, given.shape) != (tensors.dtype_of(tensor.data_type), tuple(tensor.dims)):
+            raise ModelError(f"the initializer {name!r} cannot be replaced by {given.dtype}{list(given.shape)}")
+        return given
 
     def _body(self, graph: Any, context: _Context) -> Body:
         own = [each.name for each in [*graph.input, *graph.initializer]] + [

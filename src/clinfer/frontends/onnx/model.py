@@ -1,5 +1,6 @@
 """A loaded ONNX model. It keeps nothing of the protobuf message, whose memory is then freed."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from clinfer.errors import InputError, ModelError
 from clinfer.frontends.onnx import files, tensors
 from clinfer.frontends.onnx.external import ExternalData
 from clinfer.frontends.onnx.graphs import Reader
+from clinfer.frontends.onnx.metadata import ModelMetadata
 from clinfer.frontends.onnx.nodes import ENTROPY, Node, nodes_for
 from clinfer.ir.dtypes import DType
 
@@ -34,9 +36,9 @@ class Port:
 
 class Model:
     def __init__(self, source: Any, *, quantize_rnn: bool = False) -> None:
-        proto, self.path, self.digest = files.read(source)
-        self.external = ExternalData(self.path)
-        self.reader = Reader(proto, self.external, quantize_rnn=quantize_rnn)
+        proto, self.path, digest, remote, replacements = files.read(source)
+        self.external, self.metadata = ExternalData(self.path, remote), ModelMetadata.of(proto)
+        self.reader = Reader(proto, self.external, replacements, quantize_rnn=quantize_rnn)
         self.weights, self._producers = self.reader.weights, self.reader.main(proto.graph)
         self.first_weights = dict(self.weights)  # without those of functions, which are read when first called
         self.inputs = {each.name: _port(each) for each in proto.graph.input}  # one that is also a weight is optional
@@ -45,6 +47,10 @@ class Model:
             if not self.has(output.name):
                 raise ModelError(f"nothing in the model computes its output {output.name!r}")
         self.nodes_for([output.name for output in self.outputs])
+        self.digest = digest.result() if digest else None  # now, since its thread would not survive a fork
+        if self.digest and replacements:
+            contents = [(name, hashlib.sha256(x.tobytes()).digest()) for name, x in sorted(replacements.items())]
+            self.digest += ascii(contents).encode()
 
     @property
     def required_inputs(self) -> list[TensorInfo]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +16,7 @@ from clinfer.frontends.sources import is_remote
 
 
 class Origin:
-    def __init__(
-        self, source: Any, path: Path | None, external: ExternalData, digest: Future[bytes] | None = None
-    ) -> None:
+    def __init__(self, source: Any, path: Path | None, external: ExternalData, digest: bytes | None = None) -> None:
         self._portable: bytes | str | None = None
         self._external, self._digest = external, digest
         # It is read again only when it is needed, which saves holding it.
@@ -47,7 +44,7 @@ class Origin:
         """A digest of all that was loaded, unless that was a message too large to serialise."""
         if self._digest is None and not isinstance(self._portable, bytes):
             return None
-        digest = hashlib.sha256(self._digest.result() if self._digest else cast(bytes, self._portable))
+        digest = hashlib.sha256(self._digest or cast(bytes, self._portable))
         for array in self._external.arrays:
             digest.update(array.data)
         return digest.hexdigest()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, cast
 
-from clinfer.errors import DeviceError, Error, InputError, ModelError
+from clinfer.errors import CancelledError, DeviceError, Error, InputError, ModelError
 from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.contents import in_form, numbers_of
 from clinfer.frontends.onnx.graphs import Type
@@ -172,7 +172,7 @@ def blaming(node: Node, details: Callable[[], str]) -> Iterator[None]:
     """Names the node in any error."""
     try:
         yield
-    except DeviceError:
+    except (CancelledError, DeviceError):
         raise
     except Error as failure:
         kind = InputError if isinstance(failure, InputError) else ModelError

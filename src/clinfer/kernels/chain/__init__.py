@@ -16,6 +16,7 @@ from clinfer.kernels.launch import COUNTERS, Launch
 from clinfer.runtime.target import Target
 
 _FAMILIES = ("pointwise", "rows", "gemm", "attention", "depthwise", "winograd")
+_BY_CORE = ("chain", "recurrent", "topk")  # these count their work-items by the cores
 _SMALL_WORK = 2**19  # bytes and operations that one core gets through in about the time that it takes to wake others
 _MOST_LINKS = 24
 _COUNTER_GAP = 32  # whole cache lines, with room for a counter of each link
@@ -42,7 +43,13 @@ def join(launches: Sequence[Launch], target: Target) -> list[Launch]:
             joined += (_emit(x, target) if len(x) > 1 else x[0] for x in chains_of(list(neighbours), _fits))
         else:
             joined += neighbours
-    return joined
+    return [_confined(each, target) for each in joined] if target.is_confined else joined
+
+
+def _confined(launch: Launch, target: Target) -> Launch:
+    """A runtime spreads work-items over all its threads, but a chain has only one for each core that it may use."""
+    is_spread = launch.name not in _BY_CORE and launch.repeats is None and launch.index_type == INT32
+    return _emit([launch], target) if is_spread and launch.groups != 1 else launch
 
 
 def _is_link(launch: Launch) -> bool:

@@ -4,7 +4,7 @@
 
 KERNEL linear_attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), plane = DIVIDE(item, BLOCKS), column = (item - plane * BLOCKS) * VECTORS;
+    const index item = WORK_ITEM, plane = DIVIDE(item, BLOCKS), column = (item - plane * BLOCKS) * VECTORS;
     const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, key_head = DIVIDE(head, HEADS_PER_KEY);
 
     VECTOR state[KEY_SIZE][VECTORS];

@@ -12,7 +12,7 @@
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), tile = DIVIDE(item, ROWS), row = item - tile * ROWS, matrix = matrix_for(OPERANDS, row);
+    const index item = WORK_ITEM, tile = DIVIDE(item, ROWS), row = item - tile * ROWS, matrix = matrix_for(OPERANDS, row);
 
     VECTOR x[DEPTH / LANES], squares = 0;
     ROLLED for (index k = 0; k < DEPTH / LANES; k++) {

@@ -46,7 +46,7 @@ HOOK void multiply(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), first_row = DIVIDE(item, TILES) * BLOCK_ROWS, tile = item % TILES;
+    const index item = WORK_ITEM, first_row = DIVIDE(item, TILES) * BLOCK_ROWS, tile = item % TILES;
     const index rows = {{ "used_rows(OPERANDS, DIVIDE(item, TILES))" if is_grouped else "LEAST(BLOCK_ROWS, ROWS - first_row)" }};
     const index matrix = matrix_for(OPERANDS, first_row);
     VECTOR block[SUMS][BLOCK_ROWS][TILE_VECTORS], weights[STEP][TILE_VECTORS];

@@ -26,7 +26,7 @@ HOOK void find_taps(Taps *found, const Samples *samples, index number, index siz
 
 KERNEL roi_align(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = get_global_id(0), bin = DIVIDE(item, ITEMS_PER_BIN), line = DIVIDE(bin, COLUMNS);
+    const index item = WORK_ITEM, bin = DIVIDE(item, ITEMS_PER_BIN), line = DIVIDE(bin, COLUMNS);
     const index region = DIVIDE(line, ROWS), row = line - region * ROWS, column = bin - line * COLUMNS;
     if (bin >= BINS) return;
     global const SCALAR *box = boxes + 4 * region;

@@ -3,7 +3,7 @@ HOOK float area(float2 low, float2 high) { return max(high.x - low.x, 0.0f) * ma
 
 KERNEL suppress(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index line = get_global_id(0);
+    const index line = WORK_ITEM;
     if (line >= LINES) return;
     global const float4 *boxes = (global const float4 *)corners + line * LENGTH;
     global int *kept = all_kept + line * LENGTH;

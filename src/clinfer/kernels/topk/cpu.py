@@ -12,7 +12,7 @@ _SPARE_CANDIDATES = 256  # so that a small k is not selected anew after every fe
 def emit(group: Group, target: Target) -> Launch:
     top_k, (values, indices) = group.result, group.parts
     (x,), (rows, k) = top_k.inputs, top_k.shape
-    items = min(rows, _ITEMS_PER_UNIT * target.limits.compute_units)
+    items = min(rows, (1 if target.is_confined else _ITEMS_PER_UNIT) * target.limits.compute_units)
     capacity = k if k == x.shape[1] else 2 * k + _SPARE_CANDIDATES
     keys = scratch(items * 2 * capacity, key_type(top_k))
     signature = group.signature(target, values=values, indices=indices, all_keys=keys)

@@ -14,7 +14,7 @@ import numpy as np
 
 from clinfer import compiler
 from clinfer.compiler import Plans
-from clinfer.errors import InputError
+from clinfer.errors import CancelledError, InputError
 from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.inlining import body_for
 from clinfer.frontends.onnx.model import Model
@@ -45,6 +45,7 @@ class Record:
     states: tuple[str, ...] = ()  # the inputs that may be changed in place
     observe: compiler.Observer | None = None  # is shown the stages of each segment, once
     observed: set[Rest] = field(default_factory=set)
+    options: object = None  # onnxruntime's RunOptions
 
 
 class _Resumed:
@@ -78,6 +79,8 @@ class Runner:
         return self.run_body(self._main, dict(feeds), record)
 
     def run_body(self, body: Body, data: dict[str, Datum], record: Record) -> list[Datum]:
+        if getattr(record.options, "terminate", False):
+            raise CancelledError("the run was stopped, because its options have `terminate` set")
         rest = Rest(body)
         while rest.node:
             if record.observe and rest not in record.observed:

@@ -1,24 +1,9 @@
-"""What a session tells about its model."""
+"""What a model says of itself, under onnxruntime's names."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 _NO_VERSION = 2**63 - 1
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    name: str
-    type: str
-    _shape: tuple[int | str | None, ...]
-
-    @property
-    def shape(self) -> list[int | str | None]:
-        """A new list each time, because programs write their own sizes into it."""
-        return list(self._shape)
-
-    def __repr__(self) -> str:
-        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@ import pytest
 
 import clinfer
 from clinfer.ir import build
+from clinfer.ir.views import narrow
 from clinfer.nn import reductions
+from clinfer.nn.activations import silu
 from tests.models import of_node
 
 
@@ -59,3 +61,9 @@ def test_a_long_sum_of_equal_terms_does_not_drift(schedule):
     feeds = {"x": np.full((2000, 8), 0.1, np.float32)}
     (total,) = clinfer.InferenceSession(of_node("y = ReduceSum(x, axes)", feeds, axes=[0])).run(None, feeds)
     assert total == pytest.approx(200, rel=1e-6)
+
+
+def test_a_gated_norm_reads_its_operands_on_both_sides_of_a_barrier(case):
+    y, x, gate = (narrow(case.input([96, width]), 1, 0, 128).reshape([96, 8, 16]) for width in (128, 160, 296))
+    gated = ((y + x * case.weights([8, 1])) * silu(gate)).reshape([96, 128])
+    case.check(reductions.rms_norm(gated, 1e-6) * case.weights([128]))

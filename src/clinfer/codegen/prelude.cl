@@ -1,4 +1,6 @@
 {% set pointers, sizes = signature.pointers, signature.sizes %}
+{# With restrict, Intel's CPU runtime keeps loaded vectors across a barrier, and mixes up whose they are. #}
+{% set is_restricted = not signature.may_overlap and (signature.target.is_cpu or not signature.target.architecture.runs_on_cpu) %}
 {% if signature.uses_float64 %}
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 {% endif %}
@@ -11,7 +13,7 @@
 // Each operand is a buffer and an offset into it. Hooks take them all, and use what they need.
 #define OPERANDS {{ (pointers | list + sizes | list) | join(", ") }}
 #define OPERAND_LIST {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ name }}{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor +%}
-#define KERNEL_ARGUMENTS {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ "restrict " if not signature.may_overlap }}{{ name }}, ulong {{ name }}_at{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor %} LAST_ARGUMENT
+#define KERNEL_ARGUMENTS {% for name, type in pointers.items() %}{{ ", " if not loop.first }}{{ type }} *{{ "restrict " if is_restricted }}{{ name }}, ulong {{ name }}_at{% endfor %}{% for name in sizes %}, index {{ name }}{% endfor %} LAST_ARGUMENT
 #define FIND_OPERANDS(){% for name in pointers %} {{ name }} += {{ name }}_at{{ ";" if not loop.last }}{% endfor +%}
 
 #define HOOK static inline __attribute__((always_inline))

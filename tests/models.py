@@ -11,9 +11,8 @@ from tests.cases import assert_close
 
 def parse(signature, body, opset=19, **weights):
     """A model from ONNX's text syntax, such as parse("(float[N] x) => (float[N] y)", "y = Relu(x)")."""
-    model = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["" : {opset}, "com.microsoft" : 1]> m {signature} {{ {body} }}'
-    )
+    opsets = f'"" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 3'
+    model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> m {signature} {{ {body} }}")
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
     return model
 

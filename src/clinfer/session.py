@@ -141,8 +141,10 @@ class InferenceSession(Reopening):
                 return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in made]
 
     def _result(self, datum: Datum, stays: bool) -> Any:
-        if datum is None or isinstance(datum, list):
-            return datum and [self._result(each, stays) for each in datum]
+        if datum is None or isinstance(datum, dict):
+            return datum
+        if isinstance(datum, list):
+            return [self._result(each, stays) for each in datum]
         if stays and not is_text(datum):
             return self._workspace.as_array(on_device(datum, self._workspace))
         array = on_host(datum, self._workspace)

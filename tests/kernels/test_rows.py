@@ -63,7 +63,7 @@ def test_a_long_sum_of_equal_terms_does_not_drift(schedule):
     assert total == pytest.approx(200, rel=1e-6)
 
 
-def test_a_gated_norm_reads_its_operands_on_both_sides_of_a_barrier(case):
+def test_a_gated_norm_reads_its_operands_on_both_sides_of_a_barrier(case, schedule):
     y, x, gate = (narrow(case.input([96, width]), 1, 0, 128).reshape([96, 8, 16]) for width in (128, 160, 296))
     gated = ((y + x * case.weights([8, 1])) * silu(gate)).reshape([96, 128])
     case.check(reductions.rms_norm(gated, 1e-6) * case.weights([128]))

@@ -14,10 +14,7 @@ from clinfer import onnx_backend
 
 # Why a test is not expected to pass, by a pattern of its name.
 EXCLUSIONS = {
-    "ai_onnx_ml": "Classical machine learning is not supported.",
     "test_(adagrad|adam|momentum|nesterov)": "Optimisers are for training.",
-    "image_decoder": "Image files are not decoded.",
-    "dequantize_?packed": "Not implemented.",
     "bernoulli|training_dropout(_default)?(_mask)?$": "They expect NumPy's own random numbers.",
     "cast(like)?_FLOAT(16)?_to_INT[24]": "Casting a float that is out of range is undefined; clinfer saturates.",
     "small_log_probability.*expanded": "The function body rounds a log-probability near 0 to 0.",

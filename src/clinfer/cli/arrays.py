@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -17,11 +18,13 @@ from clinfer.frontends.onnx.files import schema
 from clinfer.frontends.onnx.tensors import to_array
 from clinfer.ir.dtypes import Array, DType, from_numpy
 
-Result = Array | list[Array] | None  # a tensor, a sequence, or an optional that is empty
+Result = Array | list[Any] | None  # a tensor, a sequence, or an optional that is empty
 
 
 def tensors_in(name: str, result: Result) -> dict[str, Array]:
     """The elements of a sequence are named by their places, as y[0]."""
+    if isinstance(result, list) and result and isinstance(result[0], dict):  # a classifier's, which share their keys
+        return {name: np.array([list(each.values()) for each in result], np.float32)}
     if isinstance(result, list):
         return {f"{name}[{place}]": each for place, each in enumerate(result)}
     return {} if result is None else {name: result}

@@ -138,6 +138,7 @@ def linear_attention(
 ) -> list[Value]:
     (batch, count, heads, value_size), (_, _, groups, key_size) = values.shape, keys.shape
     assert not int(heads) % int(groups)
+    key_size, value_size = int(key_size), int(value_size)
     require_shape(queries, (batch, count, groups, key_size), "the queries")
     require_shape(first, (batch, heads, key_size, value_size), "the states")
     gates = [each.broadcast_to([batch, count, heads]) for each in (decays, rates) if each]

@@ -73,6 +73,9 @@ class _Block:
             return _as_float(self._moved(kind.pieces[0], i, 32 - kind.width) & 2**32 - 2 ** (32 - kind.width))
         if kind.table:
             return _from_byte(_look_up(kind.table, self._bits(kind, i)))
+        if kind.levels:
+            levels = constant(kind.levels, FLOAT32).broadcast_to([*self._shape[:-1], len(kind.levels)])
+            return build.gather(levels, self._bits(kind, i), -1, clamps=True)
         if kind.is_e4m3:
             return _from_e4m3(self._bits(kind, i), kind.is_signed)
         return self._integer(kind, i) * 2 + 1 if kind.is_odd else self._integer(kind, i)

@@ -27,6 +27,7 @@ class Numbers:
     zero: int = 0  # is subtracted
     is_signed: bool = False  # two's complement; such numbers are one piece, and fill their words
     table: tuple[int, ...] = ()  # the signed bytes that 4-bit numbers stand for
+    levels: tuple[float, ...] = ()  # or the floats, which a kernel must read from memory
     is_float: bool = False  # they are the upper bits of a float32
     is_e4m3: bool = False  # they are 8-bit floats; one that is not signed takes its NaN for 0
     is_odd: bool = False  # n stands for 2n + 1
@@ -48,8 +49,8 @@ class Numbers:
         bits = self.bits(words, count)
         if self.is_float:
             return (bits << 32 - self.width).view(np.float32)
-        if self.table:
-            return np.array(self.table, np.float32)[bits]
+        if self.table or self.levels:
+            return np.array(self.table or self.levels, np.float32)[bits]
         if self.is_e4m3:
             exponent, fraction = (bits >> 3 & 15).astype(np.int32), (bits & 7).astype(np.float32)
             size = np.ldexp(np.where(exponent > 0, fraction + 8, 2 * fraction), exponent - 10)

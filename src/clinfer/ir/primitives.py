@@ -303,6 +303,26 @@ class RoiAlign(Standalone):
 
 
 @dataclass(frozen=True, slots=True)
+class Forest(Standalone):
+    """The leaves that rows reach in decision trees, folded by `function` within each grove: [rows, groves, width].
+
+    The inputs are integer keys [rows, columns], nodes [*, 4], roots [groves, trees] and leaves [*, width]. A node is a
+    threshold, a column, a child and a leaf. A row goes to the child, or to the node after that if its key is greater.
+    It stops at a node that is its own child.
+    """
+
+    function: str
+
+
+@dataclass(frozen=True, slots=True)
+class Coupling(Standalone):
+    """The probabilities of classes [rows, K], from those of each beating each other [rows, K, K], with 0 for itself.
+
+    It is the second method of Wu, Lin and Weng (2004), and stops where LIBSVM does.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class TopK(Standalone):
     """The first elements of each row of a matrix in sorted order, and their int64 positions.
 

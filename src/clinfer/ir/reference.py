@@ -322,6 +322,30 @@ def _suppress(op: p.Suppress, value: Value, corners: Array, candidates: Array, m
 
 
 @_compute.register
+def _forest(op: p.Forest, value: Value, keys: Array, nodes: Array, roots: Array, leaves: Array) -> Array:
+    thresholds, columns, children, own_leaves = nodes.T
+    at, rows = np.broadcast_to(roots, (len(keys), *roots.shape)), np.arange(len(keys))[:, None, None]
+    while ((following := children[at] + (keys[rows, columns[at]] > thresholds[at])) != at).any():
+        at = following
+    return _as_results(FUNCTIONS[op.function].reference.reduce(leaves[own_leaves[at]], 2))  # type: ignore[attr-defined]
+
+
+@_compute.register
+def _coupling(op: p.Coupling, value: Value, pairs: Array) -> Array:
+    count = pairs.shape[1]
+    result = np.full(pairs.shape[:2], 1 / count, pairs.dtype)
+    for shares, wins in zip(result, pairs, strict=True):
+        matrix = np.diag((wins * wins).sum(0)) - wins * wins.T
+        for _ in range(100):
+            if np.abs(matrix @ shares - shares @ matrix @ shares).max() < 0.005 / count:
+                break
+            for n in range(count):
+                shares[n] += (shares @ matrix @ shares - matrix[n] @ shares) / matrix[n, n]
+                shares /= shares.sum()
+    return _as_results(result)
+
+
+@_compute.register
 def _roi_align(op: p.RoiAlign, value: Value, x: Array, boxes: Array, images: Array) -> Array:
     result = np.zeros(concrete(value.shape), value.dtype)
 

@@ -4,7 +4,9 @@ from clinfer.ir import primitives as p
 from clinfer.ir.storage import memory_of
 from clinfer.kernels import (
     attention,
+    coupling,
     depthwise,
+    forest,
     gemm,
     linear_attention,
     pointwise,
@@ -53,6 +55,10 @@ def _by_family(group: Group, target: Target) -> list[Launch]:
             return [scan.emit(group, target)]
         case p.Suppress():
             return [suppress.emit(group, target)]
+        case p.Forest():
+            return [forest.emit(group, target)]
+        case p.Coupling():
+            return [coupling.emit(group, target)]
         case p.TopK():
             return topk.emit(group, target)
     return [rows.emit(group, target) if group.reductions else pointwise.emit(group, target)]

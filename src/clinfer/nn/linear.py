@@ -49,3 +49,22 @@ def determinant(x: Value) -> Value:
         factors = narrow(below, across, 0, 1) / where(apply("equal", pivot, 0), 1, pivot)
         x = narrow(below, across, 1, size - 1) - factors * narrow(top, across, 1, size - 1)
     return result.reshape(stack)
+
+
+def inverse(x: Value) -> Value:
+    """Of each of a stack of square matrices, by Gauss-Jordan elimination with the same pivots."""
+    if x.rank < 2 or not equal(x.shape[-1], x.shape[-2]):
+        raise InputError(f"square matrices are needed, not shape {show(x.shape)}")
+    size, down, across = int(x.shape[-1]), x.rank - 2, x.rank - 1
+    rows = along_axis(iota(size), down, x.rank)
+    x = build.concat([x, apply("equal", rows, iota(size)).cast(x.dtype).broadcast_to(x.shape)], across)
+    for step in range(size):
+        best = arg_extreme("max", where(rows < step, -1, apply("abs", narrow(x, across, step, 1))), down)
+        is_pivot = apply("equal", rows, step)
+        x = build.gather(
+            x, where(is_pivot, best, where(apply("equal", rows, best), step, rows)).broadcast_to(x.shape), down
+        )
+        top = narrow(x, down, step, 1)
+        top = top / narrow(top, across, step, 1)
+        x = where(is_pivot, top, x - narrow(x, across, step, 1) * top)
+    return narrow(x, across, size, size)

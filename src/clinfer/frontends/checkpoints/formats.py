@@ -103,7 +103,7 @@ _TRITS = Trits(
 _K_SCALES = _numbers(Bits(4, lambda i: 8 * i + i // 4 * 32), Bits(2, lambda i: i % 4 * 8 + 4 + i // 4 * 2))
 _K_MINIMA = _numbers(Bits(4, lambda i: 32 + 8 * i + i // 4 * 4), Bits(2, lambda i: i % 4 * 8 + 36 + i // 4 * 2))
 _CURVE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
-_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)  # twice the 4-bit floats
+E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)  # twice the 4-bit floats
 
 TYPES = {
     each.format.name: each
@@ -166,12 +166,24 @@ TYPES = {
         BlockType(34, range(52, 54), range(52), Format("TQ1_0", 256, _TRITS)),
         BlockType(35, range(64, 66), range(64), Format("TQ2_0", 256, _numbers(_strided(2, 32), zero=1), run=128)),
         BlockType(39, range(1), range(1, 17), Format(
-            "MXFP4", 32, _numbers(_strided(4, 16), table=_E2M1), has_exponent=True
+            "MXFP4", 32, _numbers(_strided(4, 16), table=E2M1), has_exponent=True
         ), lambda blocks: blocks[..., :1].astype("<f2")),
         BlockType(40, range(0), range(36), Format(
-            "NVFP4", 64, _numbers(_strided(4, 8, 4), table=_E2M1), group=16, unit=0.5,
+            "NVFP4", 64, _numbers(_strided(4, 8, 4), table=E2M1), group=16, unit=0.5,
             scales=_numbers(_dense(8), is_e4m3=True),
         )),
+    )
+}  # fmt: skip
+# ONNX's DequantizePacked has these too. The gguf package cannot decode them.
+RARE_TYPES = {
+    each.format.name: each
+    for each in (
+        BlockType(9, range(2), range(4, 36), Format("Q8_1", 32, _numbers(_dense(8), is_signed=True))),
+        BlockType(15, range(0), range(292), Format(
+            "Q8_K", 256, _numbers(_dense(8, 4), is_signed=True), scales=_numbers(_dense(32), is_float=True)
+        )),
+        BlockType(41, range(2), range(2, 18), Format("Q1_0", 128, _numbers(_dense(1), levels=(-1, 1)))),
+        BlockType(42, range(2), range(2, 18), Format("Q2_0", 64, _numbers(_dense(2), zero=1))),
     )
 }  # fmt: skip
 

@@ -25,6 +25,8 @@ def require_operators(proto: Any) -> None:
         for node in _all_nodes(graph)
         if _callee(node) not in provided
     }
+    if any(domain == "com.microsoft.nchwc" for domain, _, _ in used):
+        raise ModelError("onnxruntime saved this file for one CPU, with its nchwc operators: use the original model")
     missing = []
     for domain, name, opset in sorted(used):
         if not operators.find(domain, name, opset) and not functions.has_standard_body(domain, name, opset):

@@ -32,6 +32,7 @@ class Port:
     has_shape: bool
     is_sequence: bool
     is_optional: bool
+    key_type: DType | None = None  # if it is a map
 
 
 class Model:
@@ -87,14 +88,26 @@ def _info(value: Any) -> TensorInfo:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in (() if "seq" in containers else element.tensor_type.shape.dim)
     ]
-    words = [*containers, "tensor", tensors.type_name(element.tensor_type.elem_type)]
-    return TensorInfo(value.name, "(".join(words) + ")" * (len(words) - 1), shape)
+    return TensorInfo(value.name, _type_name(value.type), shape)
+
+
+def _type_name(declared: Any) -> str:
+    if (kind := declared.WhichOneof("value")) in _CONTAINERS:
+        return f"{_CONTAINERS[kind]}({_type_name(getattr(declared, kind).elem_type)})"
+    if kind == "map_type":
+        return f"map({tensors.type_name(declared.map_type.key_type)},{_type_name(declared.map_type.value_type)})"
+    return f"tensor({tensors.type_name(declared.tensor_type.elem_type)})"
 
 
 def _port(value: Any) -> Port:
     containers, element = _unwrapped(value.type)
+    if element.HasField("map_type") and not containers:
+        codes = element.map_type.value_type.tensor_type.elem_type, element.map_type.key_type
+        return Port(_info(value), tensors.dtype_of(codes[0]), False, False, False, tensors.dtype_of(codes[1]))
     if not element.HasField("tensor_type") or containers.count("seq") > 1:
-        raise ModelError(f"the input {value.name!r} is not a tensor or a sequence of them, which is not supported")
+        raise ModelError(
+            f"the input {value.name!r} is not a tensor, a sequence of them or a map, which is not supported"
+        )
     tensor, is_sequence = element.tensor_type, "seq" in containers
     has_shape = tensor.HasField("shape") and not is_sequence
     return Port(_info(value), tensors.dtype_of(tensor.elem_type), has_shape, is_sequence, "optional" in containers)

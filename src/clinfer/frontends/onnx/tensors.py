@@ -43,6 +43,12 @@ _TYPES = {
 }
 
 
+class Map(dict[Any, Any]):
+    """A map that the caller gave. It knows its values' type, even when it is empty."""
+
+    dtype: DType
+
+
 def type_name(code: int) -> str:
     names = schema().TensorProto.DataType
     return str(names.Name(code)).lower() if code in names.values() else f"number {code}"

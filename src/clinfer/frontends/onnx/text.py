@@ -4,8 +4,9 @@ Most of those only move or compare elements. So the host numbers the strings, th
 and the host looks its results up.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,17 +21,40 @@ _MOVING = {
     *("Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "OneHot"),
     *("Pad", "Reshape", "ReverseSequence", "Scatter", "ScatterElements", "ScatterND", "Slice", "SpaceToDepth"),
     *("Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unique", "Unsqueeze", "Where"),
+    "ArrayFeatureExtractor",
 }
+
+Form: TypeAlias = Callable[..., Array]
+_FORMS: dict[str, Form] = {}
 
 
 def makes_text(node: Node) -> bool:
-    return node.kind == "Cast" and node.attributes.get("to") == STRING_CODE
+    if node.kind in _FORMS:
+        named = node.attributes.items()
+        return any(name.endswith("_strings") or getattr(x, "dtype", None) == STRING for name, x in named)
+    return "classlabels_strings" in node.attributes or (
+        node.kind == "Cast" and node.attributes.get("to") == STRING_CODE
+    )
+
+
+def form(*kinds: str) -> Callable[[Form], Form]:
+    """Registers what an operator does with an array where its attributes hold strings."""
+
+    def register(function: Form) -> Form:
+        _FORMS.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
 
 
 def run(node: Node, inputs: Sequence[Any], host: Host) -> list[Any]:
+    if node.kind in _FORMS:
+        return [_FORMS[node.kind](host.read(inputs[0]), **node.attributes)]
+    if "classlabels_strings" in node.attributes:
+        return _classify(node, inputs, host)
     if node.kind in ("Cast", "CastLike"):
         dtype = inputs[1].dtype if node.kind == "CastLike" else dtype_of(node.attributes["to"])
-        return [_cast(host.read(inputs[0]), dtype)]
+        return [cast(host.read(inputs[0]), dtype)]
     if node.kind not in _MEASURING | _MOVING or node.attributes.get("reduction", "none") != "none":
         raise ModelError("it is not supported for strings")
     texts = {name: each for name, each in zip(node.inputs, inputs, strict=True) if name and each.dtype == STRING}
@@ -47,7 +71,17 @@ def run(node: Node, inputs: Sequence[Any], host: Host) -> list[Any]:
     ]
 
 
-def _cast(x: Array, dtype: DType) -> Array:
+def _classify(node: Node, inputs: Sequence[Any], host: Host) -> list[Any]:
+    attributes = dict(node.attributes)
+    labels = np.array(attributes.pop("classlabels_strings"), STRING)
+    if "numbered" not in node.inlined:
+        attributes["classlabels_int64s" if node.kind.startswith("Tree") else "classlabels_ints"] = range(len(labels))
+        node.inlined["numbered"] = Body((replace(node, attributes=attributes, inlined={}),), node.inputs, node.outputs)
+    places, *others = host.run_body(node.inlined["numbered"], inputs)
+    return [places if places is None else labels[host.read(places)], *others]
+
+
+def cast(x: Array, dtype: DType) -> Array:
     if x.dtype == dtype:
         return x
     if dtype == STRING:

@@ -58,7 +58,7 @@ def _launch(
     group: Group, target: Target, template: str, lanes: int, blocks: int, items: int, own: dict[str, int], words: str
 ) -> Launch:
     _, keys, values, _, _, marks, *rates = group.result.inputs
-    (batch, tokens, heads, value_size), key_size = values.shape, keys.shape[3]
+    (batch, tokens, heads, value_size), key_size = values.shape, int(keys.shape[3])
     signature = group.signature(target, result=group.parts[0], states=group.parts[1])
     settings = {
         **own, "VECTOR": f"float{lanes}", "TOKENS": tokens, "HEADS": heads, "KEY_SIZE": key_size, "BLOCKS": blocks,

@@ -5,7 +5,7 @@ import pkgutil
 
 from clinfer.frontends.onnx.registry import find
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)
 
 __all__ = ["find"]

@@ -15,7 +15,7 @@ from clinfer.ir.dtypes import Array
 _TURKIC_I = "i\N{LATIN SMALL LETTER DOTLESS I}", "\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}I"
 
 
-def _texts(tensor: Any, host: Host) -> list[str]:
+def texts_of(tensor: Any, host: Host) -> list[str]:
     if tensor.dtype != STRING:
         raise ModelError(f"it takes strings, not {tensor.dtype}")
     return list(host.read(tensor).ravel())
@@ -28,12 +28,12 @@ def _tensor(texts: Iterable[str], shape: Sequence[int]) -> Array:
 @operator("StringConcat")
 def concat(x: Any, y: Any, *, host: Host) -> list[Any]:
     x, y = np.broadcast_arrays(host.read(x), host.read(y))
-    return [_tensor(map(str.__add__, _texts(x, host), _texts(y, host)), x.shape)]
+    return [_tensor(map(str.__add__, texts_of(x, host), texts_of(y, host)), x.shape)]
 
 
 @operator("StringSplit")
 def split(x: Any, *, delimiter: str = "", maxsplit: int = -1, host: Host) -> list[Any]:
-    texts = _texts(x, host) if delimiter else map(str.strip, _texts(x, host))
+    texts = texts_of(x, host) if delimiter else map(str.strip, texts_of(x, host))
     rows = [text.split(delimiter or None, maxsplit) if text else [] for text in texts]
     width = max(map(len, rows), default=0)
     padded = (part for row in rows for part in row + [""] * (width - len(row)))
@@ -56,22 +56,22 @@ def normalize(
     }
     compared = changes["NONE" if is_case_sensitive else "LOWER"]
     stops = set(map(compared, stopwords))
-    kept = [changes[case_change_action](text) for text in _texts(x, host) if compared(text) not in stops]
+    kept = [changes[case_change_action](text) for text in texts_of(x, host) if compared(text) not in stops]
     return [_tensor(kept or [""], (*x.shape[:-1], -1))]
 
 
 @operator("RegexFullMatch")
 def full_match(x: Any, *, pattern: str, host: Host) -> list[Any]:
-    compiled = _compiled(pattern)
-    return [np.array([bool(compiled.fullmatch(text)) for text in _texts(x, host)], bool).reshape(x.shape)]
+    matches = compiled(pattern).fullmatch
+    return [np.array([bool(matches(text)) for text in texts_of(x, host)], bool).reshape(x.shape)]
 
 
 @lru_cache(64)
-def _compiled(pattern: str) -> Any:
+def compiled(pattern: str, *, longest: bool = False) -> Any:
     import re2  # few models need it
 
     options = re2.Options()
-    options.log_errors, options.never_capture = False, True
+    options.log_errors, options.never_capture, options.longest_match = False, True, longest
     try:
         return re2.compile(pattern, options)
     except re2.error as failure:

@@ -52,8 +52,8 @@ class Folded:
         return self.value.dtype
 
 
-# A list is a sequence, and None is an empty optional.
-Datum: TypeAlias = Array | Tensor | KnownSizes | Folded | list[Any] | None
+# A list is a sequence, a dict is a map, and None is an empty optional.
+Datum: TypeAlias = Array | Tensor | KnownSizes | Folded | list[Any] | dict[Any, Any] | None
 
 
 def is_text(datum: Datum) -> bool:
@@ -61,7 +61,7 @@ def is_text(datum: Datum) -> bool:
 
 
 def holds_numbers(datum: Datum) -> bool:
-    return datum is not None and not isinstance(datum, list) and not is_text(datum)
+    return datum is not None and not isinstance(datum, list | dict) and not is_text(datum)
 
 
 def on_host(datum: Datum, workspace: Workspace) -> Array:
@@ -70,7 +70,7 @@ def on_host(datum: Datum, workspace: Workspace) -> Array:
     if isinstance(datum, Folded):
         return reference.evaluate([datum.value])[0].astype(for_numpy(datum.dtype))
     if not isinstance(datum, KnownSizes | np.ndarray):
-        raise ModelError("a tensor is needed, not a sequence or an empty optional")
+        raise ModelError("a tensor is needed, not a sequence, a map or an empty optional")
     return datum.array if isinstance(datum, KnownSizes) else datum
 
 

@@ -1,6 +1,7 @@
 """Checks what a caller gives against a model's inputs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from clinfer.errors import InputError
 from clinfer.frontends.onnx.model import Model, Port
 from clinfer.frontends.onnx.running.data import Datum
-from clinfer.frontends.onnx.tensors import STRING
-from clinfer.ir.dtypes import Array, from_numpy
+from clinfer.frontends.onnx.tensors import STRING, Map
+from clinfer.ir.dtypes import Array, DType, from_numpy
 from clinfer.runtime.workspace import Tensor, Workspace, is_device_array
 
 
@@ -27,6 +28,8 @@ def checked(input_feed: Mapping[str, Any], model: Model, workspace: Workspace) -
 def _checked_input(port: Port, given: Any, workspace: Workspace) -> Datum:
     if given is None and port.is_optional:
         return None
+    if port.key_type is not None:
+        return _checked_map(port, port.key_type, given)
     if port.is_sequence and not isinstance(given, list | tuple):
         raise InputError(f"the input {port.info.name!r} is a sequence, and must be a list of arrays")
     return (
@@ -34,6 +37,16 @@ def _checked_input(port: Port, given: Any, workspace: Workspace) -> Datum:
         if port.is_sequence
         else _checked_tensor(port, given, workspace)
     )
+
+
+def _checked_map(port: Port, key_type: DType, given: Any) -> Map:
+    try:
+        keys = _as_array(list(given.keys()), replace(port, dtype=key_type)).tolist()
+        found = Map(zip(keys, _as_array(list(given.values()), port).reshape(len(keys)), strict=True))
+    except (AttributeError, OverflowError, TypeError, ValueError) as failure:
+        raise InputError(f"the input {port.info.name!r} must be a dict that fits {port.info.type}") from failure
+    found.dtype = port.dtype
+    return found
 
 
 def _checked_tensor(port: Port, given: Any, workspace: Workspace) -> Array | Tensor:

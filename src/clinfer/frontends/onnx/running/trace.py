@@ -79,7 +79,7 @@ class _Starts:
 
     def value(self, name: str) -> Value | None:
         given = self._data[name]
-        if given is None or isinstance(given, list) or is_text(given):
+        if given is None or isinstance(given, list | dict) or is_text(given):
             self.pattern.containers.add(name)
             return None
         if isinstance(given, Folded):

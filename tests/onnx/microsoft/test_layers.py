@@ -1,31 +1,15 @@
 """The com.microsoft operators against onnxruntime."""
 
 import numpy as np
-import onnx
 import pytest
 from pyopencl.array import to_device
 
 import clinfer
 from clinfer import compiler
 from tests.cases import assert_close
-from tests.models import check_against_onnxruntime, of_node
+from tests.onnx.microsoft.models import angles_of, check, grouped, model_of, step_of
 
 _SIZES = [(2, 3), (3, 5)]  # rows and positions
-
-
-def _model(nodes, feeds, outputs="y", **weights):
-    model = of_node(nodes.replace("ms.", "com.microsoft."), feeds, **weights)
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs.split()[1:])
-    return model
-
-
-def _check(nodes, all_feeds, outputs="y", **weights):
-    check_against_onnxruntime(_model(nodes, all_feeds[0], outputs, **weights), *all_feeds)
-
-
-def _angles(case, pairs):
-    angles = case.array([40, pairs])
-    return {"cos": np.cos(angles), "sin": np.sin(angles)}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +27,7 @@ def _angles(case, pairs):
     ],
 )
 def test_layers(case, nodes, outputs):
-    _check(nodes, [{"x": case.array([*size, 8])} for size in _SIZES], outputs, g=case.array([8]), h=case.array([8]))
+    check(nodes, [{"x": case.array([*size, 8])} for size in _SIZES], outputs, g=case.array([8]), h=case.array([8]))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +38,7 @@ def test_layers(case, nodes, outputs):
 def test_fused_conv(case, activation):
     feeds = [{"x": case.array([2, 4, 5, 6]), "z": case.array([2, 6, 5, 6])}]
     nodes = f"y = ms.FusedConv<activation={activation}, group=2, pads=[1, 1, 1, 1]>(x, w, b, z)"
-    _check(nodes, feeds, w=case.array([6, 2, 3, 3]), b=case.array([6]))
+    check(nodes, feeds, w=case.array([6, 2, 3, 3]), b=case.array([6]))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +48,7 @@ def test_fused_conv(case, activation):
 )  # fmt: skip
 def test_fused_gemm(case, activation):
     nodes = f"y = ms.FusedGemm<activation={activation}, transB=1, alpha=0.5>(x, w, b)"
-    _check(nodes, [{"x": case.array([3, 7])}], w=case.array([5, 7]), b=case.array([5]))
+    check(nodes, [{"x": case.array([3, 7])}], w=case.array([5, 7]), b=case.array([5]))
 
 
 @pytest.mark.parametrize("inputs", ["i, s, w, p, e, g, h, m, q", "i, , w, p, , g, h"])
@@ -74,7 +58,7 @@ def test_embed_layer_norm(case, inputs):
         for size in _SIZES
     ]
     weights = {name: case.array([9, 8]) for name in "wpe"} | {name: case.array([8]) for name in "gh"}
-    _check(f"y, n, t = ms.EmbedLayerNormalization({inputs})", feeds, "y n t", **weights)
+    check(f"y, n, t = ms.EmbedLayerNormalization({inputs})", feeds, "y n t", **weights)
 
 
 def test_quantized_embed_layer_norm(case):
@@ -85,7 +69,7 @@ def test_quantized_embed_layer_norm(case):
     weights |= {f"{name}s": abs(case.array([1])).reshape(()) for name in "wpegh"}
     weights |= {f"{name}z": case.array([], "uint8") for name in "wpegh"}
     inputs = "i, s, w, p, e, g, h, m, ws, ps, es, gs, hs, wz, pz, ez, gz, hz"
-    _check(f"y, n = ms.QEmbedLayerNormalization({inputs})", feeds, "y n", **weights)
+    check(f"y, n = ms.QEmbedLayerNormalization({inputs})", feeds, "y n", **weights)
 
 
 def _mask(case, form, rows, queries, keys):
@@ -103,29 +87,29 @@ def test_attention_masks(case, form):
         {"x": case.array([n, s, 6]), "m": _mask(case, form, n, s, s), "a": case.array([1, 2, s, s])} for n, s in _SIZES
     ]
     nodes = "y = ms.Attention<num_heads=2, qkv_hidden_sizes=[8, 8, 4], scale=0.2>(x, w, b, m, , a)"
-    _check(nodes, feeds, w=case.array([6, 20]), b=case.array([20]))
+    check(nodes, feeds, w=case.array([6, 20]), b=case.array([20]))
 
 
 def test_quantized_attention(case):
     feeds = [{"x": case.array([n, s, 6], "uint8"), "m": _mask(case, "keys", n, s, s)} for n, s in _SIZES]
     weights = {"w": case.array([6, 24], "int8"), "b": case.array([24]), "ws": abs(case.array([24])) / 8}
     weights |= {"xs": np.float32(0.1), "xz": np.uint8(4), "wz": case.array([24], "int8")}
-    _check("y = ms.QAttention<num_heads=2>(x, w, b, xs, ws, m, xz, wz)", feeds, **weights)
+    check("y = ms.QAttention<num_heads=2>(x, w, b, xs, ws, m, xz, wz)", feeds, **weights)
 
 
 def test_half_precision(case):
-    feeds = [_step(case, *step) for step in [(5, 0, [5, 5]), (1, 5, [6, 4])]]
+    feeds = [step_of(case, *step) for step in [(5, 0, [5, 5]), (1, 5, [6, 4])]]
     feeds = [{name: x.astype("f2") if x.dtype.kind == "f" else x for name, x in each.items()} for each in feeds]
-    _check(_grouped(), feeds, "y a1 a2")
+    check(grouped(), feeds, "y a1 a2")
     large = {"x": case.array([2, 3, 8], "f2") * 400}  # whose squares do not fit
-    _check("y = ms.SkipSimplifiedLayerNormalization(x, x, g)", [large], g=case.array([8], "f2"))
-    _check("y = ms.SkipLayerNormalization(x, x, g)", [large], g=case.array([8], "f2"))
+    check("y = ms.SkipSimplifiedLayerNormalization(x, x, g)", [large], g=case.array([8], "f2"))
+    check("y = ms.SkipLayerNormalization(x, x, g)", [large], g=case.array([8], "f2"))
 
 
 def test_attention_with_a_past(case):
     feeds = [{"x": case.array([2, s, 6]), "p": case.array([2, 2, 2, past, 4])} for s, past in [(3, 0), (1, 3), (2, 4)]]
     nodes = "y, present = ms.Attention<num_heads=2, unidirectional=1>(x, w, b, , p)"
-    _check(nodes, feeds, "y present", w=case.array([6, 24]) / 2, b=case.array([24]))
+    check(nodes, feeds, "y present", w=case.array([6, 24]) / 2, b=case.array([24]))
 
 
 @pytest.mark.parametrize("form", ["ends", "keys", "pairs"])
@@ -139,14 +123,14 @@ def test_multi_head_attention(case, form, unidirectional):
         for n, s in _SIZES
     ]
     nodes = f"y, a1, a2 = ms.MultiHeadAttention<num_heads=2, unidirectional={unidirectional}>(q, k, v, b, m, a, pk, pv)"
-    _check(nodes, feeds, "y a1 a2", b=case.array([24]))
+    check(nodes, feeds, "y a1 a2", b=case.array([24]))
 
 
 @pytest.mark.parametrize("shapes", [[(2, 7, 8), (2, 7, 6)], [(2, 2, 7, 4), (2, 2, 7, 4)]])
 def test_cross_attention(case, shapes):
     feeds = {"q": case.array([2, 3, 8]), "k": case.array(shapes[0]), "v": case.array(shapes[1])}
     bias = case.array([22 if len(shapes[0]) == 3 else 24])
-    _check("y = ms.MultiHeadAttention<num_heads=2>(q, k, v, b)", [feeds], b=bias)
+    check("y = ms.MultiHeadAttention<num_heads=2>(q, k, v, b)", [feeds], b=bias)
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -155,7 +139,7 @@ def test_packed_attention_equals_unpacked(case, count):
     feeds = {name: case.array([2, 3, 8]) for name in "qkv"}
     packed = {"q": feeds["q"], "p": np.stack([feeds[name].reshape(2, 3, 2, 4) for name in "qkv"[-count:]], 3)}
     results = [
-        clinfer.InferenceSession(_model(f"y = ms.MultiHeadAttention<num_heads=2>({inputs})", fed)).run(None, fed)[0]
+        clinfer.InferenceSession(model_of(f"y = ms.MultiHeadAttention<num_heads=2>({inputs})", fed)).run(None, fed)[0]
         for inputs, fed in [("q, k, v", feeds), ("p" if count == 3 else "q, p", packed)]
     ]
     np.testing.assert_allclose(*results, atol=1e-5)
@@ -166,39 +150,26 @@ def test_packed_attention_equals_unpacked(case, count):
 def test_rotary_embedding(case, interleaved, more, pairs):
     nodes = f"y = ms.RotaryEmbedding<interleaved={interleaved}{more}>(x, p, cos, sin)"
     feeds = [{"x": case.array([*size, 16]), "p": case.generator.integers(0, 40, size)} for size in _SIZES]
-    _check(nodes, feeds, **_angles(case, pairs))
-    _check(nodes, [{"x": case.array([2, 2, 5, 8]), "p": np.array([7])}], **_angles(case, pairs))
-
-
-def _step(case, length, capacity, totals):
-    """Feeds for 4 heads of size 16, which share 2 heads of keys."""
-    rows, total = len(totals), max(totals)
-    feeds = {name: case.array([rows, length, size]) for name, size in [("q", 64), ("k", 32), ("v", 32), ("qkv", 128)]}
-    feeds |= {name: case.array([rows, 2, capacity, 16]) for name in ("pk", "pv")}
-    feeds |= {"p": case.generator.integers(0, 30, [rows, length]), "a": case.array([rows, 1, length, total])}
-    return feeds | {"last": np.array(totals, np.int32) - 1, "total": np.array(total, np.int32)}
-
-
-def _grouped(attributes="", inputs="q, k, v, pk, pv, last, total"):
-    return f"y, a1, a2 = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2{attributes}>({inputs})"
+    check(nodes, feeds, **angles_of(case, pairs))
+    check(nodes, [{"x": case.array([2, 2, 5, 8]), "p": np.array([7])}], **angles_of(case, pairs))
 
 
 @pytest.mark.parametrize(
     "nodes",
     [
-        _grouped(", local_window_size=2, softcap=1.5, scale=0.3, smooth_softmax=1"),
-        _grouped(", do_rotary=1", "qkv, , , pk, pv, last, total, cos, sin"),
-        _grouped(
+        grouped(", local_window_size=2, softcap=1.5, scale=0.3, smooth_softmax=1"),
+        grouped(", do_rotary=1", "qkv, , , pk, pv, last, total, cos, sin"),
+        grouped(
             ", do_rotary=1, rotary_interleaved=1, softcap=2.0", "q, k, v, pk, pv, last, total, cos, sin, p, a, sink"
         ),
-        _grouped(", causal=0"),
+        grouped(", causal=0"),
     ],
     ids=["window", "packed", "positions", "bidirectional"],
 )
 @pytest.mark.sampled
 def test_group_query_attention(case, schedule, nodes):
     steps = [(5, 0, [5, 5]), (5, 9, [5, 3]), (1, 5, [6, 4]), (1, 9, [7, 3]), (3, 4, [7])]
-    _check(nodes, [_step(case, *step) for step in steps], "y a1 a2", sink=case.array([4]), **_angles(case, 8))
+    check(nodes, [step_of(case, *step) for step in steps], "y a1 a2", sink=case.array([4]), **angles_of(case, 8))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -207,9 +178,9 @@ def test_a_step_takes_four_launches_and_a_shared_cache_is_not_copied(case, sched
     def cast(arrays):
         return {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
 
-    feeds = cast(_step(case, length, 30, [9]))
-    nodes = _grouped(", do_rotary=1", "qkv, , , pk, pv, last, total, cos, sin")
-    session = clinfer.InferenceSession(_model(nodes, feeds, "y a1 a2", **cast(_angles(case, 8))))
+    feeds = cast(step_of(case, length, 30, [9]))
+    nodes = grouped(", do_rotary=1", "qkv, , , pk, pv, last, total, cos, sin")
+    session = clinfer.InferenceSession(model_of(nodes, feeds, "y a1 a2", **cast(angles_of(case, 8))))
     wanted = session.run(None, feeds)
     assert len(session._profile(feeds)) <= 4
 
@@ -223,8 +194,8 @@ def test_a_step_takes_four_launches_and_a_shared_cache_is_not_copied(case, sched
 
 
 def test_lengths_that_do_not_fit_leave_a_shared_cache_as_it_was(case):
-    feeds = _step(case, 1, 8, [5]) | {"last": np.int32([6])}
-    session = clinfer.InferenceSession(_model(_grouped(), feeds, "y a1 a2"))
+    feeds = step_of(case, 1, 8, [5]) | {"last": np.int32([6])}
+    session = clinfer.InferenceSession(model_of(grouped(), feeds, "y a1 a2"))
     keys = to_device(session.device.queue, feeds["pk"])
     with pytest.raises(clinfer.Error, match="seqlens_k does not fit"):
         session.run(None, feeds | {"pk": keys}, out={"a1": keys})
@@ -234,26 +205,26 @@ def test_lengths_that_do_not_fit_leave_a_shared_cache_as_it_was(case):
 def test_a_growing_cache_needs_no_new_plan(case, monkeypatch):
     plans, draft = [], compiler.draft
     monkeypatch.setattr(compiler, "draft", lambda *arguments: plans.append(arguments) or draft(*arguments))
-    feeds = [_step(case, 1, past, [past + 1]) for past in range(5, 10)]
-    nodes = _grouped(", do_rotary=1", "q, k, v, pk, pv, last, total, cos, sin")
-    _check(nodes, feeds, "y a1 a2", **_angles(case, 8))
+    feeds = [step_of(case, 1, past, [past + 1]) for past in range(5, 10)]
+    nodes = grouped(", do_rotary=1", "q, k, v, pk, pv, last, total, cos, sin")
+    check(nodes, feeds, "y a1 a2", **angles_of(case, 8))
     assert len(plans) == 1
 
 
 @pytest.mark.parametrize(
     ("nodes", "totals", "message"),
     [
-        (_grouped(), [9], "seqlens_k does not fit"),
-        (_grouped(", qk_output=1"), [5], "qk_output is not supported"),
-        (_grouped(", do_rotary=1"), [5], "needs cos_cache"),
+        (grouped(), [9], "seqlens_k does not fit"),
+        (grouped(', k_quant_type="PER_TENSOR"'), [5], "needs its scale"),
+        (grouped(", do_rotary=1"), [5], "needs cos_cache"),
         ("y = ms.MultiHeadAttention<num_heads=3>(k, k, v)", [5], "3 heads"),
         ('f = Flatten(k) y = ms.FusedGemm<transB=1, activation="Swirl">(f, f)', [5], "'Swirl'"),
     ],
 )
 def test_what_cannot_run_is_named(case, nodes, totals, message):
-    feeds = _step(case, 1, 4, totals)
+    feeds = step_of(case, 1, 4, totals)
     with pytest.raises(clinfer.Error, match=message):
-        clinfer.InferenceSession(_model(nodes, feeds)).run(None, feeds)
+        clinfer.InferenceSession(model_of(nodes, feeds)).run(None, feeds)
 
 
 @pytest.mark.parametrize(
@@ -269,4 +240,4 @@ def test_matmul_n_bits(case, bits, zeros):
     # With an order, onnxruntime misreads packed zero points.
     inputs = {"none": ", ", "packed": "packed, ", "float": "real, ", "shuffled": "real, order"}[zeros]
     nodes = f"y = ms.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size=16>(x, w, s, {inputs}, b)"
-    _check(nodes, [{"x": case.array([*size, depth])} for size in _SIZES], **weights)
+    check(nodes, [{"x": case.array([*size, depth])} for size in _SIZES], **weights)

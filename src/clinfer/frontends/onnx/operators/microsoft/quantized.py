@@ -1,67 +1,22 @@
-"""The quantised layers that onnxruntime's quantiser writes, in its com.microsoft domain."""
+"""The quantised layers that onnxruntime's quantiser writes."""
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from clinfer.errors import ModelError
 from clinfer.frontends.onnx.operators import norms, windows
 from clinfer.frontends.onnx.operators.linear import matmul
-from clinfer.frontends.onnx.operators.microsoft import DOMAIN, look_up, normalize_embeddings
-from clinfer.frontends.onnx.operators.quantized import single
+from clinfer.frontends.onnx.operators.microsoft import DOMAIN
+from clinfer.frontends.onnx.operators.microsoft.norms import look_up, normalize_embeddings
+from clinfer.frontends.onnx.operators.quantized import qlinear_conv, single
 from clinfer.frontends.onnx.registry import operator
 from clinfer.ir import build
-from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import FLOAT32, INT32, UINT8, DType
-from clinfer.ir.expr import Size, ceil_div
-from clinfer.ir.formats import Bits, Format, Numbers
-from clinfer.ir.value import Value, constant, iota, require_shape, where
-from clinfer.ir.views import along_axis, move_axis, narrow
+from clinfer.ir.dtypes import FLOAT32, INT32, UINT32, DType
+from clinfer.ir.value import Value, iota, where
+from clinfer.ir.views import along_axis, move_axis
 from clinfer.nn import activations
 from clinfer.nn import quantized as nn
-from clinfer.nn.indexing import take
 from clinfer.nn.reductions import mean
-
-
-def _unpacked(packed: Value, rows: int, count: Size, bits: int) -> Value:
-    """The first `count` codes of each row, from bytes that hold several, lowest bits first."""
-    places = constant(2 ** np.arange(0, 8, bits), UINT8)
-    codes = (packed.reshape([rows, ceil_div(count * bits, 8), 1]) / places) & (2**bits - 1)
-    return narrow(codes.reshape([rows, codes.shape[1] * codes.shape[2]]), 1, 0, count)
-
-
-@operator("MatMulNBits", domain=DOMAIN)
-def matmul_n_bits(
-    a: Value, packed: Value, scales: Value, zeros: Value | None = None, block_of: Value | None = None,
-    bias: Value | None = None,
-    *, K: int, N: int, block_size: int, bits: int = 4, weight_prepacked: int = 0,
-    accuracy_level: int = 0,  # the least precision that would do, which full precision always meets
-) -> Value:  # fmt: skip
-    if bits not in (2, 4, 8) or block_size < 1:
-        raise ModelError(f"{bits} bits in blocks of {block_size} are not supported")
-    if weight_prepacked:
-        raise ModelError("weights that were prepacked for CUDA are not supported")
-    blocks = ceil_div(K, block_size)
-    scales, centre = scales.reshape([N, blocks, 1]), 2 ** (bits - 1)
-    if zeros is not None:
-        zeros = (_unpacked(zeros, N, blocks, bits) if zeros.dtype == UINT8 else zeros).reshape(scales.shape)
-        scales, centre = build.concat([scales.cast(FLOAT32), -zeros.cast(FLOAT32) * scales.cast(FLOAT32)], 2), 0
-    if block_of or block_size % 16:
-        factors = take(scales.cast(FLOAT32), narrow(block_of, 0, 0, K) if block_of else iota(K) / block_size, 1)
-        steps = narrow(_unpacked(packed, N, blocks * block_size, bits), 1, 0, K).cast(FLOAT32) - centre
-        weights = steps * narrow(factors, 2, 0, 1).reshape([N, K])
-        weights = weights + narrow(factors, 2, 1, 1).reshape([N, K]) if zeros else weights
-    else:
-        codes = Numbers((Bits(bits, lambda i: bits * i),), zero=centre)
-        rows = packed.reshape([N, blocks, block_size * bits // 8]).copy()
-        words = Value(p.Words(), [rows], [N, blocks, block_size * bits // 32], INT32).cast(np.dtype(np.uint32))
-        form = Format(f"{bits} bits{' less their middle' * bool(centre)}", block_size, codes)
-        weights = narrow(build.dequantize(form, scales, words), 1, 0, K)
-    y = matmul(a.cast(FLOAT32), weights.permute([1, 0])).cast(a.dtype)
-    if bias:
-        require_shape(bias, [N], "the bias")
-    return y + bias if bias else y
 
 
 def _real(codes: Value, scale: Value, zero: Value | None) -> Value:
@@ -143,6 +98,18 @@ _register_unary("QLinearGlobalAveragePool", _global_average_pool)
 _register_unary("QLinearSoftmax", _softmax)
 _register_binary("QLinearAdd", Value.__add__)
 _register_binary("QLinearMul", Value.__mul__)
+
+
+@operator("QLinearConv", domain=DOMAIN)
+def qlinear_conv_in_any_layout(x: Value, *others: Any, channels_last: int = 0, **attributes: Any) -> Value:
+    if channels_last:
+        return move_axis(qlinear_conv(move_axis(x, -1, 1), *others, **attributes), 1, -1)
+    return qlinear_conv(x, *others, **attributes)
+
+
+@operator("MatMulInteger16", domain=DOMAIN)
+def matmul_of_shorts(a: Value, b: Value) -> Value:
+    return matmul(a.cast(INT32), b.cast(INT32)).cast(UINT32 if a.dtype.kind == b.dtype.kind == "u" else INT32)
 
 
 @operator("QLinearConcat", domain=DOMAIN)

@@ -1,0 +1,3 @@
+"""The ai.onnx.ml domain: what scikit-learn, LightGBM and XGBoost export to."""
+
+DOMAIN = "ai.onnx.ml"

@@ -8,7 +8,7 @@ from benchmarks import cross_vendor, halves, kernels, language, models, serving
 from clinfer.cli.terminal import describe_device
 from clinfer.runtime.devices import choose
 
-_MODELS = models.resnet50, models.bert, models.minilm, models.r3d_18
+_MODELS = models.resnet50, models.bert, models.minilm, models.r3d_18, models.trees
 _LANGUAGE = language.smollm2, language.llama_8b, language.experts, language.hybrid, serving.serving
 _KERNELS = kernels.gemm, kernels.strassen, kernels.conv3d, kernels.layouts, kernels.lstm, kernels.topk
 _FOR_GPUS = halves.fp16, cross_vendor.webgpu, cross_vendor.tinygrad

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from benchmarks import networks
+from benchmarks import graphs, networks
 from benchmarks.contenders import (
     clinfer_both_ways,
     clinfer_model,
@@ -58,3 +58,12 @@ def minilm(device: Device) -> Iterator[Row]:
 
 def r3d_18(device: Device) -> Iterator[Row]:
     yield from race_model("R3D-18, 16x112x112", *networks.r3d_18(), [normal(1, 3, 16, 112, 112)], device)
+
+
+def trees(device: Device) -> Iterator[Row]:
+    """Random ones, as deep as boosting makes them, and as a random forest does."""
+    x = np.random.default_rng(0).standard_normal((10_000, 30), np.float32)
+    for leaves in 32, 1024:
+        model = graphs.forest(500, leaves, x.shape[1])
+        ours, peer = clinfer_model(model, [x], device, in_numpy=True), onnxruntime_model(model, [x])
+        yield from race(f"500 trees of {leaves} leaves, 10,000 rows", ours, peer)

@@ -71,8 +71,8 @@ def schedule(request, monkeypatch):
 
 
 @pytest.fixture
-def python_with(request, tmp_path):
-    return partial(installing.python_with, request.config, tmp_path)
+def python_with(tmp_path):
+    return partial(installing.python_with, tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -211,7 +211,7 @@ DUEL = "classlabels_ints=[4, 2], coefficients=[0.5, -0.3], rho=[0.1], support_ve
             f'l, y = SVMClassifier<{DUEL}, vectors_per_class=[1, 1], post_transform="{x}">'
             for x in ("NONE", "LOGISTIC")
         ),
-        f"y, s = SVMClassifier<{LINEAR}, classlabels_ints=[4, 2], rho=[0.1]>",
+        f"l, y = SVMClassifier<{LINEAR}, classlabels_ints=[4, 2], rho=[0.1]>",
         "y = SVMRegressor<coefficients=[0.1, -0.2, 0.05], rho=[0.1], one_class=1>",
     ],
 )

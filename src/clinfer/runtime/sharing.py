@@ -12,6 +12,7 @@ from clinfer.runtime.transfers import map_buffer
 from clinfer.runtime.workspace import Tensor, Workspace
 
 _SMALLEST = 2**18  # bytes; below this, a copy costs less than making a buffer
+_SMALLEST_COPIED = 2**14  # what is smaller may hold sizes, which the host reads
 _WIDEST_VECTOR, _PAGE = 128, 4096
 
 
@@ -32,9 +33,13 @@ class SharedMemory:
             self._workspace.queue.finish()
 
     def borrow(self, array: Array) -> Tensor | Array:
-        """The array itself, unless it lies as kernels need it to."""
-        if array.nbytes < _SMALLEST or not array.flags.c_contiguous or array.ctypes.data % _WIDEST_VECTOR:
+        """Its own memory if it lies as kernels need it to, and else a copy that the host does not wait for."""
+        if array.nbytes < _SMALLEST_COPIED or not array.flags.c_contiguous:
             return array
+        if array.nbytes < _SMALLEST or array.ctypes.data % _WIDEST_VECTOR:
+            tensor, data = self._workspace.allocate(array.shape, array.dtype), array.reshape(-1).view(np.uint8)
+            self._held.append(cl.enqueue_copy(self._workspace.queue, tensor.buffer, data, is_blocking=False))
+            return tensor
         start, end = span = array.ctypes.data, array.ctypes.data + array.nbytes
         if span not in self._borrowed:
             if any(start < other_end and other < end for other, other_end in self._borrowed):
@@ -53,11 +58,13 @@ class SharedMemory:
         return Tensor(buffer, shape, dtype)
 
     def take(self, tensor: Tensor) -> Array:
-        """A result, with no copy if it is from `allocate`."""
-        if (memory := self._outputs.pop(id(tensor.buffer), None)) is None:
-            return self._workspace.download(tensor)
-        mapped, _ = map_buffer(self._workspace.queue, tensor.buffer, cl.map_flags.READ, 0, memory.shape, np.uint8)
-        mapped.base.release(self._workspace.queue)  # mapping has made the host's view of it current
+        """A result, with no copy if it is from `allocate`. It is filled by the end of the block."""
+        queue = self._workspace.queue
+        if (memory := self._outputs.pop(id(tensor.buffer), None)) is not None:
+            mapped, _ = map_buffer(queue, tensor.buffer, cl.map_flags.READ, 0, memory.shape, np.uint8, is_blocking=False)
+            mapped.base.release(queue)  # mapping makes the host's view of it current
+        elif (memory := np.empty(tensor.size * tensor.dtype.itemsize, np.uint8)).size:
+            self._held.append(cl.enqueue_copy(queue, memory, tensor.buffer, is_blocking=False))
         return memory.view(tensor.dtype).reshape(tensor.shape)
 
     def _buffer(self, memory: Array, access: int) -> Any:

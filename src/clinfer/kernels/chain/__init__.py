@@ -15,7 +15,7 @@ from clinfer.kernels.chain.cuts import chains_of
 from clinfer.kernels.launch import COUNTERS, Launch
 from clinfer.runtime.target import Target
 
-_FAMILIES = ("pointwise", "rows", "gemm", "attention", "depthwise", "winograd")
+_FAMILIES = ("pointwise", "rows", "gemm", "attention", "depthwise", "winograd", "project", "linear_attention")
 _BY_CORE = ("chain", "recurrent", "topk")  # these count their work-items by the cores
 _SMALL_WORK = 2**19  # bytes and operations that one core gets through in about the time that it takes to wake others
 _MOST_LINKS = 24

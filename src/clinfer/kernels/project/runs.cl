@@ -6,13 +6,14 @@
 {% set n = matrix.name %}
 HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, {{ space }} const float *x, int first) {
 #define COLUMN(j) LEAST(first_vector + j, {{ vectors - 1 }})
-    VECTOR dot[{{ count }}][{{ chains }}] = {0};
+    VECTOR dot[{{ count }}][{{ chains }}];
 {% if matrix.has_offsets %}
     // In vectors, since a CPU would spend as long on one chain of scalar sums as on the products.
     float4 fours = 0;
     UNROLL for (int i = 0; i < {{ matrix.group }}; i += 4) fours += vload4(0, x + first + i);
     const float total = (fours.x + fours.y) + (fours.z + fours.w);
 {% endif %}
+    UNROLL for (int j = 0; j < {{ count }}; j++) dot[j][0]{{ " = dot[j][1]" if chains > 1 }} = 0;
     UNROLL for (int i = 0; i < {{ matrix.group }}; i++)
         UNROLL for (int j = 0; j < {{ count }}; j++) dot[j][i % {{ chains }}] += x[first + i] * codes{{ n }}(OPERANDS, matrix, COLUMN(j), run, first + i);
     UNROLL for (int j = 0; j < {{ count }}; j++) {

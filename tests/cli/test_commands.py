@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,14 @@ def _files(tmp_path, monkeypatch):
     onnx.save(parse(signature, "file = Add(a, b) less = Sub(a, b)"), "two.onnx")
     np.save("x.npy", X)
     np.save("double.npy", X.astype(np.float64))
+    np.save("huge.npy", np.float64(X) * 1e40)
+    np.save("long.npy", X.astype(np.int64))
+    np.save("inexact.npy", X.astype(np.int64) + 2**24)
+    np.savez("nameless.npz", X)
+    onnx.save_tensor(onnx.numpy_helper.from_array(X, "x"), "named.pb")
+    onnx.save_tensor(onnx.numpy_helper.from_array(X), "input_0.pb")
+    with zipfile.ZipFile("torch.pt", "w") as archive:
+        archive.writestr("x/data.pkl", "no array")
     np.savez("both.npz", a=X, b=X)
     Path("junk").write_text("junk")
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
@@ -66,8 +75,9 @@ def test_devices_says_why_one_was_rejected(command, monkeypatch):
     assert "a trial kernel gave a wrong result" in command("devices").splitlines()[-1]
 
 
-def test_run_reads_and_writes_npy(command):
-    assert "0 2 4 6 ..." in command("run one.onnx -i x.npy -o y.npy")
+@pytest.mark.parametrize("file", ["x.npy", "double.npy", "long.npy", "nameless.npz", "named.pb", "input_0.pb"])
+def test_run_reads_arrays_as_people_save_them_and_writes_npy(command, file):
+    assert "0 2 4 6 ..." in command(f"run one.onnx -i {file} -o y.npy")
     assert np.array_equal(np.load("y.npy"), 2 * X)
 
 
@@ -176,9 +186,11 @@ def test_names_cannot_act_on_the_terminal(command, line):
         ("run absent.onnx", "cannot read 'absent.onnx'"),
         ("inspect junk", "not an ONNX model"),
         ("run one.onnx -i absent.npy", "cannot read 'absent.npy'"),
-        ("run one.onnx -i junk", "not an .npy or .npz file"),
+        ("run one.onnx -i junk", "not an .npy, .npz or .pb file"),
         ("run one.onnx -i cut.npy", "damaged"),
-        ("run one.onnx -i double.npy", "has dtype float64"),
+        ("run one.onnx -i huge.npy", "cannot hold the 1e"),
+        ("run one.onnx -i inexact.npy", "cannot hold the 16777217"),
+        ("run one.onnx -i torch.pt", "not an .npy, .npz or .pb file"),
         ("run one.onnx -i z=x.npy", "inputs are 'x'"),
         ("run one.onnx -i both.npz", "no input named 'a'"),
         ("run one.onnx -i x.npy -i x.npy", "given twice"),

@@ -11,13 +11,26 @@ from tests.models import parse
 
 FILES = {
     "tools/__init__.py": "",
-    "tools/show.py": "import sys; print(__name__, __file__, __package__, sys.argv, sys.path)",
+    "tools/show.py": """
+import sys
+print(__name__, __file__, __package__, sys.argv, [each for each in sys.path if "compat" not in each])
+""",
     "tools/__main__.py": "import sys; print(__name__, sys.argv[1:])",
     "status.py": "import atexit, sys; atexit.register(print, 'last'); sys.exit(7)",
     "message.py": "raise SystemExit('no good')",
     "fails.py": "import clinfer\ndef fail(): raise clinfer.Error('its own')\nfail()",
     "imports.py": "import absent",
     "syntax.py": "def",
+    "children.py": """
+import joblib, subprocess, sys
+
+def which():
+    import onnxruntime
+    return onnxruntime.InferenceSession.__module__
+
+print(*joblib.Parallel(2)([joblib.delayed(which)()]), flush=True)
+subprocess.run([sys.executable, "-c", "from onnxruntime.capi._pybind_state import Fail; print(Fail.__module__)"])
+""",
     "workers.py": """
 import multiprocessing, onnxruntime
 
@@ -73,6 +86,20 @@ def test_a_missing_program_is_one_line(line):
 def test_a_program_and_its_workers_get_clinfer():
     _, printed, log = python("-m clinfer exec workers.py")
     assert printed == "clinfer.compat.session -1.0 clinfer.compat.session -2.0\n", log
+
+
+def test_any_python_that_it_starts_gets_clinfer():
+    _, printed, log = python("-m clinfer exec children.py")
+    assert printed.split() == ["clinfer.compat.session", "clinfer.compat.exceptions"], log
+
+
+def test_a_command_is_found_on_the_path(monkeypatch):
+    Path("tools/which").write_text(
+        f"#!{sys.executable}\nimport onnxruntime, sys; print(onnxruntime.__file__, sys.argv[1:])"
+    )
+    Path("tools/which").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("tools").absolute()))
+    assert python("-m clinfer exec which -a")[1].endswith("api.py ['-a']\n")
 
 
 def test_the_device_can_be_chosen():

@@ -1,10 +1,14 @@
 """The stand-in, held to what the real onnxruntime does in the same situation."""
 
 import logging
+import os
 import pickle
+import queue
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -217,7 +221,10 @@ import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 assert issubclass(InvalidArgument, clinfer.Error)
 assert onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument is InvalidArgument
-assert importlib.util.find_spec("onnxruntime") and not importlib.util.find_spec("onnxruntime.quantization")
+assert importlib.util.find_spec("onnxruntime")
+from onnxruntime.quantization import QuantType, matmul_bnb4_quantizer
+from onnxruntime.transformers.io_binding_helper import TypeHelper
+assert TypeHelper.ort_type_to_numpy_type("tensor(float)").__name__ == "float32"
 assert tuple(map(int, onnxruntime.__version__.split("."))) > (1, 17)
 onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(3)
@@ -228,3 +235,73 @@ print(onnxruntime.InferenceSession.__module__, clinfer.onnx_backend.supports_dev
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.stdout == "clinfer.compat.session True\n", ended.stderr
     assert ("already imported" in ended.stderr) == bool(before)
+
+
+def test_it_stands_in_where_the_real_package_is_absent(tmp_path):
+    site = Path(onnxruntime.__file__).parents[1]
+    for each in site.iterdir():
+        if not each.name.startswith("onnxruntime"):
+            (tmp_path / each.name).symlink_to(each)
+    child = """
+import importlib.metadata
+version = importlib.metadata.version("onnxruntime")
+import onnxruntime.transformers.io_binding_helper
+print(version, onnxruntime.__version__)
+"""
+    program = f"import clinfer, subprocess, sys\nclinfer.compat.install(){child}"
+    program += f"sys.stdout.flush(); subprocess.run([sys.executable, '-S', '-c', {child!r}])"
+    search = {"PYTHONPATH": os.pathsep.join([str(Path(clinfer.__file__).parents[1]), str(tmp_path)])}
+    ended = subprocess.run(
+        [sys.executable, "-S", "-c", program], capture_output=True, text=True, env=os.environ | search
+    )
+    assert ended.stdout.split() == [api.__version__] * 4, ended.stderr
+
+
+def test_weights_can_be_replaced_or_lie_elsewhere(path):
+    onnx.save(onnx.load(path), split := path.with_name("split.onnx"), save_as_external_data=True, size_threshold=0)
+
+    def observe(runtime):
+        plain, replacing, elsewhere = (runtime.SessionOptions() for _ in range(3))
+        replacing.add_initializer("w", weights := runtime.OrtValue.ortvalue_from_numpy(np.ones((3, 3), np.float32)))
+        elsewhere.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        elsewhere.optimized_model_filepath = str(saved := path.with_name(f"{runtime.__name__}.onnx"))
+        models = [(path, plain), (path, replacing), (split.read_bytes(), elsewhere), (saved, plain)]
+        return weights.shape(), [runtime.InferenceSession(*each).run(["y"], FEEDS)[0].tolist() for each in models]
+
+    same(observe)
+
+
+def test_a_run_in_the_background_reports_back(path):
+    opened, answers = api.InferenceSession(path), queue.SimpleQueue()
+    for feeds in FEEDS, FEEDS | {"x": X.T}:
+        opened.run_async(["y"], feeds, lambda *given: answers.put(given), "mine")
+        results, data, error = answers.get(timeout=120)
+        assert data == "mine" and (np.array_equal(*results, 2 * X) if feeds is FEEDS else "has shape" in error)
+
+
+def test_terminate_stops_a_loop_that_is_under_way():
+    body = "b (int64 i, bool go, float s) => (bool again, float t) { again = Identity(go) t = Neg(s) }"
+    model = parse("(float x) => (float y)", f"y = Loop<body={body}>(many, , x)", many=2**62)
+    options, opened = api.RunOptions(), api.InferenceSession(model.SerializeToString())
+    threading.Timer(0.5, setattr, [options, "terminate", True]).start()
+    with pytest.raises(exceptions.Fail, match="terminate"):
+        opened.run(None, {"x": 1}, options)
+
+
+def test_a_seed_repeats_random_numbers(monkeypatch):
+    def drawn():
+        model = parse("(float[9] x) => (float[9] y)", "y = RandomNormalLike(x)").SerializeToString()
+        return api.InferenceSession(model).run(None, {"x": np.zeros(9, np.float32)})[0].tolist()
+
+    monkeypatch.setattr(api.InferenceSession, "_seed", None)
+    assert drawn() != drawn()
+    api.set_seed(3)
+    assert drawn() == drawn()
+
+
+def test_clinfers_own_session_takes_the_same_calls(path):
+    def observe(runtime):
+        opened = runtime.InferenceSession(path_or_bytes=path, disabled_optimizers=["ConstantFolding"])
+        return attributes(opened.get_modelmeta()), opened.get_providers()[-1], opened.get_overridable_initializers()
+
+    assert observe(clinfer) == same(observe)

@@ -268,8 +268,8 @@ def hub(tmp_path, monkeypatch):
         return fetched
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _: sorted(each.name for each in repo.iterdir()))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: shutil.copy(repo / name, fetched))
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _, revision: sorted(x.name for x in repo.iterdir()))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name, revision: shutil.copy(repo / name, fetched))
     return repo, lambda: {each.name for each in fetched.iterdir()}
 
 

@@ -29,7 +29,7 @@ def test_a_model_is_a_path_or_bytes_or_a_proto(model, tmp_path):
 def test_a_model_from_the_hub(model, tmp_path, monkeypatch):
     onnx.save(model, tmp_path / "model.onnx")
     files = {("owner/repo", "onnx/model.onnx"): tmp_path / "model.onnx"}
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name: files[name])
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name, revision: files[name])
     assert clinfer.InferenceSession("hf:owner/repo/onnx/model.onnx").get_outputs()[0].name == "y"
 
 

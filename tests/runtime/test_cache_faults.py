@@ -89,7 +89,8 @@ def fail(path, data):
     raise OSError(errno.{code}, "no")
 pathlib.Path.write_bytes = fail
 """
-    assert_answers(start_with_fault(failing, tmp_path))
+    printed, log = start_with_fault(failing, tmp_path).communicate(timeout=300)
+    assert printed == "[6.0, 6.0]\n" and log.count("\n") == 1 and "every start will compile again" in log
     assert not list(disk.cache_folder().iterdir())
 
 
@@ -159,3 +160,22 @@ if os.fork() == 0:
 os.wait()
 """
     assert start(ANSWER + forking).communicate(timeout=300)[0].count("get_context('spawn')") == 5
+
+
+@posix
+def test_a_session_that_has_not_run_survives_a_fork_and_a_wrong_device_still_fails_at_once():
+    program = """
+import clinfer, multiprocessing, onnx.parser
+model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 19]> m (float x) => (float y) { y = Neg(x) }')
+try:
+    clinfer.InferenceSession(model, device="nothing")
+except clinfer.Error as failure:
+    print("matches 'nothing'" in str(failure))
+session = clinfer.InferenceSession(model.SerializeToString())
+def negated(x):
+    return session.run(None, {"x": x})[0].item()
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map(negated, [1, 2]), negated(3))
+"""
+    printed, log = start(program).communicate(timeout=300)
+    assert printed == "True\n[-1.0, -2.0] -3.0\n", log

@@ -31,10 +31,14 @@ HOOK void store_unaligned_half{{ lanes }}(float{{ lanes }} x, global half *to) {
 // The first `count` lanes from memory, and zeros after them.
 HOOK {{ scalar }}{{ lanes }} load_part_{{ element }}{{ lanes }}(global const {{ element }} *from, index count) {
     if (count >= {{ lanes }}) { {{ loading(element, lanes) }} }
+{% if lanes <= 4 %}{# where an array might go to scratch memory #}
+    return ({{ scalar }}{{ lanes }})({% for lane in range(lanes - 1) %}{{ lane }} < count ? {{ ("load_halves1(from + %d)" if element == "half" else "from[%d]") % lane }} : ({{ scalar }})0, {% endfor %}({{ scalar }})0);
+{% else %}
     {{ scalar }} part[{{ lanes }}];
     {% for lane in range(lanes) %}part[{{ lane }}] = {% endfor %}0;
     FOR_LANES({{ lanes - 1 }}) if (lane < count) part[lane] = {{ "load_halves1(from + lane)" if element == "half" else "from[lane]" }};
     return ({{ scalar }}{{ lanes }})({% for lane in range(lanes) %}{{ ", " if lane }}part[{{ lane }}]{% endfor %});
+{% endif %}
 }
 {% endmacro %}
 

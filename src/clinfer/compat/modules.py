@@ -1,12 +1,11 @@
 """Puts the stand-in where `import onnxruntime` finds it. The real package, if there is one, still lends its tools."""
 
-import importlib
 import logging
 import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
-from importlib import metadata
+from importlib import abc, metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -50,14 +49,13 @@ def install() -> None:
     _pass_on_to_subprocesses(_SITE)
 
 
-def _add(name: str, sources: list[ModuleType]) -> ModuleType:
+def _add(name: str, sources: list[ModuleType]) -> None:
     # A package with nowhere to search, so that no part of the real one is loaded into it by chance.
     module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, origin=api.__file__, is_package=True))
     module.__file__ = api.__file__
     vars(module).update((member, getattr(source, member)) for source in sources for member in source.__all__)
     if parent := name.rpartition(".")[0]:
         setattr(sys.modules[parent], name.rpartition(".")[2], module)
-    return module
 
 
 def _lend_tools(folder: Path, native: ModuleType | None) -> None:
@@ -65,9 +63,21 @@ def _lend_tools(folder: Path, native: ModuleType | None) -> None:
     sys.modules["onnxruntime"].__path__ = [str(folder)]
     library = cache(lambda: native or _loaded("onnxruntime_pybind11_state", folder / "capi"))
     _fall_back(sys.modules["onnxruntime.capi._pybind_state"], library, ("quantize_", "get_shape_inference"))
-    importlib.import_module("onnxruntime.transformers")
-    helper = cache(lambda: _loaded("io_binding_helper", folder / "transformers"))
-    _fall_back(_add(_HELPER, [type_helper]), helper, ("IOBindingHelper", "CudaSession", "GpuBinding", "ShapeDict"))
+    sys.meta_path.insert(0, _Helper(folder / "transformers"))
+
+
+class _Helper(abc.MetaPathFinder, abc.Loader):
+    """Our TypeHelper, among the real module's other names."""
+
+    def __init__(self, folder: Path) -> None:
+        self._real = cache(lambda: _loaded("io_binding_helper", folder))
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == _HELPER else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["TypeHelper"] = type_helper.TypeHelper
+        _fall_back(module, self._real, ("IOBindingHelper", "CudaSession", "GpuBinding", "ShapeDict"))
 
 
 def _fall_back(module: ModuleType, other: Callable[[], ModuleType], prefixes: tuple[str, ...]) -> None:

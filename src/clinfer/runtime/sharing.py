@@ -61,10 +61,14 @@ class SharedMemory:
         """A result, with no copy if it is from `allocate`. It is filled by the end of the block."""
         queue = self._workspace.queue
         if (memory := self._outputs.pop(id(tensor.buffer), None)) is not None:
-            mapped, _ = map_buffer(queue, tensor.buffer, cl.map_flags.READ, 0, memory.shape, np.uint8, is_blocking=False)
+            mapped, _ = map_buffer(
+                queue, tensor.buffer, cl.map_flags.READ, 0, memory.shape, np.uint8, is_blocking=False
+            )
             mapped.base.release(queue)  # mapping makes the host's view of it current
-        elif (memory := np.empty(tensor.size * tensor.dtype.itemsize, np.uint8)).size:
-            self._held.append(cl.enqueue_copy(queue, memory, tensor.buffer, is_blocking=False))
+        else:
+            memory = np.empty(tensor.size * tensor.dtype.itemsize, np.uint8)
+            if memory.size:
+                self._held.append(cl.enqueue_copy(queue, memory, tensor.buffer, is_blocking=False))
         return memory.view(tensor.dtype).reshape(tensor.shape)
 
     def _buffer(self, memory: Array, access: int) -> Any:

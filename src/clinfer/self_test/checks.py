@@ -12,7 +12,7 @@ from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT32, Array, DType
 from clinfer.ir.functions import FUNCTIONS
 from clinfer.ir.value import Value, apply, constant
-from clinfer.nn import activations, cells, indexing, linear, recurrent, reductions, regions, scans, sorting
+from clinfer.nn import activations, cells, forests, indexing, linear, recurrent, reductions, regions, scans, sorting
 from clinfer.runtime.devices import Device
 from clinfer.runtime.target import Precision
 from clinfer.runtime.workspace import Workspace
@@ -92,6 +92,19 @@ def _suppression(d: Data) -> Value:
     return build.parts(Value(p.Suppress(), inputs, [2, 90], np.dtype(bool)))[0]
 
 
+def _forest(d: Data) -> Value:
+    own, generator = np.arange(63), np.random.default_rng(0)
+    children = (np.where(each < 63, each, 62 - each) for each in (2 * own + 1, 2 * own + 2))
+    branches = forests.Branches(own % 7, own % 4, generator.standard_normal(63), own % 2 > 0, *children)
+    votes = forests.Votes(np.arange(64), np.arange(64) % 3, generator.standard_normal(64))
+    return forests.predict(d.floats(300, 7), own[:9], branches, votes, 3, "add")
+
+
+def _coupling(d: Data) -> Value:
+    wins = activations.sigmoid((margins := d.floats(70, 4, 4)) - margins.permute([0, 2, 1]))
+    return build.parts(Value(p.Coupling(), [(wins * constant(1 - np.eye(4), FLOAT32)).copy()], [70, 4], FLOAT32))[0]
+
+
 def _regions(d: Data) -> Value:
     boxes, images = d.integers(90, 9, 4, dtype=FLOAT32) / 4, d.integers(2, 9)
     return regions.align(d.floats(2, 40, 20, 24), boxes, images, (3, 2), p.RoiAlign(0, False), half_pixel=False)
@@ -134,6 +147,8 @@ _CHECKS: dict[str, Callable[[Data], Value]] = {
     "experts, few rows": lambda d: _experts(d, 5),
     "experts, many rows": lambda d: _experts(d, 90),
     "linear attention": _delta_rule,
+    "decision trees": _forest,
+    "pairwise coupling": _coupling,
     "small LSTM": lambda d: _lstm(d, 16),
     "large LSTM": lambda d: _lstm(d, 256),
     "top-k": lambda d: sorting.top_k(d.floats(2, 100_000), 50, 1, largest=True)[1],

@@ -49,7 +49,7 @@ KERNEL linear_attention(KERNEL_ARGUMENTS) {
             sums[t & 1][item] = (float4)(dot(recalled, (float4)1), dot(read, (float4)1), dot(overlap, (float4)1), 0);
             barrier(CLK_LOCAL_MEM_FENCE);
             float4 total = 0;
-            UNROLL for (int other = 0; other < SLICES; other++) total += sums[t & 1][other * COLUMNS + own];
+            UNROLL_LOADS for (int other = 0; other < SLICES; other++) total += sums[t & 1][other * COLUMNS + own];
             const float added = {{ "rate * (value - decay * total.x)" if has_rates else "value" }};
             if (slice == 0 && is_inside) store_output(OPERANDS, batch, first + t, head, column, decay * total.y + total.z * added);
             UNROLL for (int i = 0; i < QUADS; i++) {

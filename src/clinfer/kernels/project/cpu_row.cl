@@ -1,4 +1,4 @@
-{% from "kernels/project/runs.cl" import add_run, in_part, sums %}
+{% from "kernels/project/runs.cl" import add_scaled, in_part, sums, total_of_group %}
 // One work-item computes a few vectors of one row of the result. Each weight is used once, so it goes from memory
 // through a register into its sum, and the kernel is as fast as memory.
 
@@ -7,8 +7,18 @@
     UNROLL for (int at = 0; at < (bytes) / (DEPTH / RUN); at += 64) PREFETCH(tile + (bytes) + run * ((bytes) / (DEPTH / RUN)) + at)
 {% for part in parts %}{% for matrix in part.matrices %}
 
-{{ add_run(matrix, part.vectors, "private", "TILE_VECTORS", chains=2) }}
-{%- endfor %}{% endfor %}
+// Odd and even products have sums of their own, so that fewer wait for the one before.
+HOOK void add_group{{ matrix.name }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, const float *x, int first) {
+{% set column = "LEAST(first_vector + j, %d)" % (part.vectors - 1) %}
+{{ total_of_group(matrix) }}
+    VECTOR dot[TILE_VECTORS][2];
+    UNROLL for (int j = 0; j < TILE_VECTORS; j++) dot[j][0] = dot[j][1] = 0;
+    UNROLL for (int i = 0; i < {{ matrix.group }}; i++)
+        UNROLL for (int j = 0; j < TILE_VECTORS; j++)
+            dot[j][i % 2] += x[first + i] * codes{{ matrix.name }}(OPERANDS, matrix, {{ column }}, run, first + i);
+    UNROLL for (int j = 0; j < TILE_VECTORS; j++) {{ add_scaled(matrix, "sum[j]", "(dot[j][0] + dot[j][1])", column) }};
+}
+{% endfor %}{% endfor %}
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
@@ -33,13 +43,16 @@ KERNEL project(KERNEL_ARGUMENTS) {
 
     {{ in_part(part) }} {
         const index first_vector = (tile - {{ part.first_tile }}) * TILE_VECTORS;
-{% for matrix in part.matrices %}
+{% for matrix in part.matrices %}{% set number = loop.index0 %}
         ROLLED for (index run = 0; run < DEPTH / RUN; run++) {
 {% for hook, row_bytes in matrix.fields %}
             if (first_vector + 2 * TILE_VECTORS <= {{ part.vectors }})
                 PREFETCH_NEXT_TILE({{ hook }}(OPERANDS, matrix, DIVIDE(first_vector * LANES, 16)), {{ row_bytes }} * TILE_VECTORS * LANES);
 {% endfor %}
-            add_run{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], matrix, first_vector, run, (const float *)x + run * RUN);
+            // Spelled out, since a compiler may refuse to unroll so much, and constant shifts are cheaper.
+{% for first in matrix.firsts %}
+            add_group{{ matrix.name }}(OPERANDS, sum[{{ number }}], matrix, first_vector, run, (const float *)x + run * RUN, {{ first }});
+{% endfor %}
         }
 {% endfor %}
         UNROLL for (int j = 0; j < TILE_VECTORS; j++)

@@ -1,4 +1,4 @@
-{% from "kernels/project/runs.cl" import add_run, in_part, sums %}
+{% from "kernels/project/runs.cl" import add_scaled, in_part, sums, total_of_group %}
 // One work-group computes a panel of one row of the result, so that even a small matrix fills the device. Its
 // work-items are SLICES that each take every SLICES-th run of K for four columns, and add up their sums at the end.
 // x passes through local memory, STAGED_RUNS at a time, since slices would read it with a wide stride.
@@ -15,8 +15,27 @@
 #define FOLDERS LEAST(GROUP_SIZE, 8 * TILE_VECTORS)
 {% for part in parts %}{% for matrix in part.matrices %}
 
-{{ add_run(matrix, part.vectors, "local", 1, is_cramped) }}
-{%- endfor %}{% endfor %}
+{% set n = matrix.name %}
+HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index column, index run, local const float *x, int first) {
+{{ total_of_group(matrix) }}
+    VECTOR dot = 0;
+    UNROLL for (int i = 0; i < {{ matrix.group }}; i++) dot += x[first + i] * codes{{ n }}(OPERANDS, matrix, column, run, first + i);
+    {{ add_scaled(matrix, "*sum", "dot", "column") }};
+}
+
+HOOK void add_run{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index vector, index run, local const float *x) {
+    const index column = LEAST(vector, {{ part.vectors - 1 }});
+{% if is_cramped %}
+    // Unrolled, a compiler loads all groups first, and spills them.
+    ROLLED for (int first = 0; first < RUN; first += {{ matrix.group }}) add_group{{ n }}(OPERANDS, sum, matrix, column, run, x, first);
+{% else %}
+    // Spelled out, since a compiler may refuse to unroll so much, and constant shifts are cheaper.
+{% for first in matrix.firsts %}
+    add_group{{ n }}(OPERANDS, sum, matrix, column, run, x, {{ first }});
+{% endfor %}
+{% endif %}
+}
+{% endfor %}{% endfor %}
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
@@ -25,7 +44,8 @@ KERNEL project(KERNEL_ARGUMENTS) {
     const index tile = DIVIDE(WORK_GROUP, ROWS), row = WORK_GROUP - tile * ROWS, matrix = matrix_for(OPERANDS, row);
     const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
 
-    float4 sum[SUMS], squares = 0;
+    float4 sum[SUMS];
+    float total = 0;  // of x's squares
     UNROLL for (int n = 0; n < SUMS; n++) sum[n] = 0;
     ROLLED for (index first_run = 0; first_run < RUNS; first_run += STAGED_RUNS) {
         if (RUNS > STAGED_RUNS) barrier(CLK_LOCAL_MEM_FENCE);
@@ -34,7 +54,7 @@ KERNEL project(KERNEL_ARGUMENTS) {
             const index k = first_run * (RUN / 4) + place;
             const float4 raw = load_x(OPERANDS, row, LEAST(k, DEPTH / 4 - 1));
             const float4 scaled = raw{{ " * load_gain(OPERANDS, LEAST(k, DEPTH / 4 - 1))" if epsilon is not none }};
-            if (place < STAGED_RUNS * RUN / 4 && k < DEPTH / 4) x[place + place / (RUN / 4)] = scaled, squares += raw * raw;
+            if (place < STAGED_RUNS * RUN / 4 && k < DEPTH / 4) x[place + place / (RUN / 4)] = scaled, total += dot(raw, raw);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         ROLLED for (index run = first_run + slice; run < LEAST(first_run + STAGED_RUNS, RUNS); run += SLICES) {
@@ -52,7 +72,6 @@ KERNEL project(KERNEL_ARGUMENTS) {
         }
     }
 
-    float total = squares.x + squares.y + squares.z + squares.w;
 {% if has_shuffles %}
 #define ADD(a, b) (a + b)
     UNROLL for (int n = 0; n < SUMS; n++) {

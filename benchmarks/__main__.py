@@ -3,8 +3,9 @@
 import argparse
 import json
 from dataclasses import asdict
+from functools import partial
 
-from benchmarks import cross_vendor, halves, kernels, language, models, serving
+from benchmarks import architectures, cross_vendor, halves, kernels, language, models, serving
 from clinfer.cli.terminal import describe_device
 from clinfer.runtime.devices import choose
 
@@ -13,6 +14,7 @@ _LANGUAGE = language.smollm2, language.llama_8b, language.experts, language.hybr
 _KERNELS = kernels.gemm, kernels.strassen, kernels.conv3d, kernels.layouts, kernels.lstm, kernels.topk
 _FOR_GPUS = halves.fp16, cross_vendor.webgpu, cross_vendor.tinygrad
 JOBS = {job.__name__: job for job in _MODELS + _LANGUAGE + _KERNELS + _FOR_GPUS}
+JOBS |= {name: partial(architectures.race_network, name) for name in architectures.NETWORKS}
 NEED_DOWNLOAD = {"minilm", "smollm2", "serving"}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -28,7 +30,11 @@ device = choose(arguments.device)
 if not arguments.json:
     print(describe_device(device))
     print(f"{'job':44} {'ms':>9} {'peer ms':>9} {'speed':>7} {'error':>8}  peer")
-left_out = (NEED_DOWNLOAD if arguments.offline else set()) | {job.__name__ for job in _FOR_GPUS if device.kind != "gpu"}
+left_out = NEED_DOWNLOAD if arguments.offline else set()
+if device.kind == "gpu":
+    left_out = {*left_out, "resnet50"}  # which is among the architectures
+else:
+    left_out = {*left_out, *architectures.NETWORKS, *(job.__name__ for job in _FOR_GPUS)}
 for name in arguments.jobs or [name for name in JOBS if name not in left_out]:
     for row in JOBS[name](device):
         if arguments.json:

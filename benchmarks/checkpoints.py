@@ -46,11 +46,12 @@ def random_llama(kind: str, layers: int = 32, width: int = 4096, hidden: int = 1
         rows = random_stored(generator, kind, DISTINCT_TOKENS, width, spread)
         tensors[name] = Stored(rows.type, np.tile(rows.data, (128, 1)))
     settings = {
-        "block_count": layers, "context_length": 8192, "embedding_length": width, "feed_forward_length": hidden,
+        "block_count": layers, "context_length": 32768, "embedding_length": width, "feed_forward_length": hidden,
         "attention.head_count": heads, "attention.head_count_kv": heads // 4,
         "attention.layer_norm_rms_epsilon": 1e-5, "rope.freq_base": 5e5,
     }  # fmt: skip
     metadata = {"general.architecture": "llama"} | {f"llama.{key}": each for key, each in settings.items()}
+    metadata |= {"tokenizer.ggml.model": "none", "llama.vocab_size": 128 * DISTINCT_TOKENS}
     return Contents(metadata, {f"{n}.weight": x for n, x in (tensors | {"output_norm": gains}).items()}, [])
 
 

@@ -1,8 +1,10 @@
 """clinfer and its peers, each set up to do one job again and again."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
@@ -10,6 +12,7 @@ import numpy as np
 import onnxruntime
 import pyopencl.array
 import torch
+from torch.fx.experimental.optimization import fuse
 
 import clinfer
 from benchmarks.harness import Contender
@@ -100,6 +103,18 @@ def torch_eager(function: Callable[..., torch.Tensor], inputs: Sequence[np.ndarr
         return [output]
 
     return Contender("PyTorch, eager" if is_cuda else "PyTorch, CPU", run, lambda tensor: tensor.cpu().numpy())
+
+
+def compiled(module: torch.nn.Module, inputs: Sequence[np.ndarray], *, in_halves: bool = False) -> Contender:
+    """PyTorch as a careful user runs it: batch norms folded, halves channels-last, and compiled, in a CUDA graph."""
+    module = copy.deepcopy(module).eval()
+    if any(isinstance(each, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d) for each in module.modules()):
+        module = fuse(module)
+    if in_halves:
+        module = module.half().to(memory_format=torch.channels_last)
+        inputs = [each.astype(np.float16) if each.dtype.kind == "f" else each for each in inputs]
+    torch.compiler.reset()
+    return replace(cuda_graph(torch.compile(module.cuda(), dynamic=False), inputs), name="torch.compile")
 
 
 def cuda_graph(function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> Contender:

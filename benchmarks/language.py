@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pyopencl
-import torch
 
 from benchmarks import checkpoints, llama_cpp_peer, shapes
-from benchmarks.contenders import cuda_graph, has_cuda_peer, portable
+from benchmarks.contenders import portable
 from benchmarks.definition import by_definition
 from benchmarks.harness import Contender, Row, check, medians
 from clinfer.frontends.checkpoints.gguf import interpret, read
@@ -22,7 +21,7 @@ from clinfer.llm.sampling import Sampling
 from clinfer.runtime.devices import Device
 
 _TEXT = b"The ferry leaves at seven, and the crossing takes about forty minutes in calm weather. "
-_DECODED, _PREFILLED, _REPLIES = 64, 512, 8
+_DECODED, _PREFILLED, _DEPTH, _REPLIES = 64, 512, 8192, 8
 
 Generator = Callable[[list[int]], Iterator[int]]
 
@@ -100,40 +99,41 @@ def _together(engine: Engine, model: str, prompt: list[int]) -> Row:
 
 
 def llama_8b(device: Device) -> Iterator[Row]:
-    """Decoding's peer is a copy that moves as many bytes as the weights that the tokens read.
+    """Beside llama.cpp's Vulkan build, which for the portable kernels has no matrix instructions either.
 
-    Prefill's is PyTorch in fp16 doing nothing but its matrix products, where that has the GPU.
+    Decoding is also held to a copy that moves as many bytes as the weights that the tokens read.
     """
-    checkpoint, prompt = checkpoints.random_llama("Q4_K"), list(range(_PREFILLED))
-    wanted = _reference_logits(checkpoint, prompt[:8])
-    streamed = sum(each.data.nbytes for name, each in checkpoint.tensors.items() if name != "token_embd.weight")
-    for variant, setting in ("", nullcontext), (", portable", portable):
+    contents, prompt = checkpoints.random_llama("Q4_K"), list(range(_PREFILLED))
+    wanted = by_definition(short := interpret("random", checkpoints.random_llama("Q4_K", layers=2)), prompt[:4])
+    streamed = sum(each.data.nbytes for name, each in contents.tensors.items() if name != "token_embd.weight")
+    with tempfile.TemporaryDirectory() as folder:
+        path = shapes.write(contents, Path(folder, "model.gguf"))
+        peers = [llama_cpp_peer.bench(path, _PREFILLED, _DECODED, (0, _DEPTH), each) for each in (True, False)]
+    for (variant, setting), (peer, peer_ms) in zip((("", nullcontext), (", portable", portable)), peers, strict=True):
         with setting():
-            engine = Engine(interpret("random", checkpoint), device, 2 * _PREFILLED)
             # A lone token has kernels of its own; the cache's halves account for the tolerance.
-            logits = (engine.logits(ids)[:8, : wanted.shape[1]] for ids in (prompt, prompt[:1]))
+            with closing(Engine(short, device, 2 * _PREFILLED)) as engine:
+                logits = [engine.logits(ids)[:4] for ids in (prompt, prompt[:1])]
             error = max(_checked("8B", "NumPy", each, wanted[: len(each)], 5e-3) for each in logits)
-            times = medians(_generating(_greedy(engine), prompt[:1], _DECODED), _copying(device, streamed * _DECODED))
-            yield Row(f"8B-shaped Q4_K, {_DECODED} tokens{variant}", "a copy, reads and writes counted", *times, error)
-            if has_cuda_peer(device):
-                times = medians(_generating(_greedy(engine), prompt, 1), _products(checkpoint))
-                yield Row(f"8B-shaped Q4_K, prefill of {_PREFILLED}{variant}", "PyTorch, products alone", *times, error)
-            engine.close()
-
-
-def _products(checkpoint: Contents) -> Contender:
-    matrices = [x.shape for name, x in checkpoint.tensors.items() if name.startswith("blk.") and len(x.shape) == 2]
-    operands = {shape: torch.randn(shape, dtype=torch.half, device="cuda") for shape in set(matrices)}
-    return cuda_graph(lambda: [operands[shape][:_PREFILLED] @ operands[shape].T for shape in matrices][-1], [])
+            with closing(Engine(interpret("random", contents), device, _DEPTH + 2 * _PREFILLED)) as engine:
+                jobs = itertools.product((0, _DEPTH), _jobs(prompt))
+                for (depth, (job, ids, count)), theirs in zip(jobs, peer_ms, strict=True):
+                    ours = _generating(_greedy(engine), ids, count, list(range(depth)))
+                    job = f"8B-shaped Q4_K, {job}{f' after {depth:,}' * bool(depth)}{variant}"
+                    yield Row(job, peer, *medians(ours), theirs, error)
+                    if count > 1 and not depth:
+                        times = medians(ours, _copying(device, streamed * count))
+                        yield Row(job, "a copy, reads and writes counted", *times, error)
 
 
 def _greedy(engine: Engine) -> Generator:
     return lambda ids: engine.tokens(ids, Sampling())
 
 
-def _generating(tokens: Generator, prompt: Sequence[int], count: int) -> Contender:
+def _generating(tokens: Generator, prompt: Sequence[int], count: int, past: Sequence[int] = ()) -> Contender:
+    """The `past` is read only by the first run, and is then in the cache."""
     firsts = itertools.count(100)  # so that earlier runs' prefixes are of no use
-    return Contender("", lambda: list(itertools.islice(tokens([next(firsts), *prompt[1:]]), count)))
+    return Contender("", lambda: list(itertools.islice(tokens([*past, next(firsts), *prompt[1:]]), count)))
 
 
 def _copying(device: Device, moved: int) -> Contender:
@@ -153,29 +153,3 @@ def _copying(device: Device, moved: int) -> Contender:
 
 def _checked(job: str, peer: str, found: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
     return check(job, Contender("clinfer", lambda: [found]), Contender(peer, lambda: [wanted], tolerance=tolerance))
-
-
-def _reference_logits(checkpoint: Contents, ids: list[int]) -> np.ndarray:
-    """Of a model from `random_llama`, for its distinct tokens."""
-    tensors, count = checkpoint.tensors, len(ids)
-    w = {name.split(".")[2]: each.decoded().T for name, each in tensors.items() if name.startswith("blk.0.")}
-    embeddings, output = (
-        type(each)(each.type, each.data[: checkpoints.DISTINCT_TOKENS]).decoded()
-        for each in (tensors["token_embd.weight"], tensors["output.weight"])
-    )
-    angles = np.arange(count)[:, None] * checkpoint.metadata["llama.rope.freq_base"] ** (-np.arange(64) / 64)
-    turns, future = np.exp(1j * angles).astype(np.complex64), np.triu(np.full((count, count), -np.inf, np.float32), 1)
-
-    def norm(x: np.ndarray) -> np.ndarray:
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
-
-    x = embeddings[ids]
-    for _ in range(checkpoint.metadata["llama.block_count"]):
-        q, k, v = ((norm(x) @ w[f"attn_{name}"]).reshape(count, -1, 128).swapaxes(0, 1) for name in "qkv")
-        q, k = ((each.view(np.complex64) * turns).view(np.float32) for each in (q, k))
-        powers = np.exp(q @ k.repeat(4, 0).mT * 128**-0.5 + future)
-        mixed = powers / powers.sum(-1, keepdims=True) @ v.repeat(4, 0)
-        x = x + mixed.swapaxes(0, 1).reshape(count, -1) @ w["attn_output"]
-        gate = norm(x) @ w["ffn_gate"]
-        x = x + (gate / (1 + np.exp(-gate)) * (norm(x) @ w["ffn_up"])) @ w["ffn_down"]
-    return norm(x) @ output.T

@@ -34,10 +34,14 @@ class OnCpu:
             yield ids[0]
 
 
-def bench(path: Path, prefilled: int, decoded: int) -> tuple[str, list[float]]:
-    """The peer's name, and its median milliseconds for the prompt and for the decoding."""
+def bench(
+    path: Path, prefilled: int, decoded: int, depths: Sequence[int] = (0,), has_matrices: bool = True
+) -> tuple[str, list[float]]:
+    """The peer's name, and at each depth its median milliseconds for the prompt and for the decoding."""
     command = ["llama-bench", "-m", path, "-fa", "1", "-p", str(prefilled), "-n", str(decoded), "-o", "json"]
-    rows = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    command += ["-r", "3", "-d", ",".join(map(str, depths))]
+    switches = {} if has_matrices else {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
+    rows = json.loads(subprocess.run(command, check=True, capture_output=True, env=os.environ | switches).stdout)
     return f"llama.cpp, {rows[0]['backends']}", [statistics.median(row["samples_ns"]) / 1e6 for row in rows]
 
 

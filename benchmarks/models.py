@@ -9,6 +9,7 @@ from benchmarks import graphs, networks
 from benchmarks.contenders import (
     clinfer_both_ways,
     clinfer_model,
+    compiled,
     cuda_graph,
     has_cuda_peer,
     onnxruntime_model,
@@ -36,7 +37,7 @@ def race_model(
     check(job, ways[""], peer)
     if eager_too:
         return race(job, ways[""], cuda_graph(module, inputs), torch_eager(module, inputs, device))
-    return race_variants(job, ways, cuda_graph(module, inputs))
+    return race_variants(job, ways, compiled(module, inputs))
 
 
 def resnet50(device: Device) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 Most operands are small integers, which every precision holds exactly, so the usual tolerance applies.
 """
 
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -18,13 +19,14 @@ from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.value import constant
 from clinfer.kernels.attention import gpu
-from clinfer.kernels.gemm import matrix_tiles
+from clinfer.kernels.gemm import group_tiles, matrix_tiles
 from clinfer.kernels.gemm.tiles import Problem
 from clinfer.kernels.project import sharing
 from clinfer.llm import engine
 from clinfer.nn import quantized
 from clinfer.nn.activations import relu
 from clinfer.nn.linear import project
+from clinfer.passes.layouts import products
 from clinfer.runtime.devices import choose, target_for, tuning_of
 from clinfer.runtime.workspace import Workspace
 from tests.kernels import models
@@ -111,7 +113,43 @@ def test_each_tile_on_whole_and_ragged_edges(case, precision, tile, monkeypatch)
     rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8
     dtype = case.choice([np.float16, np.float16, np.float32])
     b = case.choice([case.input, case.weights])([depth, columns], dtype)
-    assert str(tile) in case.check(build.matmul(case.input([rows, depth], dtype), b)).launches[-1].schedule
+    schedule = case.check(build.matmul(case.input([rows, depth], dtype), b)).launches[-1].schedule
+    assert str(tile) in schedule or lacks_room_to_emulate(tile)
+
+
+def lacks_room_to_emulate(tile):
+    """As Rusticl may, with 32 KiB of local memory. A portable kernel runs instead."""
+    return tile.shared_bytes + 64 * 256 > choose(None).limits.local_memory < 48 * 1024
+
+
+@pytest.mark.parametrize(
+    "tile",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x.rows * x.columns > 4096)) for x in group_tiles.TILES],
+    ids=str,
+)
+@pytest.mark.parametrize("way", ["copied along k", "copied along x"])
+def test_each_tile_of_warp_groups(case, tile, way, monkeypatch):
+    models.emulate_warp_groups(monkeypatch, tile.columns)
+    monkeypatch.setattr(group_tiles, "pays", lambda *_: True)
+    monkeypatch.setattr(group_tiles, "ranked", lambda *_: [tile])
+    rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8
+    b = (case.weights if way == "copied along k" else case.input)([depth, columns], np.float16)
+    launch = case.check(build.matmul(case.input([rows, depth], case.choice([np.float16, np.float32])), b)).launches[-1]
+    assert ("warp groups" in launch.schedule and f"{way} 1x" in launch.choice.key) or lacks_room_to_emulate(tile)
+
+
+@pytest.mark.parametrize("name", ["Q4_K", "Q6_K", "IQ4_NL"])
+@pytest.mark.parametrize(("precision", "held"), [("fp16", np.float16), ("fp32", np.float32)])
+def test_many_rows_take_packed_weights_decoded_once(case, name, precision, held, monkeypatch):
+    device, case.precision = choose(None), precision
+    monkeypatch.setattr(device, "architecture", replace(device.architecture, is_fitted=True))
+    monkeypatch.setattr(sharing, "_MOST_ROWS", 0)
+    monkeypatch.setattr(sharing, "_MOST_PORTABLE_TILES", 0)
+    monkeypatch.setattr(products, "_LEAST_ROWS", {2: 9, 4: 9})
+    x, stored = case.array([9, 256]), random_stored(case.generator, name, 21, 256)
+    y = project(case.fed(x), stored.value())
+    assert any("decoding" in each.schedule for each in case.compiled([y], Workspace(device, precision)).launches)
+    assert relative_error(*case.run(y), x @ stored.decoded().astype(held).T) < 1e-5
 
 
 @pytest.mark.parametrize("channels", [3, 16])

@@ -75,7 +75,7 @@ def mesa(gpu, code, name, _):
     variables += [f"LD_PRELOAD=/{roots.LIBRARIES}/lib{shim}_noop_drm_shim.so", "MESA_SHADER_CACHE_DISABLE=true"]
     variables += ["RUSTICL_ENABLE=radeonsi,freedreno,asahi"]
     command = roots.inside("mesa", *variables, sys.executable, roots.HERE / "build_on_rusticl.py")
-    text = _run(command, input=json.dumps([*code, name]))
+    text = _run(command, input=json.dumps([code.source, code.options, name]))
     registers = _number(r"\nVGPRS: (\d+)", text) + 4 * _number(r"(\d+) full", text) + _number(r"(\d+) gprs", text) // 2
     spills = sum(_number(each, text) for each in (r"Spilled VGPRs: (\d+)", r"(\d+):\d+ spills"))
     spills += len(re.findall(r"\bstp\.", text))

@@ -24,4 +24,4 @@ def render(signature: Signature, path: str, group_size: int, hooks: Sequence[str
     headers = [each.header(lanes) for each, lanes in signature.capabilities]
     helpers = [macro(f"codegen/helpers.cl:{name}")(element, lanes) for name, element, lanes in signature.helpers]
     text = "\n".join([prelude, *headers, *helpers, *hooks, template(path).render(settings)])
-    return Code(text, capabilities.options_for([each for each, _ in signature.capabilities]))
+    return capabilities.code_for(text, [each for each, _ in signature.capabilities])

@@ -21,6 +21,7 @@ from clinfer.kernels import (
 )
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
+from clinfer.kernels.pointwise import decoding
 from clinfer.kernels.winograd import cpu as cpu_winograd
 from clinfer.runtime.target import Target
 
@@ -61,4 +62,6 @@ def _by_family(group: Group, target: Target) -> list[Launch]:
             return [coupling.emit(group, target)]
         case p.TopK():
             return topk.emit(group, target)
+    if decoding.takes(group, target):
+        return [decoding.emit(group, target)]
     return [rows.emit(group, target) if group.reductions else pointwise.emit(group, target)]

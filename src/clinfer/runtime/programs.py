@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
@@ -88,6 +89,10 @@ class Builder:
         program = _Program(self._context, code.source)
         try:
             self._build(program, code)
+            if code.ptx_target:
+                (ptx,) = program.get_info(cl.program_info.BINARIES)
+                program = _Program(self._context, [self._device], [_retargeted(bytes(ptx), code.ptx_target)])
+                self._build(program, code)
         except cl.Error as failure:
             log = program.get_build_info(self._device, cl.program_build_info.LOG).strip() or str(failure)
             raise DeviceError(f"{self._device.name} could not build a kernel: {log[:2000]}") from failure
@@ -98,6 +103,12 @@ class Builder:
 
     def _build(self, program: Program, code: Code) -> None:
         program._build(f"{code.options} -w".encode(), [self._device])
+
+
+def _retargeted(ptx: bytes, target: str) -> bytes:
+    """Only to a variant of the device's own target, as sm_90a is of sm_90. On any other, its new lines fail."""
+    own = re.compile(rb"^\.target %b\b" % target[:-1].encode(), re.MULTILINE)
+    return own.sub(b".target " + target.encode(), ptx).replace(b"//later ", b"")
 
 
 def _longest_first(codes: Iterable[Code]) -> list[Code]:

@@ -20,6 +20,7 @@ class Code(NamedTuple):
 
     source: str
     options: str = "-cl-std=CL1.2"
+    ptx_target: str = ""  # with one, its PTX is built again for that, and with the lines that start "//later "
 
 
 class Probe(NamedTuple):

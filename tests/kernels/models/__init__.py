@@ -47,3 +47,17 @@ def emulate_shuffles(monkeypatch, width):
     model = f"#define OFFERED 16\n{_text('exchange')}#define SUB_GROUP {width}\n#define SWAP(x, bits) {swap}\n"
     monkeypatch.setattr(capabilities, "shuffle", lambda _: shuffle)
     pretend(monkeypatch, shuffle, shuffle.header(4), model)
+
+
+def emulate_warp_groups(monkeypatch, columns):
+    """Unless the device has the real ones. It comes after `emulate`."""
+    if not capabilities.warp_groups(target_for(choose(None))):
+        (groups,), render = capabilities.WARP_GROUPS, source.render
+
+        def rendering(*arguments, **settings):
+            code = render(*arguments, **settings)
+            text = code.source.replace(groups.header(columns), _text("warp_groups"))
+            return Code(text.replace("local uint exchange[OFFERED * GROUP_SIZE];", "")) if text != code.source else code
+
+        monkeypatch.setattr(capabilities, "warp_groups", lambda _: groups)
+        monkeypatch.setattr(source, "render", rendering)

@@ -26,6 +26,7 @@ class Capability:
     )
     standard: str = "CL1.2"
     option: str = ""
+    ptx_target: str = ""  # see `Code`
     is_portable: bool = False  # whether CLINFER_PORTABLE allows it
 
     def header(self, lanes: int) -> str:
@@ -77,6 +78,14 @@ class MatrixUnit(Capability):
     is_measured: bool = False  # by us. Any other must win its trials on the user's device.
 
 
+@dataclass(frozen=True, kw_only=True)
+class WarpGroups(Capability):
+    """Instructions by which four warps of a matrix unit multiply from local memory. Its `lanes` are their columns."""
+
+    probe = "warp_groups"
+    local_memory: int  # that a work-group may then have
+
+
 _NVIDIA, _AMD = "cl_nv_device_attribute_query", "cl_amd_device_attribute_query"
 _PTX, _GCN = "defined(__NV_CL_C_VERSION) || defined(__NVPTX__)", "defined(__AMDGCN__)"
 _DPAS, _XE2 = "cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_subgroup_2d_block_io"
@@ -94,6 +103,7 @@ MATRIX_UNITS = (
         "dpas of 8 lanes", "intel.matrix_8", _DPAS, option=_LARGE_GRF, lanes=8, rows=8, row_words=8, column_words=16
     ),
 )  # fmt: skip
+WARP_GROUPS = (WarpGroups("wgmma", "nvidia.warp_groups", _NVIDIA, _PTX, ptx_target="sm_90a", local_memory=224 * 1024),)
 MATRIX_RATES = (MatrixRate("bf16x3", "nvidia.matrix_and_clock", _NVIDIA, _PTX),)
 SHUFFLES = (
     Shuffle("shfl.sync", "nvidia.shuffle", _NVIDIA, _PTX),
@@ -143,21 +153,27 @@ def fence(target: Target) -> Fence | None:
     return first(GPU_FENCES, target)
 
 
+def warp_groups(target: Target) -> WarpGroups | None:
+    is_roomy = target.group_size >= 256 and target.limits.local_memory >= 48 * 1024  # unless it was capped
+    return next((each for each in WARP_GROUPS if is_roomy and target.passes(probe_of(each, 64))), None)
+
+
 def halves(target: Target) -> Halves:
     """A CPU's runtime has no arithmetic on halves to cast with. Integers need no probe."""
     return first(HALVES[target.architecture.runs_on_cpu : -1], target) or HALVES[-1]
 
 
-def options_for(capabilities: Sequence[Capability]) -> str:
+def code_for(source: str, capabilities: Sequence[Capability]) -> Code:
     standard = max((each.standard for each in capabilities), default="CL1.2")
-    return " ".join([f"-cl-std={standard}", *(each.option for each in capabilities if each.option)])
+    options = " ".join([f"-cl-std={standard}", *(each.option for each in capabilities if each.option)])
+    return Code(source, options, max((each.ptx_target for each in capabilities), default=""))
 
 
 @cache
 def probe_of(capability: Capability, lanes: int) -> Probe:
     body = macro(f"codegen/capabilities/probes.cl:{capability.probe}")(lanes)
     text = macro("codegen/capabilities/probes.cl:guarded")(capability.condition, capability.header(lanes) + body)
-    return Probe(capability.name, capability.extension, Code(text, options_for([capability])), capability.is_portable)
+    return Probe(capability.name, capability.extension, code_for(text, [capability]), capability.is_portable)
 
 
 @cache

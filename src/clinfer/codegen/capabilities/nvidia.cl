@@ -116,3 +116,42 @@ HOOK uint cycles(void) {
     return count;
 }
 {% endmacro %}
+
+{# Hopper's. The compiler's own target refuses them, so they are comments until the PTX is retargeted. #}
+{% macro warp_groups(columns) %}
+#define LATER "//later "
+// That target also allows more than 48 KiB.
+#define SPELLED(number) #number
+#define LARGE_LOCAL(name, chunks) \
+    ulong name##_address = 0; \
+    __asm__ volatile(LATER ".shared .align 1024 .v4.b32 " #name "[" SPELLED(chunks) "]; mov.u64 %0, " #name ";\n" : "+l"(name##_address)); \
+    local uint4 *name = (local uint4 *)name##_address
+#define PUBLISH_STAGE() __asm__ volatile(LATER "fence.proxy.async.shared::cta;\n" ::: "memory")
+#define BEGIN_PRODUCTS() __asm__ volatile(LATER "wgmma.fence.sync.aligned;\n" ::: "memory")
+#define END_PRODUCTS() __asm__ volatile(LATER "wgmma.commit_group.sync.aligned;\n" ::: "memory")
+#define AWAIT_PRODUCTS_BUT(count) __asm__ volatile(LATER "wgmma.wait_group.sync.aligned %0;\n" :: "n"(count) : "memory")
+
+// An operand's address, the chunks between its panels and between its blocks of 8 lines, and the swizzle of 128 bytes.
+HOOK ulong descriptor(local const uint4 *first, uint panel) {
+    return (uint)(ulong)first >> 4 & 0x3fff | (ulong)panel << 16 | 64UL << 32 | 1UL << 62;
+}
+{% set held = range(columns // 2) %}
+{% macro with_sums(text, inputs) %}
+    float {% for n in held %}{{ ", " if n }}s{{ n }} = sums[{{ n // 2 }}].s{{ n % 2 }}{% endfor %};
+    __asm__ volatile({{ text }} : {% for n in held %}{{ ", " if n }}"+f"(s{{ n }}){% endfor %} : {{ inputs }} : "memory");
+   {% for n in held[::2] %} sums[{{ n // 2 }}] = (float2)(s{{ n }}, s{{ n + 1 }});{% endfor +%}
+{% endmacro %}
+{% for name, b in (("lines", "descriptor(b, 1)"), ("panels", "descriptor(b, 512)")) %}
+
+HOOK void multiply_by_{{ name }}(float2 *sums, local const uint4 *a, local const uint4 *b) {
+{{ with_sums(
+    'LATER "wgmma.mma_async.sync.aligned.m64n%dk16.f32.f16.f16 { %%%s }, %%%d, %%%d, 1, 1, 1, 0, %d;\\n"'
+    % (columns, held | join(", %"), columns // 2, columns // 2 + 1, loop.index0),
+    '"l"(descriptor(a, 1)), "l"(%s)' % b
+) }}}
+{% endfor %}
+
+// So that the compiler reads none of them before the wait.
+HOOK void take_sums(float2 *sums) {
+{{ with_sums('""', "") }}}
+{% endmacro %}

@@ -122,3 +122,25 @@ kernel __attribute__((reqd_work_group_size(WARP * WARPS, 1, 1))) void probe(glob
     if (get_local_id(0) == 0) *works = all(total == SUMS * (SUMS - 1) / 2) && most * MOST_CYCLES_EACH > CYCLES;
 }
 {% endmacro %}
+
+{# Four warps add 64 rows times `columns` columns of halves, over two chunks of K, to sums that lie as a matrix unit's do.
+   - multiply_by_lines(pairs, a, b) takes both from lines of 8 chunks, at PLACE(line, chunk, 8).
+     multiply_by_panels takes `b` from panels of 64 lines, each of one k and 64 columns.
+   - They run between BEGIN_PRODUCTS and END_PRODUCTS, and go on until AWAIT_PRODUCTS_BUT a count of such batches.
+     take_sums(pairs) comes after the last wait.
+   - LARGE_LOCAL(name, chunks) declares their memory, and whoever writes there calls PUBLISH_STAGE before the barrier. #}
+{% macro warp_groups(columns) %}
+kernel __attribute__((reqd_work_group_size(128, 1, 1))) void probe(global int *works) {
+    LARGE_LOCAL(stage, 14336);
+    for (uint place = get_local_id(0); place < 14336; place += 128) stage[place] = 0x40003c00 + *works;  // 1 and 2
+    float2 sums[{{ columns // 4 }}] = {0};
+    PUBLISH_STAGE();
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    BEGIN_PRODUCTS();
+    multiply_by_lines(sums, stage, stage + 12288);
+    END_PRODUCTS();
+    AWAIT_PRODUCTS_BUT(0);
+    take_sums(sums);
+    if (get_local_id(0) == 0) *works = all(sums[0] == 8 * (1 + 2 * 2));
+}
+{% endmacro %}

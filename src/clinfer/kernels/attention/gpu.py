@@ -1,5 +1,6 @@
 """The GPU schedules."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 from clinfer.codegen import capabilities
@@ -16,19 +17,26 @@ from clinfer.kernels.vectors import power_of_two_from
 
 _MOST_CHUNKS = 32  # of a head whose 16 keys and values fit in a warp's registers
 _MOST_UNITS_A_GROUP = 4
+_LEAST_SPLITS, _MOST_SPLITS = 16, 64  # of a cache that is long enough; one work-item joins them all
 _MOST_CRAMPED_VECTORS = 32  # of the values, in one work-group
 _SPARE_REGISTERS = 104  # for addresses, and the chunks that pass through them
 
 
 @dataclass(frozen=True)
 class _Split:
-    keys: int
+    keys: int  # at least
     items: int
+    heads: int
 
 
 @dataclass(frozen=True)
-class _Square:
-    side: int  # in work-items, each with four queries and four keys
+class _Tile:
+    down: int  # work-items, each with four queries
+    across: int
+    keys: int  # of each work-item
+    step: int  # vectors of the keys' features
+    value_rows: int
+    holds_queries: bool
 
 
 @dataclass(frozen=True)
@@ -42,40 +50,56 @@ def row(attention: Attention) -> Launch:
 
     Joining the splits takes a second launch, unless the device promises an order between work-groups.
     """
-    target, window, rows = attention.target, attention.op.window, attention.heads * attention.queries
-    fence, result = capabilities.fence(target), attention.group.result
+    target, window, per_kv = attention.target, attention.op.window, attention.heads_per_kv
+    fence, result, queries = capabilities.fence(target), attention.group.result, attention.heads * attention.queries
+    at_once = 16 if target.architecture.is_fitted else 4 if target.architecture.is_cramped else 8
+
+    def rows_of(split: _Split) -> Size:
+        return attention.heads // per_kv * ceil_div(per_kv, split.heads) * attention.queries
 
     def splits_of(split: _Split) -> tuple[Size, Size]:
         """How many there are, and the keys of each."""
         keys = attention.keys if window is None or window > 2 * split.keys else window
-        splits = ceil_div(keys, split.keys)
-        return (splits, split.keys) if splits != 1 and rows <= COUNTERS.size else (1, keys)
+        most = min(_MOST_SPLITS, power_of_two_from(ceil_div(4 * target.limits.compute_units, estimate(rows_of(split)))))
+        each = split.keys * ceil_div(keys, split.keys * max(most, _LEAST_SPLITS))
+        splits = ceil_div(keys, each)
+        return (splits, each) if splits != 1 and rows_of(split) <= COUNTERS.size else (1, keys)
 
     def emit(split: _Split) -> Launch:
         (splits, keys), writes = splits_of(split), {"result": result}
         if is_split := splits != 1:
-            writes |= {"partials": scratch(rows * splits * 4 * (attention.value_vectors + 1), FLOAT32)}
+            writes |= {"partials": scratch(queries * splits * 4 * (attention.value_vectors + 1), FLOAT32)}
             writes |= {"counters": COUNTERS} if fence else {}
         signature = attention.group.signature(target, **writes)
-        settings = {"SPLITS": splits, "SPLIT_KEYS": keys, "is_split": is_split}
-        settings["joins"] = is_split and signature.use(fence)
+        settings = {
+            "SPLITS": splits, "SPLIT_KEYS": keys, "TILE_HEADS": split.heads, "AT_ONCE": at_once,
+            "tile_heads": split.heads, "is_split": is_split, "joins": is_split and signature.use(fence),
+        }  # fmt: skip
         launch = attention.launch(
-            signature, "gpu_row", attention.loaders(signature), settings, groups=rows * splits,
-            group_size=split.items, schedule="a query a group" + f", {split.keys} keys each" * is_split,
+            signature, "gpu_row", attention.loaders(signature), settings, groups=rows_of(split) * splits,
+            group_size=split.items, schedule=f"a query of {split.heads} heads a group" + ", keys split" * is_split,
         )  # fmt: skip
         return replace(launch, sequel=join(writes["partials"], splits)) if is_split and not fence else launch
 
     def join(partials: Value, splits: Size) -> Launch:
-        signature = attention.group.signature(target)
+        signature, items = attention.group.signature(target), min(64, target.group_size)
         signature.read_plainly(partials=partials)
         launch = attention.launch(
-            signature, "gpu_join", [], {"SPLITS": splits}, groups=rows * (1 - 1 // splits),
-            group_size=min(128, target.group_size), schedule="joining a query's splits",
+            signature, "gpu_join", [], {"SPLITS": splits, "AT_ONCE": at_once}, group_size=items,
+            groups=ceil_div(queries * attention.value_vectors, items) * (1 - 1 // splits),
+            schedule="joining a query's splits",
         )  # fmt: skip
         return replace(launch, operations=partials.size, bytes_moved=partials.size * FLOAT32.itemsize)
 
-    sizes = (256, 256), (512, 256), (128, 128), (256, 128), (64, 64)
-    return attention.tunable("gpu_row", [_Split(keys, min(items, target.group_size)) for keys, items in sizes], emit)
+    def fits(split: _Split) -> bool:
+        sums = split.heads * max(split.items, attention.value_vectors)
+        vectors = split.heads * attention.key_vectors + max(4 * split.items + 8, sums) + split.items + 17
+        return 16 * vectors <= target.limits.local_memory
+
+    sharing = dict.fromkeys(ceil_div(per_kv, ceil_div(per_kv, most)) for most in (4, 2, 1))
+    sizes = (256, 128), (256, 256), (128, 128), (64, 64)
+    splits = (_Split(keys, min(items, target.group_size), heads) for heads in sharing for keys, items in sizes)
+    return attention.tunable("gpu_row", list(filter(fits, splits)) or [_Split(64, 1, 1)], emit)
 
 
 def heads(attention: Attention) -> Launch | None:
@@ -113,27 +137,47 @@ def tiles(attention: Attention) -> Launch:
     parts = ceil_div(whole, _MOST_CRAMPED_VECTORS) if target.architecture.is_cramped else 1
     vectors = ceil_div(whole, parts)
 
-    def value_rows(side: int) -> int:
-        return min(4 * side, max(4, power_of_two_from(2 * side * side // vectors + 1) // 2))
+    def fitted(down: int, across: int, keys: int) -> _Tile | None:
+        """With the longest steps that local memory has room for."""
+        block, features = across * keys, attention.key_vectors
+        steps = [(features, True)] * (features <= 16) + [(8, True)] * (features % 8 == 0) + [(min(features, 8), False)]
+        for (step, holds), rows in itertools.product(steps, (block // n for n in (1, 2, 4, 8, 16) if block % n == 0)):
+            queries, powers = 4 * down * ((features if holds else step) | 1), block * (down | 1)
+            staged = queries + max(block * (step | 1), powers) if holds else max(queries + block * (step | 1), powers)
+            is_short = rows < min(block, 16) and holds
+            if not is_short and 16 * (staged + rows * vectors + down * across) <= target.limits.local_memory:
+                return _Tile(down, across, keys, step, rows, holds) if down * across <= target.group_size else None
+        return None
 
-    def fits(side: int) -> bool:
-        needed = 16 * (4 * side * max(18, side + 1) + value_rows(side) * vectors + side * side)
-        return side == 1 or (side * side <= target.group_size and needed <= target.limits.local_memory)
-
-    def emit(square: _Square) -> Launch:
-        signature, side = attention.group.signature(target), square.side
-        settings = {"SIDE": side, "VALUE_ROWS": value_rows(side), "PARTS": parts, "PART_VECTORS": vectors}
+    def emit(tile: _Tile) -> Launch:
+        signature = attention.group.signature(target)
+        settings = {
+            "DOWN": tile.down, "ACROSS": tile.across, "OWN_KEYS": tile.keys, "STEP": tile.step, "PARTS": parts,
+            "VALUE_ROWS": tile.value_rows, "PART_VECTORS": vectors, "holds_queries": tile.holds_queries,
+        }  # fmt: skip
         return attention.launch(
             signature, "gpu_tiles", attention.loaders(signature), settings,
-            groups=parts * attention.heads * ceil_div(attention.queries, 4 * side), group_size=side * side,
-            schedule=f"tiles of {4 * side} queries",
+            groups=parts * attention.heads * ceil_div(attention.queries, 4 * tile.down),
+            group_size=tile.down * tile.across, schedule=f"tiles of {4 * tile.down} queries",
         )  # fmt: skip
 
-    are_few = estimate(attention.heads) * ceil_div(estimate(attention.queries), 64) < target.limits.compute_units
-    are_small = vectors <= 16 and estimate(attention.queries) <= 256
-    is_narrow = (are_small or (are_few and vectors <= 32)) and not target.architecture.is_cramped
-    sides = (8, 16, 4, 2, 1) if is_narrow else (16, 8, 4, 2, 1)
-    return attention.tunable("gpu_tiles", [_Square(side) for side in sides if fits(side)][:2], emit)
+    candidates = dict.fromkeys(filter(None, itertools.starmap(fitted, _shapes(attention, vectors))))
+    return attention.tunable("gpu_tiles", list(candidates)[:3] or [_Tile(1, 1, 4, 1, 1, False)], emit)
+
+
+def _shapes(attention: Attention, vectors: int) -> list[tuple[int, int, int]]:
+    """Work-items down and across, and the keys of each, the best first. Fewer across hold more sums each."""
+    architecture, queries = attention.target.architecture, estimate(attention.queries)
+    are_few = estimate(attention.heads) * ceil_div(queries, 64) < attention.target.limits.compute_units
+    squares = [(16, 16, 4), (8, 8, 4), (4, 4, 4), (2, 2, 4), (1, 1, 4)]
+    if not architecture.is_fitted:
+        is_narrow = (vectors <= 16 and queries <= 256) or (are_few and vectors <= 32)
+        return [(8, 8, 4)] * (is_narrow and not architecture.is_cramped) + squares
+    if are_few or vectors > 16:
+        return [(8, 16, 4)] * (vectors <= 32) + squares
+    if queries > 256:
+        return [(16, 4, 8)] * (vectors <= 12) + [(16, 8, 8), (8, 16, 4), *squares]
+    return [(16, 8, 4), (16, 8, 8), *squares]
 
 
 def matrix(attention: Attention) -> Launch | None:

@@ -1,17 +1,9 @@
-// One work-group joins what the splits of one query have left.
+// One work-item joins what the splits of a query have left of one vector.
 {% include "kernels/attention/keys.cl" %}
-{% include "kernels/attention/slices.cl" %}
+{% include "kernels/attention/joining.cl" %}
 
 KERNEL attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    local float4 sums[SLICES][VALUE_VECTORS];
-    local float scores[SLICES], totals[SLICES];
-    const index row = WORK_GROUP, plane = DIVIDE(row, QUERIES), query = row - plane * QUERIES;
-    const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS;
-    const int item = get_local_id(0), slice = item / ACROSS, across = item % ACROSS;
-    const bool is_last = true;
-    float4 sum[OWN_VECTORS];
-    float largest, total;
-
-{% include "kernels/attention/joining.cl" %}
+    const index item = WORK_ITEM, row = DIVIDE(item, VALUE_VECTORS), plane = DIVIDE(row, QUERIES), batch = DIVIDE(plane, HEADS);
+    if (batch < BATCH) join(OPERANDS, batch, plane - batch * HEADS, row - plane * QUERIES, item - row * VALUE_VECTORS);
 }

@@ -80,17 +80,17 @@ KERNEL attention(KERNEL_ARGUMENTS) {
             }
         }
 
+#define KEY(j, pair, i) (first + (index)(16 * (j) + SUM_COLUMN(pair) + (i)))
+#define LOGIT(j, pair, i, score) logit(OPERANDS, batch, head, LEAST(QUERY(pair), QUERIES - 1), LEAST(KEY(j, pair, i), KEYS - 1), (score) * SCALE)
+#define IF_SEEN(j, pair, i, score) (KEY(j, pair, i) >= FIRST_KEY(OF_ROW(ends, pair)) && KEY(j, pair, i) < OF_ROW(ends, pair) ? (score) : -INFINITY)
+        EACH(j, BLOCK / 16) EACH_PAIR(n) scores[j][n] = (float2)(LOGIT(j, n, 0, scores[j][n].x), LOGIT(j, n, 1, scores[j][n].y));
+        bool is_cut = false;  // as only the blocks at an edge are
+        EACH(r, HELD_ROWS) is_cut |= first < FIRST_KEY(ends[r]) || first + BLOCK > ends[r];
+        if (is_cut) EACH(j, BLOCK / 16) EACH_PAIR(n) scores[j][n] = (float2)(IF_SEEN(j, n, 0, scores[j][n].x), IF_SEEN(j, n, 1, scores[j][n].y));
+
         float top[HELD_ROWS], rescale[HELD_ROWS];
         EACH(r, HELD_ROWS) top[r] = largest[r];
-        EACH(j, BLOCK / 16) EACH_PAIR(n) {
-            float logits[2] = {scores[j][n].x, scores[j][n].y};
-            EACH(i, 2) {
-                const index key = first + (index)(16 * j + SUM_COLUMN(n) + i);
-                const float if_seen = logit(OPERANDS, batch, head, LEAST(QUERY(n), QUERIES - 1), LEAST(key, KEYS - 1), logits[i] * SCALE);
-                logits[i] = key >= FIRST_KEY(OF_ROW(ends, n)) && key < OF_ROW(ends, n) ? if_seen : -INFINITY;
-            }
-            scores[j][n] = (float2)(logits[0], logits[1]), OF_ROW(top, n) = fmax(OF_ROW(top, n), fmax(logits[0], logits[1]));
-        }
+        EACH(j, BLOCK / 16) EACH_PAIR(n) OF_ROW(top, n) = fmax(OF_ROW(top, n), fmax(scores[j][n].x, scores[j][n].y));
         EACH(r, HELD_ROWS) {
             FOLD_ROW(top[r], fmax);
             rescale[r] = native_exp(largest[r] - SHIFT(top[r])), largest[r] = top[r], total[r] *= rescale[r];

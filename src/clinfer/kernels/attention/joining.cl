@@ -1,26 +1,25 @@
-    // The slices share out the splits.
-    largest = -INFINITY, total = 0;
-    UNROLL for (int i = 0; i < OWN_VECTORS; i++) sum[i] = 0;
-    for (index other = slice; is_last && other < SPLITS && slice < SLICES; other += SLICES) {
-        const float4 softmax = PARTIAL(row, other)[VALUE_VECTORS];
+// What a split leaves for a head's query: its sums, and then a vector that starts with its largest score and its total.
+#define PARTIAL(head, split) \
+    ((volatile global float4 *)partials + (((batch * HEADS + (head)) * QUERIES + query) * SPLITS + (split)) * (VALUE_VECTORS + 1))
+
+// Joins the splits for one vector of the result.
+HOOK void join(OPERAND_LIST, index batch, index head, index query, int e) {
+    float4 sum = 0;
+    float largest = -INFINITY, total = 0;
+    ROLLED for (index first = 0; first < SPLITS; first += AT_ONCE / 2) {
+        float4 parts[AT_ONCE / 2], softmaxes[AT_ONCE / 2];
         const float before = largest;
-        largest = fmax(largest, softmax.x);
-        const float rescale = EXP(before - SHIFT(largest)), weight = EXP(softmax.x - SHIFT(largest));
-        total = total * rescale + weight * softmax.y;
-        UNROLL for (int i = 0; i < OWN_VECTORS; i++)
-            sum[i] = sum[i] * rescale + weight * PARTIAL(row, other)[LEAST(across + i * ACROSS, VALUE_VECTORS - 1)];
-    }
-    LEAVE_SUMS();
-    if (slice < SLICES && across == 0) scores[slice] = largest;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (!is_last) return;
-    for (int i = 0; i < SLICES; i++) largest = fmax(largest, scores[i]);
-    for (int e = item; e < VALUE_VECTORS; e += GROUP_SIZE) {
-        float4 whole = 0;
-        total = 0;
-        for (int i = 0; i < SLICES; i++) {
-            const float weight = EXP(scores[i] - SHIFT(largest));
-            whole += weight * sums[i][e], total += weight * totals[i];
+        UNROLL for (int n = 0; n < AT_ONCE / 2; n++) {
+            const index split = LEAST(first + n, SPLITS - 1);
+            parts[n] = PARTIAL(head, split)[e], softmaxes[n] = PARTIAL(head, split)[VALUE_VECTORS];
         }
-        store(OPERANDS, batch, head, query, e, whole / DENOMINATOR(total, largest));
+        UNROLL for (int n = 0; n < AT_ONCE / 2; n++) largest = fmax(largest, softmaxes[n].x);
+        const float rescale = EXP(before - SHIFT(largest));
+        sum *= rescale, total *= rescale;
+        UNROLL for (int n = 0; n < AT_ONCE / 2; n++) {
+            const float weight = EXP(softmaxes[n].x - SHIFT(largest));
+            if (first + n < SPLITS) sum += weight * parts[n], total += weight * softmaxes[n].y;
+        }
     }
+    store(OPERANDS, batch, head, query, e, sum / DENOMINATOR(total, largest));
+}

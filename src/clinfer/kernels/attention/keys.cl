@@ -8,3 +8,4 @@
 #define ADD_WEIGHTED(sum, weight, value) sum = {{ "(weight) == 0 ? sum : " if skips_hidden }}sum + (weight) * (value)
 // The softmax's denominator, with any sink of the present head.
 #define DENOMINATOR(total, largest) ((total){{ " + exp(load_sink(OPERANDS, head) - (largest))" if has_sinks }})
+#define ADD_PRODUCTS(sum, a, b) ((a).x * (b).x + ((a).y * (b).y + ((a).z * (b).z + ((a).w * (b).w + (sum)))))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from clinfer.codegen import capabilities
 from clinfer.codegen.capabilities import MatrixType, MatrixUnit
 from clinfer.codegen.multiply import offered_unit
 from clinfer.codegen.signature import Signature
@@ -11,7 +12,8 @@ from clinfer.ir.expr import ceil_div
 from clinfer.ir.storage import converted
 from clinfer.ir.value import Value
 from clinfer.kernels.choosing import tunable
-from clinfer.kernels.gemm import matrix_tiles
+from clinfer.kernels.gemm import group_tiles, matrix_tiles
+from clinfer.kernels.gemm.group_tiles import GroupTile
 from clinfer.kernels.gemm.matrix_tiles import MatrixTile
 from clinfer.kernels.gemm.ports import operands_of, store_hook
 from clinfer.kernels.gemm.tiles import Problem
@@ -39,6 +41,9 @@ def emit(group: Group, target: Target, kind: MatrixType) -> Launch:
     ways = [way for way, _ in _stagings(group, group.signature(target), _ELEMENTS[kind], unit)]
     is_decoded = ways[1] == "loaded along x"
     tiles = matrix_tiles.ranked(problem, chunk_length(kind), is_decoded, kind == "fp32", unit, target)
+    pays = kind == "fp16" and not is_decoded and group_tiles.pays(problem, target.limits.compute_units)
+    if pays and capabilities.warp_groups(target):
+        tiles = [*group_tiles.ranked(problem, target.limits.compute_units), *tiles]
     name = f"gemm/matrix {kind}, {', '.join(ways)}"
     return tunable(name, problem, tiles, lambda tile: _emit(group, target, kind, unit, tile), target)
 
@@ -75,12 +80,16 @@ def _emit(group: Group, target: Target, kind: MatrixType, unit: MatrixUnit, tile
         "copies": unit.copies,
         "reads_ahead": unit.copies and kind != "fp32",
     }
+    template, words = "matrix", f"{kind} matrix instructions, {tile}"
+    if isinstance(tile, GroupTile):
+        signature.use(capabilities.warp_groups(target), tile.columns)
+        template, words, settings["LAG"] = "warp_groups", f"{words}, in warp groups", tile.lag
     hooks = [store_hook(group, signature, 4)]
     hooks += _plain_loaders(product, signature) if kind == "fp32" else ()
     return group.launch(
-        signature, "gemm/matrix.cl", hooks, settings | {"staging": [a_hook, b_hook]},
+        signature, f"gemm/{template}.cl", hooks, settings | {"staging": [a_hook, b_hook]},
         groups=batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns), group_size=tile.items(unit),
-        schedule=f"{kind} matrix instructions, {tile}", operations=(8 if kind == "bytes" else 2) * product.size * depth,
+        schedule=words, operations=(8 if kind == "bytes" else 2) * product.size * depth,
     )  # fmt: skip
 
 

@@ -122,7 +122,7 @@ class _Projection:
             self._add_x_hooks()
         if isinstance(schedule, schedules.Gpu):
             self.signature.use(capabilities.first(capabilities.PREFETCHES, self.target))
-            own["is_cramped"] = self.walk.is_cramped
+            own |= {"is_cramped": self.walk.is_cramped, "is_fitted": self.target.architecture.is_fitted}
             own["has_shuffles"] = self.signature.use(capabilities.shuffle(self.target))
         self._add_choice_hook()
         self._add_rows_hook()

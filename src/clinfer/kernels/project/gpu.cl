@@ -65,6 +65,9 @@ KERNEL project(KERNEL_ARGUMENTS) {
 {% for hook, row_bytes in matrix.fields %}
                 PREFETCH_NEXT_RUN({{ hook }}(OPERANDS, matrix, ((tile - {{ part.first_tile }}) * TILE_VECTORS + across) / 4), {{ row_bytes }} * 16);
 {% endfor %}
+{% if not loop.first and not is_fitted %}
+                mem_fence(CLK_LOCAL_MEM_FENCE);  // or a compiler keeps x from the last matrix, and spills it
+{% endif %}
                 add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, matrix, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run, own);
 {% endfor %}
             }

@@ -22,7 +22,7 @@ _SHORTEST_CHUNK = 4096
 _SHRINK = 16  # a chunk is at least this many times k
 _MOST_SORTED_LOCALLY = 1024  # at up to 16 bytes an entry
 _MOST_SELECTED = 2**15  # the last round is one work-group for a row; beyond this, sorting all of it is quicker
-_DIGIT_BITS, _RUN = 4, 16  # of the radix sort; a work-item takes a run of entries
+_DIGIT_BITS, _RUN = 8, 8  # of the radix sort; a work-item takes a run of entries
 
 
 @dataclass(frozen=True)
@@ -80,18 +80,19 @@ class _Schedule:
         """Lowest digit first. What was selected has lost its order, so its places are the lowest digits."""
         place_bits = 0 if entries.keys is None else (_bound(self.x.shape[1]) - 1).bit_length()
         shifts = range(-place_bits // _DIGIT_BITS * _DIGIT_BITS, 8 * computed_as(self.x.dtype).itemsize, _DIGIT_BITS)
-        blocks = ceil_div(entries.length, _RUN * self.target.group_size)
+        run = _RUN if self.target.limits.local_memory >= 2**15 else 2
+        blocks, digits = ceil_div(entries.length, run * self.target.group_size), self.rows * (1 << _DIGIT_BITS)
+        scanners = min(self.target.group_size, max(32, power_of_two_from(current(blocks))))
         for shift in shifts:
-            settings = {"BLOCKS": blocks, "RUN": _RUN, "RADIX": 1 << _DIGIT_BITS, "place_bits": -shifts[0]}
-            table = scratch(self.rows * blocks * (1 << _DIGIT_BITS), self.index_type)
+            settings = {"BLOCKS": blocks, "RUN": run, "place_bits": -shifts[0]}
+            table = scratch(digits * (blocks + 1), self.index_type)
             moved = None if shift == shifts[-1] else self._new_list(entries.length)
             counting, moving = self._signature(entries, None, table=table), self._signature(entries, moved)
             moving.read_plainly(table=table)
             counting.sizes["shift"] = moving.sizes["shift"] = shift
             self._launch("sort", counting, entries, settings | {"phase": "count"}, self.rows * blocks)
-            self._launch(
-                "sort", self.group.signature(self.target, table=table), entries, settings | {"phase": "scan"}, self.rows
-            )
+            scanning = self.group.signature(self.target, table=table)
+            self._launch("sort", scanning, entries, settings | {"phase": "scan"}, digits, scanners)
             self._launch("sort", moving, entries, settings | {"phase": "move"}, self.rows * blocks)
             entries = moved or entries
 

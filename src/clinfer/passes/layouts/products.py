@@ -5,12 +5,16 @@ from clinfer.ir import primitives as p
 from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, computed_as
 from clinfer.ir.expr import ceil_div, is_multiple, product
+from clinfer.ir.sizes import estimate
 from clinfer.ir.storage import converted, in_full_precision
 from clinfer.ir.value import Value
-from clinfer.ir.views import pad_axis
+from clinfer.ir.views import base_of, pad_axis
 from clinfer.kernels.gemm import cpu, matrix
 from clinfer.passes.layouts.orders import Orders
 from clinfer.runtime.target import Target
+
+_MOST_SCRATCH = 1 / 128  # of the device's memory
+_LEAST_ROWS = {2: 128, 4: 384}  # by the bytes of a decoded weight
 
 
 def lower(value: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
@@ -39,4 +43,17 @@ def batched(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) ->
         b = matrix.packed(b, kind)
     elif b.is_constant:
         b = pad_axis(b, 2, 0, -columns % target.lanes).copy()
+    elif _is_decoded_first(a, b, target):
+        b = converted(b, FLOAT16).copy() if target.precision == "fp16" else b.copy()
     return Value(op, [a, b], [batch, a.shape[1], columns], a.dtype)
+
+
+def _is_decoded_first(a: Value, b: Value, target: Target) -> bool:
+    """Each band of rows would decode packed weights anew. For many rows, a trip through memory is cheaper."""
+    itemsize = 2 if target.precision == "fp16" else 4
+    return (
+        target.architecture.is_fitted
+        and isinstance(base_of(b).op, p.Dequantize)
+        and estimate(a.shape[1]) >= _LEAST_ROWS[itemsize]
+        and estimate(b.size) * itemsize <= min(target.limits.memory * _MOST_SCRATCH, target.limits.largest_buffer)
+    )

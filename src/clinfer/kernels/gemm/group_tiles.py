@@ -1,0 +1,57 @@
+"""The tiles for warp groups, and a model of their cost."""
+
+import math
+from dataclasses import dataclass
+
+from clinfer.kernels.gemm.matrix_tiles import MatrixTile
+from clinfer.kernels.gemm.tiles import Problem
+
+_CHUNKS = 8  # the instructions' widest swizzle
+_LEAST_ROWS, _LEAST_COLUMNS, _LEAST_DEPTH = 128, 96, 192
+
+
+@dataclass(frozen=True)
+class GroupTile(MatrixTile):
+    """Each warp has all the columns."""
+
+    lag: int = 0  # how many steps' products are still running when the next step begins
+
+
+def tile_of(rows: int, columns: int, items: int, stages: int, lag: int = 0) -> GroupTile:
+    return GroupTile(rows, columns, _CHUNKS, rows * 32 // items, columns, stages, lag=lag)
+
+
+TILES = (
+    tile_of(128, 256, 256, 4, lag=1),
+    tile_of(256, 128, 256, 4, lag=1),
+    tile_of(128, 192, 256, 5, lag=1),
+    tile_of(128, 128, 256, 3),
+    tile_of(128, 128, 128, 3),
+    tile_of(128, 64, 128, 3),
+    tile_of(64, 128, 128, 3),
+    tile_of(64, 64, 128, 4),
+)
+
+
+def pays(problem: Problem, compute_units: int) -> bool:
+    """A small or shallow product is bound by memory or its epilogue, where single warps do better."""
+    is_deep = problem.rows >= _LEAST_ROWS and problem.columns >= _LEAST_COLUMNS and problem.depth >= _LEAST_DEPTH
+    return is_deep and 4 * _groups(problem, TILES[-1]) >= 3 * compute_units
+
+
+def ranked(problem: Problem, compute_units: int) -> list[MatrixTile]:
+    return sorted(TILES, key=lambda tile: _cost(problem, tile, compute_units))
+
+
+def _groups(problem: Problem, tile: MatrixTile) -> int:
+    return problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
+
+
+def _cost(problem: Problem, tile: MatrixTile, compute_units: int) -> float:
+    """Blends work and waiting as `matrix_tiles` does. The constants are a fit to 23 products on an H100."""
+    per_unit, steps = math.ceil(_groups(problem, tile) / compute_units), math.ceil(problem.depth / (8 * _CHUNKS))
+    area, items = tile.rows * tile.columns, 32 * tile.rows // tile.warp_rows
+    work = steps * (3.9 * area / 256 + 1.57 * (tile.rows + tile.columns)) + 0.38 * area
+    wait = steps * (927 + 0.5 * area / 256) + 2.3 * area / items
+    resident = min(228 * 1024 // (tile.shared_bytes + 1024), 65536 // (items * min(255, area // items + 64)))
+    return math.hypot(per_unit * work, math.ceil(per_unit / resident) * wait)

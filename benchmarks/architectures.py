@@ -64,8 +64,8 @@ def _from_timm(name: str) -> nn.Module:
 
 
 NETWORKS: dict[str, tuple[str, Callable[[], nn.Module], tuple[int, ...]]] = {
-    "resnet50_b1": ("ResNet-50, batch 1", partial(_from_torchvision, "resnet50"), (1, *_IMAGES[1:])),
-    "resnet50_b32": ("ResNet-50, batch 32", partial(_from_torchvision, "resnet50"), _IMAGES),
+    "resnet50_b1": ("ResNet-50, batch 1", lambda: networks.resnet50()[0], (1, *_IMAGES[1:])),
+    "resnet50_b32": ("ResNet-50, batch 32", lambda: networks.resnet50()[0], _IMAGES),
     "mobilenet": ("MobileNetV3, batch 32", partial(_from_torchvision, "mobilenet_v3_large"), _IMAGES),
     "efficientnet": ("EfficientNet-B0, batch 32", partial(_from_torchvision, "efficientnet_b0"), _IMAGES),
     "convnext": ("ConvNeXt-T, batch 32", partial(_from_timm, "convnext_tiny"), _IMAGES),

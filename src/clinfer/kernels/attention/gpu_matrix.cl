@@ -84,7 +84,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 #define LOGIT(j, pair, i, score) logit(OPERANDS, batch, head, LEAST(QUERY(pair), QUERIES - 1), LEAST(KEY(j, pair, i), KEYS - 1), (score) * SCALE)
 #define IF_SEEN(j, pair, i, score) (KEY(j, pair, i) >= FIRST_KEY(OF_ROW(ends, pair)) && KEY(j, pair, i) < OF_ROW(ends, pair) ? (score) : -INFINITY)
         EACH(j, BLOCK / 16) EACH_PAIR(n) scores[j][n] = (float2)(LOGIT(j, n, 0, scores[j][n].x), LOGIT(j, n, 1, scores[j][n].y));
-        bool is_cut = false;  // as only the blocks at an edge are
+        bool is_cut = {{ "false" if copies else "true" }};  // as only blocks at an edge are; elsewhere the test would spill
         EACH(r, HELD_ROWS) is_cut |= first < FIRST_KEY(ends[r]) || first + BLOCK > ends[r];
         if (is_cut) EACH(j, BLOCK / 16) EACH_PAIR(n) scores[j][n] = (float2)(IF_SEEN(j, n, 0, scores[j][n].x), IF_SEEN(j, n, 1, scores[j][n].y));
 

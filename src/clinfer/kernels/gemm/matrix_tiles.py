@@ -129,6 +129,7 @@ def _cost(
     multiplying = area / 256 * (1 + 12 / tile.warp_rows + 12 / tile.warp_columns) * (5.2 if is_bf16x3 else 1)
     fetching = 0.23 * (tile.rows + tile.columns) + 0.71 * tile.columns * is_decoded
     work = steps * (tile.chunks * (multiplying + fetching) + 0.13 * items) + 0.19 * area * tile.slices
+    work *= 1.06 if is_bf16x3 and sums == 128 else 1  # as measured; they leave no register to spare
     decoding_turns = is_decoded * math.ceil(tile.columns / 4 * tile.chunks / items)
     wait = steps * (740 / (tile.stages - 1) + 27 + 1300 * decoding_turns) + 13 * sums
     wait += 0.86 * steps * tile.chunks * multiplying * is_bf16x3  # a warp cannot split and multiply at once

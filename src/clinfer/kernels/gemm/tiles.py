@@ -96,7 +96,7 @@ def _groups(problem: Problem, tile: Tile) -> int:
 def _cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> float:
     """Blends the time to issue a compute unit's instructions with the time that its waves of groups wait for memory.
 
-    The constants are a least-squares fit to 31 tiles on 53 products from ResNet, BERT and OCR networks, on an H100.
+    The constants are a fit to 86 products from image, speech and text networks, on an H100 and an H200.
     """
     per_unit = math.ceil(_groups(problem, tile) / target.limits.compute_units)
     steps = math.ceil(problem.depth / tile.depth)
@@ -106,4 +106,5 @@ def _cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> flo
     work *= 1.05 if sums % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
     if reads_ahead(problem, is_decoded, tile, target):
         work *= 0.86 if tile.item_rows == 12 else 0.96
-    return math.hypot(per_unit * work, math.ceil(per_unit / resident) * (1900 * steps + 14 * sums))
+    wait = steps * (1400 + tile.depth // tile.slices * sums) + 14 * sums  # a lone group cannot keep a unit busy
+    return math.hypot(per_unit * work, math.ceil(per_unit / resident) * wait)

@@ -46,7 +46,9 @@ def emit(group: Group, target: Target) -> Launch:
         most = min(3, max(1, _KEPT_BYTES // (patch_bytes * rows)))
     # The more panels an item takes, the less often its patches are transformed, but there must be enough items.
     shares = [count for count in range(panels, 0, -1) if panels % count == 0]
-    blocks, cores = ceil_div(row_tiles, most), target.limits.compute_units
+    cores = target.limits.compute_units
+    most = min(most, ceil_div(row_tiles, ceil_div(cores, panels)))
+    blocks = ceil_div(row_tiles, most)
     usual = min(shares, key=lambda each: ceil_div(blocks * (panels // each), cores) * (each + _TRANSFORMING))
     candidates = [_Block(tiles, share) for share in (usual, *shares) for tiles in range(most, 0, -1)]
     sizes = patches, channels, padded

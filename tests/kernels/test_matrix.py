@@ -133,8 +133,9 @@ def test_each_tile_of_warp_groups(case, tile, way, monkeypatch):
     monkeypatch.setattr(group_tiles, "pays", lambda *_: True)
     monkeypatch.setattr(group_tiles, "ranked", lambda *_: [tile])
     rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8
-    b = (case.weights if way == "copied along k" else case.input)([depth, columns], np.float16)
-    launch = case.check(build.matmul(case.input([rows, depth], case.choice([np.float16, np.float32])), b)).launches[-1]
+    a = case.input([rows, depth], case.choice([np.float16, np.float32])).cast(FLOAT32)
+    b = (case.weights if way == "copied along k" else case.input)([depth, columns], np.float16).cast(FLOAT32)
+    launch = case.check(build.matmul(a, b)).launches[-1]
     assert ("warp groups" in launch.schedule and f"{way} 1x" in launch.choice.key) or lacks_room_to_emulate(tile)
 
 

@@ -19,7 +19,7 @@ SAMPLE = SIZES | {"model_type": "exaone4", "sliding_window": 11, "layer_types": 
 
 
 @pytest.fixture(scope="module")
-def made(request, tmp_path_factory, llama_cpp_source):
+def made(tmp_path_factory, llama_cpp_source):
     folder = tmp_path_factory.mktemp("oracle")
     tokens = [*bytes_to_unicode().values(), *(f"token{each}" for each in range(44))]
     step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
@@ -28,7 +28,7 @@ def made(request, tmp_path_factory, llama_cpp_source):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     job = {"configs": CONFIGS | {"sample": SAMPLE}, "converted": CONVERTED, "ids": IDS}
     (folder / "job.json").write_text(json.dumps(job))
-    python = python_with(request.config, folder, *CONVERTERS_NEEDS)
+    python = python_with(folder, *CONVERTERS_NEEDS)
     python(Path(__file__).with_name("transformers_oracle.py"), llama_cpp_source, "job.json")
     return folder
 

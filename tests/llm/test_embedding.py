@@ -80,11 +80,11 @@ def test_a_gguf_file_says_how(tmp_path):
 
 
 @pytest.mark.slow
-def test_minilm_from_llama_cpps_converter_equals_its_folder(request, tmp_path, llama_cpp_source):
+def test_minilm_from_llama_cpps_converter_equals_its_folder(tmp_path, llama_cpp_source):
     from huggingface_hub import snapshot_download
 
     folder = snapshot_download(MINILM, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
-    python = python_with(request.config, tmp_path, *CONVERTERS_NEEDS)
+    python = python_with(tmp_path, *CONVERTERS_NEEDS)
     python(llama_cpp_source / "convert_hf_to_gguf.py", folder, "--outtype", "f32", "--outfile", "minilm.gguf")
     texts = ["A ferry crosses the bay.", "Naïve CAFÉ-goers won't wait, 你好 🦙", ""]
     found, wanted = (clinfer.LanguageModel(each).embed(texts) for each in (tmp_path / "minilm.gguf", folder))

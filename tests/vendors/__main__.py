@@ -41,6 +41,11 @@ def build(name, code, kernel, root):
     return compilers.Built(*json.loads(path.read_text()))
 
 
+def without_tables(code):
+    """The pretended M1 has nowhere to put log1p's table, so its registers are counted with log in that place."""
+    return code._replace(source=code.source.replace("log1p(", "log(1 + "))
+
+
 def faults_of(name, works, families, root):
     gpu = GPUS[name]
 
@@ -48,9 +53,9 @@ def faults_of(name, works, families, root):
         work, launch = job
         label = f"{name:8}{work:20}{launch.name:17}"
         try:
-            built = build(name, launch.code, launch.name, root)
+            built = build(name, without_tables(launch.code) if name == "m1" else launch.code, launch.name, root)
         except compilers.BuildError as failure:
-            if "export failed" in str(failure):  # as for log1p
+            if "export failed" in str(failure):
                 return f"{label}is not finished, since the pretended GPU cannot hold a table", launch.name in _HOT
             return f"{label}does not build: {failure}", True
         spills = built.spills > gpu.most_spills or (built.scratch and not built.spills)

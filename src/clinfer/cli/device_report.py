@@ -64,6 +64,7 @@ def _fast_paths(device: Device) -> dict[str, str]:
         "products of bytes": capabilities.dot(target),
         "halves": capabilities.halves(target),
         "order between work-groups": capabilities.fence(target),
+        "warp groups": None if target.is_cpu else capabilities.warp_groups(target),
         "matrix instructions": (unit := multiply.offered_unit(target)),
     }
     names = {kind: each.name if each else "none" for kind, each in found.items()}

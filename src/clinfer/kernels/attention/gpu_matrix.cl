@@ -81,16 +81,27 @@ KERNEL attention(KERNEL_ARGUMENTS) {
         }
 
 #define KEY(j, pair, i) (first + (index)(16 * (j) + SUM_COLUMN(pair) + (i)))
-#define LOGIT(j, pair, i, score) logit(OPERANDS, batch, head, LEAST(QUERY(pair), QUERIES - 1), LEAST(KEY(j, pair, i), KEYS - 1), (score) * SCALE)
-#define IF_SEEN(j, pair, i, score) (KEY(j, pair, i) >= FIRST_KEY(OF_ROW(ends, pair)) && KEY(j, pair, i) < OF_ROW(ends, pair) ? (score) : -INFINITY)
-        EACH(j, BLOCK / 16) EACH_PAIR(n) scores[j][n] = (float2)(LOGIT(j, n, 0, scores[j][n].x), LOGIT(j, n, 1, scores[j][n].y));
-        bool is_cut = {{ "false" if copies else "true" }};  // as only blocks at an edge are; elsewhere the test would spill
-        EACH(r, HELD_ROWS) is_cut |= first < FIRST_KEY(ends[r]) || first + BLOCK > ends[r];
-        if (is_cut) EACH(j, BLOCK / 16) EACH_PAIR(n) scores[j][n] = (float2)(IF_SEEN(j, n, 0, scores[j][n].x), IF_SEEN(j, n, 1, scores[j][n].y));
-
+#define IF_SEEN(key, pair, score) ((key) >= FIRST_KEY(OF_ROW(ends, pair)) && (key) < OF_ROW(ends, pair) ? (score) : -INFINITY)
+#define RAISE_TOP(j, pair) OF_ROW(top, pair) = fmax(OF_ROW(top, pair), fmax(scores[j][pair].x, scores[j][pair].y))
         float top[HELD_ROWS], rescale[HELD_ROWS];
         EACH(r, HELD_ROWS) top[r] = largest[r];
-        EACH(j, BLOCK / 16) EACH_PAIR(n) OF_ROW(top, n) = fmax(OF_ROW(top, n), fmax(scores[j][n].x, scores[j][n].y));
+        EACH(j, BLOCK / 16) EACH_PAIR(n) {
+            float logits[2] = {scores[j][n].x, scores[j][n].y};
+            EACH(i, 2) {
+                const index key = KEY(j, n, i);
+                const float if_seen = logit(OPERANDS, batch, head, LEAST(QUERY(n), QUERIES - 1), LEAST(key, KEYS - 1), logits[i] * SCALE);
+                logits[i] = {{ "if_seen" if copies else "IF_SEEN(key, n, if_seen)" }};
+            }
+            scores[j][n] = (float2)(logits[0], logits[1]){{ ", RAISE_TOP(j, n)" if not copies }};
+        }
+{% if copies %}
+        // Only blocks at an edge need the mask. Other makers' registers have no room for this second pass.
+        bool is_cut = false;
+        EACH(r, HELD_ROWS) is_cut |= first < FIRST_KEY(ends[r]) || first + BLOCK > ends[r];
+        if (is_cut) EACH(j, BLOCK / 16) EACH_PAIR(n)
+            scores[j][n] = (float2)(IF_SEEN(KEY(j, n, 0), n, scores[j][n].x), IF_SEEN(KEY(j, n, 1), n, scores[j][n].y));
+        EACH(j, BLOCK / 16) EACH_PAIR(n) RAISE_TOP(j, n);
+{% endif %}
         EACH(r, HELD_ROWS) {
             FOLD_ROW(top[r], fmax);
             rescale[r] = native_exp(largest[r] - SHIFT(top[r])), largest[r] = top[r], total[r] *= rescale[r];

@@ -18,6 +18,9 @@
 {% set n = matrix.name %}
 HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index column, index run, local const float *x, int first) {
 {{ total_of_group(matrix) }}
+{% if part.matrices | length > 1 and not is_fitted %}
+    mem_fence(CLK_LOCAL_MEM_FENCE);  // or a compiler keeps x from one matrix to the next, and spills it
+{% endif %}
     VECTOR dot = 0;
     UNROLL for (int i = 0; i < {{ matrix.group }}; i++) dot += x[first + i] * codes{{ n }}(OPERANDS, matrix, column, run, first + i);
     {{ add_scaled(matrix, "*sum", "dot", "column") }};
@@ -65,9 +68,6 @@ KERNEL project(KERNEL_ARGUMENTS) {
 {% for hook, row_bytes in matrix.fields %}
                 PREFETCH_NEXT_RUN({{ hook }}(OPERANDS, matrix, ((tile - {{ part.first_tile }}) * TILE_VECTORS + across) / 4), {{ row_bytes }} * 16);
 {% endfor %}
-{% if not loop.first and not is_fitted %}
-                mem_fence(CLK_LOCAL_MEM_FENCE);  // or a compiler keeps x from the last matrix, and spills it
-{% endif %}
                 add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, matrix, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run, own);
 {% endfor %}
             }

@@ -64,12 +64,10 @@ HOOK {{ V }} keep_first_{{ element }}{{ lanes }}({{ V }} x, index count, {{ elem
 HOOK {{ vector("float", lanes) }} to_half_{{ element }}{{ lanes }}({{ vector(element, lanes) }} x) {
 {% if element == "double" %}
     // First to the float with an odd last bit, unless one is exact, so that rounding twice is as rounding once.
-    // Rusticl ignores _rtz here, so the step towards zero is taken by hand.
-    const {{ vector("float", lanes) }} nearest = convert_{{ vector("float", lanes) }}(x);
-    const {{ vector("int", lanes) }} is_beyond = convert_{{ vector("int", lanes) }}(fabs(convert_{{ vector("double", lanes) }}(nearest)) > fabs(x)) & 1;
-    const {{ vector("float", lanes) }} cut = as_{{ vector("float", lanes) }}(as_{{ vector("int", lanes) }}(nearest) - is_beyond);
-    const {{ vector("int", lanes) }} is_inexact = convert_{{ vector("int", lanes) }}(convert_{{ vector("double", lanes) }}(cut) != x) & 1;
-    return from_bits{{ lanes }}(to_bits{{ lanes }}(as_{{ vector("float", lanes) }}(as_{{ vector("int", lanes) }}(cut) | is_inexact)));
+    // It is done on the bits, since Rusticl's conversions do not all round as they are told.
+    const {{ vector("long", lanes) }} bits = as_{{ vector("long", lanes) }}(x), lost = 0x1fffffffL;
+    const {{ vector("double", lanes) }} odd = as_{{ vector("double", lanes) }}((bits | ((bits & lost) + lost)) & ~lost);
+    return from_bits{{ lanes }}(to_bits{{ lanes }}(convert_{{ vector("float", lanes) }}(odd)));
 {% else %}
     return from_bits{{ lanes }}(to_bits{{ lanes }}(x));
 {% endif %}

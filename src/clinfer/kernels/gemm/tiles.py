@@ -106,5 +106,5 @@ def _cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> flo
     work *= 1.05 if sums % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
     if reads_ahead(problem, is_decoded, tile, target):
         work *= 0.86 if tile.item_rows == 12 else 0.96
-    wait = steps * (1400 + tile.depth // tile.slices * sums) + 14 * sums  # a lone group cannot keep a unit busy
+    wait = steps * (1900 + tile.depth / tile.slices * sums / 2) + 14 * sums  # a lone group cannot keep a unit busy
     return math.hypot(per_unit * work, math.ceil(per_unit / resident) * wait)

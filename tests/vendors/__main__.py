@@ -42,8 +42,8 @@ def build(name, code, kernel, root):
 
 
 def without_tables(code):
-    """The pretended M1 has nowhere to put log1p's table, so its registers are counted with log in that place."""
-    return code._replace(source=code.source.replace("log1p(", "log(1 + "))
+    """The pretended M1 has nowhere to put log1p's table, so its registers are counted with native_log instead."""
+    return code._replace(source=code.source.replace("log1p(", "native_log(1 + "))
 
 
 def faults_of(name, works, families, root):

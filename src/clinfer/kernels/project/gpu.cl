@@ -19,7 +19,8 @@
 HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index column, index run, local const float *x, int first) {
 {{ total_of_group(matrix) }}
 {% if part.matrices | length > 1 and not is_fitted %}
-    mem_fence(CLK_LOCAL_MEM_FENCE);  // or a compiler keeps x from one matrix to the next, and spills it
+    // Or a compiler keeps x from one matrix to the next, and spills it. With one run a slice, it is the fence that spills.
+    if (RUNS > SLICES) mem_fence(CLK_LOCAL_MEM_FENCE);
 {% endif %}
     VECTOR dot = 0;
     UNROLL for (int i = 0; i < {{ matrix.group }}; i++) dot += x[first + i] * codes{{ n }}(OPERANDS, matrix, column, run, first + i);

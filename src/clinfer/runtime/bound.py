@@ -104,6 +104,6 @@ def _fitting_kernel(dispatch: Dispatch, program: Program, workspace: Workspace) 
     )
     if dispatch.group_size > min(items, workspace.limits.work_group_size):
         raise GroupTooLargeError(f"the kernel {name} cannot run in work-groups of {dispatch.group_size}")
-    if not dispatch.kernel.code.ptx_target and local > workspace.limits.local_memory + _DRIVERS_OWN:
+    if local > workspace.limits.local_memory + _DRIVERS_OWN and not dispatch.kernel.code.ptx_target:
         raise GroupTooLargeError(f"the kernel {name} needs {local:,} bytes of local memory")
     return kernel

@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.definition import by_definition
 from benchmarks.weights import random_stored
-from clinfer.codegen import multiply
+from clinfer.codegen import capabilities, multiply
 from clinfer.frontends.checkpoints.gguf import read
 from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
@@ -91,7 +91,7 @@ def test_products_of_other_makers(case):
 )
 def test_each_tile_of_two_stages(case, tile, unit, monkeypatch):
     if tile.items(unit) <= 256:
-        test_each_tile_on_whole_and_ragged_edges(case, "fp16", tile, monkeypatch)
+        test_each_tile_on_whole_and_ragged_edges(case, "fp16", tile, unit, monkeypatch)
     else:
         assert tile not in matrix_tiles.ranked(
             Problem(1, 999, 999, 999), 8, False, False, unit, target_for(choose(None))
@@ -107,19 +107,14 @@ def test_each_tile_of_two_stages(case, tile, unit, monkeypatch):
     ],
     ids=str,
 )
-def test_each_tile_on_whole_and_ragged_edges(case, precision, tile, monkeypatch):
+def test_each_tile_on_whole_and_ragged_edges(case, precision, tile, unit, monkeypatch):
     case.precision = precision
     monkeypatch.setattr(matrix_tiles, "ranked", lambda *_: [tile])
     rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8
     dtype = case.choice([np.float16, np.float16, np.float32])
     b = case.choice([case.input, case.weights])([depth, columns], dtype)
-    schedule = case.check(build.matmul(case.input([rows, depth], dtype), b)).launches[-1].schedule
-    assert str(tile) in schedule or lacks_room_to_emulate(tile)
-
-
-def lacks_room_to_emulate(tile):
-    """As Rusticl may, with 32 KiB of local memory. A portable kernel runs instead."""
-    return tile.shared_bytes + 64 * 256 > choose(None).limits.local_memory < 48 * 1024
+    plan = case.check(build.matmul(case.input([rows, depth], dtype), b))
+    assert str(tile) in plan.launches[-1].schedule if models.has_room(tile, unit) else not uses_instructions(plan)
 
 
 @pytest.mark.parametrize(
@@ -129,14 +124,19 @@ def lacks_room_to_emulate(tile):
 )
 @pytest.mark.parametrize("way", ["copied along k", "copied along x"])
 def test_each_tile_of_warp_groups(case, tile, way, monkeypatch):
+    target = target_for(choose(None))
+    has_room = capabilities.warp_groups(target) or tile.shared_bytes <= target.limits.local_memory
     models.emulate_warp_groups(monkeypatch, tile.columns)
     monkeypatch.setattr(group_tiles, "pays", lambda *_: True)
     monkeypatch.setattr(group_tiles, "ranked", lambda *_: [tile])
     rows, depth, columns = tile.rows + 1, 8 * (tile.stages * tile.chunks + 1), tile.columns + 8
     a = case.input([rows, depth], case.choice([np.float16, np.float32])).cast(FLOAT32)
     b = (case.weights if way == "copied along k" else case.input)([depth, columns], np.float16).cast(FLOAT32)
-    launch = case.check(build.matmul(a, b)).launches[-1]
-    assert ("warp groups" in launch.schedule and f"{way} 1x" in launch.choice.key) or lacks_room_to_emulate(tile)
+    launch = (plan := case.check(build.matmul(a, b))).launches[-1]
+    if has_room:
+        assert "warp groups" in launch.schedule and f"{way} 1x" in launch.choice.key
+    else:
+        assert not uses_instructions(plan)
 
 
 @pytest.mark.parametrize("name", ["Q4_K", "Q6_K", "IQ4_NL"])

@@ -6,6 +6,7 @@ import numpy as np
 import openai
 import pydantic
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.llm.tools import ASK, SECOND, TOOLS
 
@@ -21,7 +22,7 @@ def chat(server, is_streamed, **arguments):
     arguments = {"model": "any", "messages": ASK} | arguments
     if not is_streamed:
         return server.openai.chat.completions.create(**arguments)
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in server.openai.chat.completions.create(
         **arguments, stream=True, stream_options={"include_usage": True}
     ):

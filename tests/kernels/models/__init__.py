@@ -9,6 +9,7 @@ from clinfer.runtime.devices import Device, choose, target_for
 from clinfer.runtime.target import Code
 
 UNITS = {each.spelling.replace(".matrix", ""): each for each in capabilities.MATRIX_UNITS}
+_PASSES = Device.passes  # as it is while nothing is pretended
 
 
 def _text(name):
@@ -30,6 +31,17 @@ def pretend(monkeypatch, capability, spelling, model):
     monkeypatch.setattr(Device, "passes", lambda x, y: y.name == capability.name if y.name in rivals else passes(x, y))
 
 
+def _offered(unit):
+    """Words of local memory that a model takes for each work-item."""
+    return 8 if unit is UNITS["nvidia"] else 16
+
+
+def has_room(tile, unit):
+    """Whether a tile fits local memory beside the model, as on Rusticl some do not. It comes after `emulate`."""
+    exchange = 4 * _offered(unit) * tile.items(unit) * (Device.passes is not _PASSES)
+    return tile.shared_bytes + exchange <= choose(None).limits.local_memory
+
+
 def emulate(monkeypatch, unit):
     """Unless the device has the real one."""
     if offered_unit(target_for(choose(None))) == unit:
@@ -37,7 +49,7 @@ def emulate(monkeypatch, unit):
     maker, header = unit.spelling.partition(".")[0], unit.header(4)
     own = header.replace(macro("codegen/capabilities/nvidia.cl:instructions")(), "")
     own = own.replace("#pragma OPENCL EXTENSION cl_khr_fp16 : enable", "")
-    model = f"#define OFFERED {8 if maker == 'nvidia' else 16}\n{_text('exchange')}{_text(maker)}{own}"
+    model = f"#define OFFERED {_offered(unit)}\n{_text('exchange')}{_text(maker)}{own}"
     pretend(monkeypatch, unit, header, model)
 
 

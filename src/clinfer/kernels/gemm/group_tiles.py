@@ -36,22 +36,18 @@ TILES = (
 def pays(problem: Problem, compute_units: int) -> bool:
     """A small or shallow product is bound by memory or its epilogue, where single warps do better."""
     is_deep = problem.rows >= _LEAST_ROWS and problem.columns >= _LEAST_COLUMNS and problem.depth >= _LEAST_DEPTH
-    return is_deep and 4 * _groups(problem, TILES[-1]) >= 3 * compute_units
+    return is_deep and 4 * problem.groups(TILES[-1].rows, TILES[-1].columns) >= 3 * compute_units
 
 
 def ranked(problem: Problem, compute_units: int) -> list[MatrixTile]:
     return sorted(TILES, key=lambda tile: _cost(problem, tile, compute_units))
 
 
-def _groups(problem: Problem, tile: MatrixTile) -> int:
-    return problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
-
-
 def _cost(problem: Problem, tile: MatrixTile, compute_units: int) -> float:
     """Blends work and waiting as `matrix_tiles` does. The constants are a fit to 23 products on an H100."""
-    per_unit, steps = math.ceil(_groups(problem, tile) / compute_units), math.ceil(problem.depth / (8 * _CHUNKS))
+    per_unit = math.ceil(problem.groups(tile.rows, tile.columns) / compute_units)
+    steps = math.ceil(problem.depth / (8 * _CHUNKS))
     area, items = tile.rows * tile.columns, 32 * tile.rows // tile.warp_rows
     work = steps * (3.9 * area / 256 + 1.57 * (tile.rows + tile.columns)) + 0.38 * area
     wait = steps * (927 + 0.5 * area / 256) + 2.3 * area / items
-    resident = min(228 * 1024 // (tile.shared_bytes + 1024), 65536 // (items * min(255, area // items + 64)))
-    return math.hypot(per_unit * work, math.ceil(per_unit / resident) * wait)
+    return math.hypot(per_unit * work, math.ceil(per_unit / tile.resident(items, area // items + 64)) * wait)

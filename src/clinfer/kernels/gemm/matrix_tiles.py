@@ -44,6 +44,10 @@ class MatrixTile:
         fetched = 4 * turns[0] + (48 if is_decoded else 16) * turns[1]
         return self.warp_rows * self.warp_columns // unit.lanes + operands + fetched
 
+    def resident(self, items: int, registers: float) -> float:
+        """How many of its work-groups fit one of Hopper's compute units at once."""
+        return min(228 * 1024 // (self.shared_bytes + 1024), 65536 // (items * min(255, registers)))
+
     @property
     def _line_bytes(self) -> int:
         """Of one row of each warp's sums."""
@@ -123,7 +127,7 @@ def _cost(
     The constants are a fit to 62 products from ResNet, BERT and Llama on an H100, and to 53 in bf16x3. Its choices are
     5% and 2% from the best.
     """
-    groups = problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
+    groups = problem.groups(tile.rows, tile.columns)
     per_unit, steps = math.ceil(groups / compute_units), math.ceil(chunks / tile.chunks)
     area, sums = tile.rows * tile.columns, tile.warp_rows * tile.warp_columns / 32
     multiplying = area / 256 * (1 + 12 / tile.warp_rows + 12 / tile.warp_columns) * (5.2 if is_bf16x3 else 1)
@@ -133,5 +137,4 @@ def _cost(
     decoding_turns = is_decoded * math.ceil(tile.columns / 4 * tile.chunks / items)
     wait = steps * (740 / (tile.stages - 1) + 27 + 1300 * decoding_turns) + 13 * sums
     wait += 0.86 * steps * tile.chunks * multiplying * is_bf16x3  # a warp cannot split and multiply at once
-    resident = min(228 * 1024 // (tile.shared_bytes + 1024), 65536 // (items * min(255, 1.5 * sums + 64)))
-    return math.hypot(per_unit * work, math.ceil(per_unit / resident) * wait)
+    return math.hypot(per_unit * work, math.ceil(per_unit / tile.resident(items, 1.5 * sums + 64)) * wait)

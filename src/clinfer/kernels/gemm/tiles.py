@@ -20,6 +20,9 @@ class Problem(NamedTuple):
     def of(product: Value) -> "Problem":
         return Problem(*map(estimate, (*product.shape, product.inputs[0].shape[2])))
 
+    def groups(self, tile_rows: int, tile_columns: int) -> int:
+        return self.batch * math.ceil(self.rows / tile_rows) * math.ceil(self.columns / tile_columns)
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -85,20 +88,16 @@ def reads_ahead(problem: Problem, is_decoded: bool, tile: Tile, target: Target) 
     With weights that must be decoded, it is a tenth slower. Other makers' compilers spill it.
     """
     is_large = tile.slices == 1 and tile.item_rows * tile.item_columns >= 64
-    is_crowded = _groups(problem, tile) > target.limits.compute_units
+    is_crowded = problem.groups(tile.rows, tile.columns) > target.limits.compute_units
     return is_large and is_crowded and target.architecture.is_fitted and not is_decoded
-
-
-def _groups(problem: Problem, tile: Tile) -> int:
-    return problem.batch * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
 
 
 def _cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> float:
     """Blends the time to issue a compute unit's instructions with the time that its waves of groups wait for memory.
 
-    The constants are a fit to 86 products from image, speech and text networks, on an H100 and an H200.
+    The constants are a fit to 53 products from image and text networks on an H100; that for sides of 96, to 33 more.
     """
-    per_unit = math.ceil(_groups(problem, tile) / target.limits.compute_units)
+    per_unit = math.ceil(problem.groups(tile.rows, tile.columns) / target.limits.compute_units)
     steps = math.ceil(problem.depth / tile.depth)
     area, sums = tile.rows * tile.columns, tile.item_rows * tile.item_columns
     work = steps * tile.depth * (area / 128 + 0.31 * (tile.rows + tile.columns)) + 0.12 * area * tile.slices

@@ -5,7 +5,6 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -137,7 +136,7 @@ class InferenceSession(Reopening):
                 }
                 record = Record(shared=shared, options=run_options)
                 made = runner.run(feeds, record)
-                self._last_run = replace(record, shared=None)
+                self._last_run, record.shared = record, None
                 return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in made]
 
     def _result(self, datum: Datum, stays: bool) -> Any:

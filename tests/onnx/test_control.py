@@ -33,6 +33,17 @@ def test_the_branch_not_taken_is_not_traced(case):
         session.run(None, feeds | {"c": False})
 
 
+def test_arithmetic_on_a_lone_integer_ends_no_segment(case):
+    nodes = """
+        end = Add(n, two) t = Slice(x, n, end) is_late = Greater(end, six)
+        y = If(is_late) <then_branch = a () => (float[M] r) { r = Neg(t) },
+                         else_branch = b () => (float[M] r) { r = Abs(t) }>
+    """
+    feeds = [{"x": case.array([9]), "n": np.array([n])} for n in (0, 1, 2, 3, 5, 6, -4, 8, 2**63 - 1, 7)]
+    session = check_against_onnxruntime(of_node(nodes, feeds[0], two=[2], six=6), *feeds)
+    assert session.stats().launches == 1
+
+
 def test_a_loop_with_a_growing_state_builds_no_more_as_it_runs_longer(case):
     nodes = """
         y, sums = Loop(most, yes, x) <body = b (int64 i, bool c, float[N] s) => (bool d, float[M] t, float total) {

@@ -10,6 +10,7 @@ import pytest
 
 import clinfer
 from clinfer import compiler
+from clinfer.runtime.programs import Builder
 from tests.models import parse
 
 # A folded weight that crosses segments, a size through floats, a branch, a function, a cut and a loop.
@@ -51,6 +52,14 @@ def test_a_second_session_compiles_nothing_in_whatever_order_it_runs(no_more_com
     wanted = answers(first, (11, -1), (12, 1))
     no_more_compiling()
     assert answers(clinfer.InferenceSession(model()), (11, -1), (12, 1)) == wanted
+
+
+def test_a_first_run_starts_on_the_programs_of_all_its_plans(monkeypatch):
+    first = clinfer.InferenceSession(model())
+    wanted, loading, asked = answers(first, (10, 1)), Builder.loading, []
+    monkeypatch.setattr(Builder, "loading", lambda builder, *x: asked.append(x) or loading(builder, *x))
+    assert answers(clinfer.InferenceSession(model()), (10, 1)) == wanted
+    assert len(asked[0]) > 3 and len({code for batch in asked[0] for code in batch}) == first.stats().builds
 
 
 def test_stored_plans_hold_no_weights(stored_plans):

@@ -171,14 +171,20 @@ HOOK {{ V }} dot_pairs(shorts a, shorts b) {
 #endif
 }
 
-HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
-    const shorts left = __builtin_astype(({{ V }})a, shorts), right = __builtin_astype(b, shorts), low_byte = 255;
-    return sum + dot_pairs(left & low_byte, right << 8 >> 8) + dot_pairs(left >> 8 & low_byte, right >> 8);
+HOOK {{ V }} dot_even_bytes({{ V }} sum, int a, {{ V }} b) {
+    return sum + dot_pairs(__builtin_astype(({{ V }})a, shorts) & (shorts)255, __builtin_astype(b, shorts) << 8 >> 8);
+}
+
+HOOK {{ V }} dot_odd_bytes({{ V }} sum, int a, {{ V }} b) {
+    return sum + dot_pairs(__builtin_astype(({{ V }})a, shorts) >> 8 & (shorts)255, __builtin_astype(b, shorts) >> 8);
 }
 #else
 {{ dot_by_shifts(element, lanes) }}
-HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) { return dot_by_shifts_int{{ lanes }}(sum, a, b); }
+HOOK {{ V }} dot_even_bytes({{ V }} sum, int a, {{ V }} b) { return dot_by_shifts_int{{ lanes }}(sum, a & 0x00ff00ff, b); }
+HOOK {{ V }} dot_odd_bytes({{ V }} sum, int a, {{ V }} b) { return dot_by_shifts_int{{ lanes }}(sum, a & ~0x00ff00ff, b); }
 #endif
+
+HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) { return dot_odd_bytes(dot_even_bytes(sum, a, b), a, b); }
 {% endmacro %}
 
 {% macro dot_by_lanes(element, lanes) %}

@@ -23,6 +23,15 @@ def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, 
     return {"MULTIPLY_ADD": signature.helper(f"dot_by_{way}", "int", lanes), "MULTIPLIER": "HOOK"}
 
 
+def passes(of_bytes: bool, target: Target) -> list[str]:
+    """Functions that together do what MULTIPLY_ADD does, for a tile that fills the registers to loop over in turn.
+
+    A CPU without VNNI widens the even bytes and the odd ones apart, and has no room for both.
+    """
+    is_by_pairs = of_bytes and target.is_cpu and not capabilities.dot(target)
+    return ["dot_even_bytes", "dot_odd_bytes"] if is_by_pairs else ["MULTIPLY_ADD"]
+
+
 def offered_unit(target: Target) -> MatrixUnit | None:
     """Whether or not it has won its trials."""
     return capabilities.first(capabilities.MATRIX_UNITS, target) if target.group_size >= 128 else None

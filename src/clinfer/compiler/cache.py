@@ -1,7 +1,8 @@
 """The cache of plans, which ONNX models, `ops` and language models all use."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -70,6 +71,17 @@ class Plans(Generic[Note]):
         if not variants or variants[0] is not variant:
             variants[:] = [variant, *(each for each in variants if each is not variant)][:_MOST_VARIANTS]
         return variant.executable, variant.note, symbols
+
+    @contextmanager
+    def first_run(self) -> Iterator[None]:
+        """Many plans would load their programs a plan at a time, so this starts on all that the last such run took."""
+        expected = self._store.load_programs() if self._store else []
+        with self._workspace.loading(*expected):
+            yield
+        plans = [each.plan for variants in self._variants.kept.values() for each in reversed(variants)]
+        taken = [list(dict.fromkeys(each.kernel.code for each in plan.dispatches)) for plan in plans]
+        if self._store and len(taken) > 1 and taken != expected:
+            self._store.save_programs(taken)
 
     def _kept(
         self, variants: list[_Variant[Note]], match: Callable[[Note], Symbols | None]

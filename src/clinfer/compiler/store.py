@@ -18,9 +18,11 @@ from clinfer.ir.dtypes import Array
 from clinfer.ir.value import constant
 from clinfer.runtime import disk
 from clinfer.runtime.plan import Plan
+from clinfer.runtime.target import Code
 from clinfer.runtime.workspace import Workspace
 
 _MOST_VARIANTS = 8  # under one key
+_FIRST_RUN = "first run"  # no plan's key
 
 
 class Store:
@@ -32,7 +34,7 @@ class Store:
 
     def load(self, key: Hashable) -> Iterator[tuple[Plan, Any]]:
         """What was saved under a key and tuned as the device now is, the latest first. A key counts by its `repr`."""
-        for variant in self._variants(key):
+        for variant in self._entry(key):
             plan, note, tuned = _Unpickler(variant, self._weights).load()
             if tuned == self._tuned(plan):
                 yield plan, note
@@ -40,13 +42,20 @@ class Store:
     def save(self, key: Hashable, plan: Plan, note: object) -> None:
         with suppress(RecursionError):  # a recipe of thousands of steps
             _Pickler(file := io.BytesIO(), self._weights).dump((plan, note, self._tuned(plan)))
-            disk.save(self._name(key), pickle.dumps([file.getvalue(), *self._variants(key)[: _MOST_VARIANTS - 1]]))
+            disk.save(self._name(key), pickle.dumps([file.getvalue(), *self._entry(key)[: _MOST_VARIANTS - 1]]))
+
+    def load_programs(self) -> list[list[Code]]:
+        """Those of each plan that a first run took."""
+        return self._entry(_FIRST_RUN)
+
+    def save_programs(self, programs: list[list[Code]]) -> None:
+        disk.save(self._name(_FIRST_RUN), pickle.dumps(programs))
 
     def _tuned(self, plan: Plan) -> list[object]:
         keys = [*(each.tuning_key or "" for each in plan.kernels), *map(trial_key, get_args(Use))]
         return [self._workspace.target.tuned.get(key) for key in dict.fromkeys(keys)]
 
-    def _variants(self, key: Hashable) -> list[bytes]:
+    def _entry(self, key: Hashable) -> list[Any]:
         entry = disk.load(self._name(key))
         return pickle.loads(entry) if entry else []
 

@@ -32,10 +32,11 @@ class Builder:
         self._loading: dict[Code, Future[Program | None]] = {}
 
     @contextlib.contextmanager
-    def loading(self, codes: Iterable[Code]) -> Iterator[None]:
-        """Meanwhile, other threads load those that are on disk, for `build_all` to find."""
+    def loading(self, *batches: Iterable[Code]) -> Iterator[None]:
+        """Meanwhile, other threads load those that are on disk, batch after batch, for `build_all` to find."""
         with self._threads() as pool:
-            wanted = [] if self._is_serial else _longest_first(set(codes) - set(self._loading))
+            ordered = dict.fromkeys(code for batch in batches for code in _longest_first(batch))
+            wanted = [] if self._is_serial else [code for code in ordered if code not in self._loading]
             # Files are read here, since another thread would wait for the GIL after each call.
             self._loading |= {code: pool.submit(self._from_binary, code, disk.load(self._key(code))) for code in wanted}
             try:

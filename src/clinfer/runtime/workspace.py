@@ -93,9 +93,9 @@ class Workspace:
             self.queue, self._residents[name], tensor.buffer, byte_count=tensor.size * tensor.dtype.itemsize
         )
 
-    def loading(self, codes: Iterable[Code]) -> AbstractContextManager[None]:
+    def loading(self, *batches: Iterable[Code]) -> AbstractContextManager[None]:
         """See `Builder.loading`."""
-        return self._builder.loading(code for code in codes if code not in self._programs.kept)
+        return self._builder.loading(*([code for code in each if code not in self._programs.kept] for each in batches))
 
     def build(self, codes: Iterable[Code]) -> dict[Code, Program]:
         programs = {code: self._programs.kept.get(code) for code in codes}

@@ -1,5 +1,6 @@
 """Nodes, and bodies of them: the main graph, a branch, a loop's body or a function's."""
 
+import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -42,6 +43,12 @@ class Body:
         return [name for name in self.last_reads if name not in own]
 
     @cached_property
+    def digest(self) -> str:
+        """Of its wiring, which tells it from the model's other bodies."""
+        wires = [(node.inputs, node.outputs) for node in self.nodes]
+        return hashlib.sha256(ascii((self.inputs, wires, self.outputs)).encode()).hexdigest()
+
+    @cached_property
     def last_reads(self) -> dict[str, int]:
         """The place of the last node to read each tensor. Outputs are read after all of them."""
         reads = [*(node.reads for node in self.nodes), self.outputs]
@@ -66,8 +73,7 @@ class Rest(NamedTuple):
 
     def __repr__(self) -> str:
         """The same in every process, since it is the key of stored plans."""
-        wires = [(node.inputs, node.outputs) for node in self.body.nodes[self.start :]]
-        return f"{self.body.inputs} {wires} {self.body.outputs} {self.outer}"
+        return f"{self.body.digest} from {self.start}, then {self.outer}"
 
     def needs(self, name: str) -> bool:
         return self.body.last_reads.get(name, -1) >= self.start or bool(self.outer and self.outer.needs(name))

@@ -143,10 +143,10 @@ class Tracer:
 
     def _worked_out(self, value: Value, form: str) -> Sequence[Size | float] | None:
         steps = in_order([value], stop=lambda each: each.is_constant)
-        if not all(map(is_shape_arithmetic, steps)):
+        if not all(is_shape_arithmetic(each) or _is_counter(each) for each in steps):
             return None
         for step in steps:
-            self._as_sizes[step] = self._as_sizes.get(step) or self._through_floats(step)
+            self._as_sizes[step] = self._as_sizes.get(step) or self._in_sizes(step)
         value = self._as_sizes.get(value, value)
         if value.is_constant:
             return numbers_of(reference.evaluate([value])[0], form)
@@ -154,8 +154,11 @@ class Tracer:
             value.op.sizes if isinstance(value.op, p.Sizes) and form != "ratios" else self._starts.derived(value, form)
         )
 
-    def _through_floats(self, step: Value) -> Value:
+    def _in_sizes(self, step: Value) -> Value:
         """The algebra of sizes cannot follow floats, so the integers that come of them become symbols of their own."""
+        if isinstance(step.op, p.Input):
+            (number,) = self._starts.contents(step.op.name, "sizes")
+            return from_sizes([cast(Size, number)], concrete(step.shape), step.dtype)
         step = fold(step.with_inputs([self._as_sizes.get(each, each) for each in step.inputs]))
         if step.is_constant or isinstance(step.op, p.Sizes) or step.dtype not in (BOOL, INT32, INT64):
             return step
@@ -179,6 +182,11 @@ def blaming(node: Node, details: Callable[[], str]) -> Iterator[None]:
         raise kind(f"{node.label}: {failure}{details()}") from None
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as failure:
         raise ModelError(f"{node.label}: its inputs or attributes are not valid ({failure})") from failure
+
+
+def _is_counter(value: Value) -> bool:
+    """A lone integer that a trace starts from, such as a loop's count or a sample rate, is as good as a size."""
+    return isinstance(value.op, p.Input) and value.dtype in (BOOL, INT32, INT64) and all(n == 1 for n in value.shape)
 
 
 def _type_of(value: Value | None) -> Type:

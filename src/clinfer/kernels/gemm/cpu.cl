@@ -12,15 +12,16 @@ MULTIPLIER void multiply_{{ rows }}_rows(
         UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = 0;
 {% if prefetches %}
     // The band's tiles each ask for an equal part of the next block, so that memory works at an even pace meanwhile.
-    const index pace = LEAST(DIVIDE(sizeof(VECTOR) * TILE_VECTORS, tiles * PREFETCHES), CACHE_LINE);
+    const index pace = LEAST(DIVIDE(sizeof(VECTOR) * TILE_VECTORS, tiles * PASSES * PREFETCHES), CACHE_LINE);
     const index next = panel + BLOCK_PANELS < PANELS ? panel + BLOCK_PANELS : panel + BLOCK_PANELS - PANELS;
-    global const char *coming = find_panel(OPERANDS, batch, next) + place * pace * PREFETCHES * RUNS * RUN_LENGTH;
+    global const char *coming = find_panel(OPERANDS, batch, next) + place * pace * PASSES * PREFETCHES * RUNS * RUN_LENGTH;
 {% endif %}
 
     ROLLED for (index run = 0; run < RUNS; run++) {
         // Rows past the end repeat the last one, and are not stored.
         global const SCALAR *a[{{ rows }}];
         UNROLL for (int i = 0; i < {{ rows }}; i++) a[i] = find_run(OPERANDS, batch, LEAST(first_row + i, ROWS - 1), run);
+{% for multiply in multiplies %}
 
         ROLLED for (index k = 0; k < RUN_LENGTH; k++) {
 {% if prefetches %}
@@ -29,8 +30,9 @@ MULTIPLIER void multiply_{{ rows }}_rows(
             VECTOR b[TILE_VECTORS];
             UNROLL for (int j = 0; j < TILE_VECTORS; j++) b[j] = load_b(OPERANDS, batch, panel, run * RUN_LENGTH + k, j);
             UNROLL for (int i = 0; i < {{ rows }}; i++)
-                UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = MULTIPLY_ADD(sum[i][j], a[i][k * RUN_STEP], b[j]);
+                UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = {{ multiply }}(sum[i][j], a[i][k * RUN_STEP], b[j]);
         }
+{% endfor %}
     }
 
     // The epilogue is rolled, which builds quickly. It gets a copy, so that the sums above stay in registers.

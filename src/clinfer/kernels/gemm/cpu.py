@@ -8,7 +8,7 @@ from operator import mul
 import numpy as np
 
 from clinfer.codegen.hooks import Hook
-from clinfer.codegen.multiply import multiply_add
+from clinfer.codegen.multiply import multiply_add, passes
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import views
@@ -30,6 +30,7 @@ _CACHED_BYTE_PANEL_BYTES = 64 * 1024  # bytes are multiplied so fast that waitin
 _MOST_PREFETCHING_TILES = 64  # with more, the weights' way from memory is little of the time
 _BAND_TILES = 16
 _MOST_TILE_ROWS = 8  # each row takes an address register
+_LEAST_ROWS_FOR_PASSES = 4  # fewer leave registers to spare, and wait for memory
 
 
 def _lanes(dtype: DType, target: Target) -> int:
@@ -111,7 +112,8 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
     hook = Hook(signature, "load_b", axes, vector="column", lanes=lanes)
     matrix, panel, k, column = hook.index
     hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
-    prefetches = _prefetches(row_tiles, width // lanes)
+    multiplies = passes(product.op.of_bytes, target) if tiling.rows >= _LEAST_ROWS_FOR_PASSES else ["MULTIPLY_ADD"]
+    prefetches = ceil_div(_prefetches(row_tiles, width // lanes), len(multiplies))
     find_panel = _panel_hook(b, width, signature) if prefetches else None
     hooks += [find_panel] if find_panel else []
 
@@ -129,7 +131,9 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "RUN_LENGTH": run,
         "RUN_STEP": step,
         "PREFETCHES": prefetches,
+        "PASSES": len(multiplies),
         "CACHE_LINE": CACHE_LINE,
+        "multiplies": multiplies,
         "prefetches": find_panel is not None,
         # Rows that vary cannot be fitted, so a last tile that is mostly empty gets a loop of its own.
         "heights": [tiling.rows // 3] * (tiling.rows >= 3 and not isinstance(rows, int)) + [tiling.rows],

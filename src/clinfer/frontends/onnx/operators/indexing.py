@@ -71,13 +71,13 @@ def _pad_from_input(x: Value, axis: int, before: Size, after: Size, mode: str) -
     size = x.shape[axis]
     at = iota(before + size + after)
     if mode == "edge" or (mode == "reflect" and equal(size, 1)):
-        return nn.take(x, apply("min", apply("max", at - before, 0), size - 1), axis)
+        return nn.take(x, apply("min", apply("max", at - before, 0), size - 1), axis, clamps=True)
     if mode not in ("reflect", "wrap"):
         raise ModelError(f"the mode {mode!r} is not known")
     period = size if mode == "wrap" else 2 * size - 2
     at = at + -before % max(period, 1)
     at = at - at / period * period
-    return nn.take(x, where(at < size, at, period - at), axis)
+    return nn.take(x, where(at < size, at, period - at), axis, clamps=True)  # which needs no check
 
 
 @operator("Gather")

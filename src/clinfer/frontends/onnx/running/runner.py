@@ -5,6 +5,7 @@ the host's, as a loop is. The segment then ends before that node, and the next o
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -76,7 +77,8 @@ class Runner:
         self._resumed = WeakKeyDictionary[Segment, _Resumed]()
 
     def run(self, feeds: Mapping[str, Datum], record: Record) -> list[Datum]:
-        return self.run_body(self._main, dict(feeds), record)
+        with nullcontext() if self._resumed else self._plans.first_run():
+            return self.run_body(self._main, dict(feeds), record)
 
     def run_body(self, body: Body, data: dict[str, Datum], record: Record) -> list[Datum]:
         if getattr(record.options, "terminate", False):

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,6 +18,7 @@ from clinfer.frontends.onnx.tensors import to_array
 from clinfer.ir.dtypes import Array, DType, from_numpy
 
 Result = Array | list[Any] | None  # a tensor, a sequence, or an optional that is empty
+_DAMAGE = DecodeError, EOFError, MemoryError, ModelError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
 
 
 def tensors_in(name: str, result: Result) -> dict[str, Array]:
@@ -42,16 +42,7 @@ def load(path: str) -> Array | dict[str, Array]:
         return arrays
     except OSError as failure:
         raise InputError(f"cannot read '{path}': {failure.strerror or failure}") from failure
-    except (
-        DecodeError,
-        EOFError,
-        MemoryError,
-        ModelError,
-        RuntimeError,
-        ValueError,
-        BadZipFile,
-        zlib.error,
-    ) as failure:
+    except _DAMAGE as failure:
         raise InputError(f"'{path}' is not an .npy, .npz or .pb file of numbers, or is damaged") from failure
 
 

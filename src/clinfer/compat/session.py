@@ -67,10 +67,8 @@ class InferenceSession:
         except Error as failure:
             kind = exceptions.InvalidGraph if isinstance(failure, ModelError) else exceptions.Fail
             raise kind(str(failure)) from failure
-        self._inputs_meta, self._outputs_meta = (
-            _node_args(self._sess.get_inputs()),
-            _node_args(self._sess.get_outputs()),
-        )
+        self._inputs_meta = _node_args(self._sess.get_inputs())
+        self._outputs_meta = _node_args(self._sess.get_outputs())
         self._model_meta, self._sess._seed, self._start_time = self._sess.get_modelmeta(), self._seed, time.time_ns()
         if self._sess_options.optimized_model_filepath:
             loading.save(model, self._sess_options.optimized_model_filepath)

@@ -63,11 +63,9 @@ class LanguageModel(Reopening):
     def name(self) -> str:
         """Its repository, or its file or folder, without the path."""
         model = self._origin.model.rstrip("/")
-        return (
-            model.removeprefix("hf:").lstrip("/")
-            if is_remote(model)
-            else Path(os.path.normpath(model)).name.removesuffix(".gguf")
-        )
+        if is_remote(model):
+            return model.removeprefix("hf:").lstrip("/")
+        return Path(os.path.normpath(model)).name.removesuffix(".gguf")
 
     @property
     def device(self) -> Device:

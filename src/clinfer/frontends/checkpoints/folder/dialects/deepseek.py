@@ -6,11 +6,7 @@ from clinfer.frontends.checkpoints import rope_scaling
 from clinfer.frontends.checkpoints.checkpoint import Name
 from clinfer.frontends.checkpoints.folder.dialects.common import FULL, Dialect
 from clinfer.frontends.checkpoints.tensors import Tensor
-from clinfer.models.settings import (
-    Attention,
-    Experts,
-    Latent,
-)
+from clinfer.models.settings import Attention, Experts, Latent
 
 
 class Glm4Moe(Dialect, types="glm4_moe"):

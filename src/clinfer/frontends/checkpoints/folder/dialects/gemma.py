@@ -9,11 +9,7 @@ from clinfer.frontends.checkpoints.folder import rope
 from clinfer.frontends.checkpoints.folder.config import Config
 from clinfer.frontends.checkpoints.folder.dialects.common import FULL, SLIDING, Dialect
 from clinfer.frontends.checkpoints.tensors import Tensor
-from clinfer.models.settings import (
-    Attention,
-    Experts,
-    LayerSettings,
-)
+from clinfer.models.settings import Attention, Experts, LayerSettings
 
 
 class _Gemma(Dialect):

@@ -8,12 +8,7 @@ import numpy as np
 from clinfer.frontends.checkpoints.checkpoint import Name
 from clinfer.frontends.checkpoints.folder.dialects.common import FULL, LINEAR, Dialect
 from clinfer.frontends.checkpoints.tensors import Tensor
-from clinfer.models.settings import (
-    Attention,
-    Convolution,
-    Experts,
-    Recurrence,
-)
+from clinfer.models.settings import Attention, Convolution, Experts, Recurrence
 
 
 class Granite(Dialect, types="granite"):

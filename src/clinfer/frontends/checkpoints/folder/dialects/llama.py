@@ -8,13 +8,7 @@ from clinfer.frontends.checkpoints.folder import rope
 from clinfer.frontends.checkpoints.folder.config import Config
 from clinfer.frontends.checkpoints.folder.dialects.common import FULL, SLIDING, Dialect
 from clinfer.frontends.checkpoints.tensors import Tensor, transposed
-from clinfer.models.settings import (
-    Attention,
-    Convolution,
-    Experts,
-    Recurrence,
-    Temperature,
-)
+from clinfer.models.settings import Attention, Convolution, Experts, Recurrence, Temperature
 
 
 class Llama(Dialect, types="llama"):

@@ -5,13 +5,7 @@ from typing import Any
 
 from clinfer.frontends.checkpoints.folder.config import Config
 from clinfer.frontends.checkpoints.folder.dialects.common import FULL, LINEAR, SLIDING, Dialect
-from clinfer.models.settings import (
-    Attention,
-    Convolution,
-    Experts,
-    Indexer,
-    Recurrence,
-)
+from clinfer.models.settings import Attention, Convolution, Experts, Indexer, Recurrence
 
 
 class Qwen2(Dialect, types="qwen2"):

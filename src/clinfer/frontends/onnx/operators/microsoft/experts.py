@@ -10,11 +10,7 @@ from clinfer.frontends.onnx.operators.microsoft import DOMAIN
 from clinfer.frontends.onnx.operators.microsoft.packed import integer_weights, zero_points
 from clinfer.frontends.onnx.registry import operator
 from clinfer.ir import build
-from clinfer.ir.dtypes import (
-    FLOAT16,
-    FLOAT32,
-    UINT32,
-)
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, UINT32
 from clinfer.ir.value import Value, apply, full, iota, require_shape, where
 from clinfer.ir.views import along_axis, narrow
 from clinfer.nn.activations import clip, gelu_tanh, relu, sigmoid, silu
@@ -48,10 +44,8 @@ def _route(logits: Value, scores: Value | None, k: int, normalizes: int, use_spa
         is_close = top - rivals <= apply("max", apply("abs", rivals), top) * (2 * _JITTER)
         is_taken = apply("equal", narrow(choices, 1, 0, 1).reshape([best.shape[0], 1, 1]), iota(logits.shape[1]))
         is_rival = is_close & ~(is_taken & (along_axis(iota(k), 1, 3) > 0))
-        return [
-            choices,
-            1 / build.reduce("add", where(is_rival, apply("exp", rivals - top), 0), [2]).reshape(best.shape),
-        ]
+        totals = build.reduce("add", where(is_rival, apply("exp", rivals - top), 0), [2])
+        return [choices, 1 / totals.reshape(best.shape)]
     weights = build.gather(scores or softmax(logits, 1).copy(), choices, 1, clamps=True)
     return [choices, weights / (build.reduce("add", weights, [1]) + 1e-30) if normalizes else weights]
 

@@ -11,12 +11,7 @@ from clinfer.frontends.onnx.operators.microsoft.positions import rotated
 from clinfer.frontends.onnx.registry import Sizes, operator
 from clinfer.ir import build
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import (
-    FLOAT32,
-    INT8,
-    INT32,
-    INT64,
-)
+from clinfer.ir.dtypes import FLOAT32, INT8, INT32, INT64
 from clinfer.ir.expr import Size
 from clinfer.ir.sizes import current, equal
 from clinfer.ir.value import Value, apply, full, iota, require_shape, scalar, where

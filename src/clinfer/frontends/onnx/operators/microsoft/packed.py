@@ -10,15 +10,7 @@ from clinfer.frontends.onnx.operators.microsoft.fused import biased
 from clinfer.frontends.onnx.registry import operator
 from clinfer.ir import build
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import (
-    FLOAT16,
-    FLOAT32,
-    INT32,
-    INT64,
-    NARROW,
-    UINT8,
-    UINT32,
-)
+from clinfer.ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, NARROW, UINT8, UINT32
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.formats import Bits, Format, Numbers
 from clinfer.ir.indexing import axes_of

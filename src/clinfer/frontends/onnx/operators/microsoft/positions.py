@@ -9,9 +9,7 @@ from clinfer.frontends.onnx.operators.microsoft import DOMAIN, refuse
 from clinfer.frontends.onnx.operators.microsoft.norms import look_up
 from clinfer.frontends.onnx.registry import Sizes, operator
 from clinfer.ir import build
-from clinfer.ir.dtypes import (
-    INT64,
-)
+from clinfer.ir.dtypes import INT64
 from clinfer.ir.value import Value, apply, constant, iota, require_shape, where
 from clinfer.ir.views import along_axis, narrow, split_axis
 from clinfer.nn import attention as nn

@@ -4,10 +4,7 @@ from clinfer.errors import InputError, ModelError
 from clinfer.frontends.onnx.operators.microsoft import DOMAIN, refuse
 from clinfer.frontends.onnx.registry import operator
 from clinfer.ir import build
-from clinfer.ir.dtypes import (
-    FLOAT32,
-    INT32,
-)
+from clinfer.ir.dtypes import FLOAT32, INT32
 from clinfer.ir.expr import product
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.sizes import current, equal

@@ -10,10 +10,7 @@ from clinfer.frontends.onnx.operators import addressing, indexing, sampling, sel
 from clinfer.frontends.onnx.operators.microsoft import DOMAIN
 from clinfer.frontends.onnx.registry import Ints, Known, Sizes, Truncated, operator
 from clinfer.ir import build
-from clinfer.ir.dtypes import (
-    BOOL,
-    DType,
-)
+from clinfer.ir.dtypes import BOOL, DType
 from clinfer.ir.expr import Size, product
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.sizes import show

@@ -64,9 +64,8 @@ def _kernel(x: Value, vectors: Sequence[float], count: int, kind: str, parameter
         return apply("exp", build.reduce("add", gaps * gaps, [2]).reshape(gaps.shape[:2]) * -gamma)
     products = _affine(x, vectors, count)
     shifted = products * gamma + offset
-    return {"LINEAR": products, "POLY": power(shifted, constant(degree, FLOAT32)), "SIGMOID": apply("tanh", shifted)}[
-        kind
-    ]
+    kernels = {"LINEAR": products, "POLY": power(shifted, constant(degree, FLOAT32)), "SIGMOID": apply("tanh", shifted)}
+    return kernels[kind]
 
 
 @operator("SVMRegressor", domain=DOMAIN)
@@ -111,10 +110,8 @@ def classify_by_support_vectors(
         """[rows, classes, classes], from the first class's chances in each duel."""
         places = np.zeros((classes, classes), np.int32)
         places[first, second] = places[second, first] = np.arange(len(first))
-        square, order = (
-            take(chances, constant(places), 1, clamps=True),
-            iota(classes) - iota(classes).reshape([classes, 1]),
-        )
+        square = take(chances, constant(places), 1, clamps=True)
+        order = iota(classes) - iota(classes).reshape([classes, 1])
         return where(order > 0, square, where(order < 0, 1 - square, 0))
 
     wins = build.reduce("add", by_class((duels > 0).cast(FLOAT32)), [2]).reshape([duels.shape[0], classes])

@@ -61,6 +61,19 @@ def test_a_loop_with_a_growing_state_builds_no_more_as_it_runs_longer(case):
     assert (session.stats().builds, session.stats().host_ops) == (builds, ["Loop 'y'"])
 
 
+def test_all_trips_of_a_loop_share_a_plan_from_its_count_of_0_and_its_state_of_zeros(case):
+    nodes = """
+        size = Shape(w) start = ConstantOfShape(size)
+        y = Loop(most, , start) <body = b (int64 i, bool c, float[70] s) => (bool d, float[70] t) {
+            d = Identity(c) first = Reshape(i, one) end = Add(first, one) row = Slice(x, first, end) t = Add(s, row) }>
+    """
+    model = parse("(float[9] x, int64 most) => (float[70] y)", nodes, one=[1], w=np.zeros(70, np.float32))
+    session = check_against_onnxruntime(model, {"x": case.array([9]), "most": np.array(1)})
+    builds = session.stats().builds
+    check_against_onnxruntime(model, {"x": case.array([9]), "most": np.array(8)}, session=session)
+    assert (session.stats().builds, session.stats().launches) == (builds, 8)
+
+
 def test_a_scan_along_other_axes_and_backwards(case):
     nodes = """
         last, y = Scan(start, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],

@@ -9,7 +9,7 @@ import numpy as np
 from clinfer.errors import InputError
 from clinfer.ir.dtypes import Array, computed_as
 from clinfer.ir.expr import Size
-from clinfer.ir.sizes import concrete
+from clinfer.ir.sizes import LEAST_SYMBOL, concrete
 from clinfer.ir.value import Value
 
 _LARGEST_WHOLE_FLOAT = 2**31
@@ -20,6 +20,8 @@ def numbers_of(array: Array, form: str) -> list[int | float]:
     numbers: list[Any] = array.ravel().tolist()
     if form == "ratios":
         return [part for number in numbers for part in ratio(number)]
+    if form == "counter":  # raised, so that 0 and 1 need no plans of their own
+        return [each + LEAST_SYMBOL for each in numbers]
     if form == "sizes":
         return [int(each) if each % 1 == 0 and abs(each) < _LARGEST_WHOLE_FLOAT else each for each in numbers]
     return numbers

@@ -19,7 +19,7 @@ from clinfer.ir import reference
 from clinfer.ir.dtypes import BOOL, INT32, INT64
 from clinfer.ir.expr import Size
 from clinfer.ir.graph import attribute, in_order
-from clinfer.ir.sizes import concrete, show
+from clinfer.ir.sizes import LEAST_SYMBOL, concrete, show
 from clinfer.ir.value import Value, constant, from_sizes
 from clinfer.passes.fold import fold, fold_new, is_shape_arithmetic, with_known_zeros
 
@@ -157,8 +157,8 @@ class Tracer:
     def _in_sizes(self, step: Value) -> Value:
         """The algebra of sizes cannot follow floats, so the integers that come of them become symbols of their own."""
         if isinstance(step.op, p.Input):
-            (number,) = self._starts.contents(step.op.name, "sizes")
-            return from_sizes([cast(Size, number)], concrete(step.shape), step.dtype)
+            (raised,) = self._starts.contents(step.op.name, "counter")
+            return from_sizes([cast(Size, raised) - LEAST_SYMBOL], concrete(step.shape), step.dtype)
         step = fold(step.with_inputs([self._as_sizes.get(each, each) for each in step.inputs]))
         if step.is_constant or isinstance(step.op, p.Sizes) or step.dtype not in (BOOL, INT32, INT64):
             return step

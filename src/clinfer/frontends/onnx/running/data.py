@@ -8,12 +8,16 @@ import numpy as np
 
 from clinfer.errors import ModelError
 from clinfer.frontends.onnx.tensors import STRING
+from clinfer.ir import primitives as p
 from clinfer.ir import reference
 from clinfer.ir.dtypes import Array, DType, for_numpy
 from clinfer.ir.sizes import concrete
 from clinfer.ir.value import Value
+from clinfer.ir.views import base_of
 from clinfer.runtime.weights import recipe
 from clinfer.runtime.workspace import Tensor, Workspace
+
+_LARGEST_UNFOLDED = 2**16  # elements, which each run then uploads
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,22 @@ def on_host(datum: Datum, workspace: Workspace) -> Array:
     if isinstance(datum, Tensor):
         return workspace.download(datum)
     if isinstance(datum, Folded):
-        return reference.evaluate([datum.value])[0].astype(for_numpy(datum.dtype))
+        return _evaluated(datum)
     if not isinstance(datum, KnownSizes | np.ndarray):
         raise ModelError("a tensor is needed, not a sequence, a map or an empty optional")
     return datum.array if isinstance(datum, KnownSizes) else datum
+
+
+def unfolded(datum: Datum) -> Datum:
+    """A constant of one number as an array, so that a loop that starts from zeros needs no plans for its first trip."""
+    if not isinstance(datum, Folded) or datum.value.size > _LARGEST_UNFOLDED:
+        return datum
+    base = base_of(datum.value)
+    return _evaluated(datum) if isinstance(base.op, p.Constant) and base.size == 1 else datum
+
+
+def _evaluated(folded: Folded) -> Array:
+    return reference.evaluate([folded.value])[0].astype(for_numpy(folded.dtype))
 
 
 def on_device(datum: Datum, workspace: Workspace) -> Tensor:

@@ -20,7 +20,7 @@ from clinfer.frontends.onnx import text
 from clinfer.frontends.onnx.inlining import body_for
 from clinfer.frontends.onnx.model import Model
 from clinfer.frontends.onnx.nodes import ENTROPY, Body, Node, Rest
-from clinfer.frontends.onnx.running.data import Datum, Folded, KnownSizes, is_text, on_device, on_host
+from clinfer.frontends.onnx.running.data import Datum, Folded, KnownSizes, is_text, on_device, on_host, unfolded
 from clinfer.frontends.onnx.running.trace import Segment, Trace
 from clinfer.frontends.onnx.tracer import blaming
 from clinfer.ir import primitives as p
@@ -157,7 +157,7 @@ class _Host:
         captured = {name: self.data[name] for name in body.captured if name in self.data} | {ENTROPY: entropy}
         given = {
             # Some exporters carry weights through a loop as states. As constants, they are packed only once.
-            name: self.runner.as_constant(each) if name in body.outputs else each
+            name: self.runner.as_constant(each) if name in body.outputs else unfolded(each)
             for name, each in zip(body.inputs, inputs, strict=True)
         }
         return self.runner.run_body(body, captured | given, self.record)

@@ -58,6 +58,6 @@ GPUS = {
     "dg2": _intel(512, "dpas of 8 lanes"),
     "bmg": _intel(160, "dpas of 16 lanes", "cl_intel_subgroup_2d_block_io", 2**17),
     "navi21": _mesa("AMD", "AMD Radeon RX 6800 (radeonsi, navi21, ACO)", 60, "sub_group_shuffle_xor"),
-    "a740": _mesa("Qualcomm", "FD740", 6, local_memory=2**15, most_spills=8),
+    "a740": _mesa("Qualcomm", "FD740", 6, local_memory=2**15),
     "m1": _mesa("Apple", "Apple M1 (G13G A0)", 8, "sub_group_shuffle_xor", local_memory=2**15, most_spills=20),
 }

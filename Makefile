@@ -18,7 +18,7 @@ test-all: .venv/with-ggml .venv/with-llama
 test-ggml: .venv/with-ggml
 	$(PYTEST) tests/ggml
 
-# CASES=--sampled takes a third of each test's cases, here and under Oclgrind.
+# CASES=--sampled takes a fifth of each test's cases, here and under Oclgrind.
 test-pocl: .venv/installed
 	CLINFER_DEVICE=pocl $(PYTEST) tests/kernels $(CASES)
 

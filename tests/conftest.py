@@ -24,7 +24,7 @@ os.environ["CLINFER_TUNING"] = str(Path(__file__).parents[1] / ".cache" / "untun
 os.environ["CLINFER_AUTOTUNE"] = "0"
 
 _QUICK_SHARE = 16  # without --thorough, a property gets one in this many of its seeds
-_SAMPLED_SHARE = 3  # and a sampled test one in this many of its cases; odd, so that both schedules get some
+_SAMPLED_SHARE = 5  # and a sampled test one in this many of its cases; odd, so that both schedules get some
 
 
 def pytest_addoption(parser):

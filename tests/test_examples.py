@@ -1,6 +1,7 @@
 import os
 
 import numpy as np
+import pytest
 from distributed import Client
 
 import clinfer
@@ -8,6 +9,7 @@ from examples.embed_corpus import embed_batches
 from tests.models import parse
 
 
+@pytest.mark.slow
 def test_a_corpus_loses_no_row_when_a_worker_dies(case):
     table, inputs = case.array([50, 8]), "int64[B, T] input_ids, int64[B, T] attention_mask, int64[B, T] token_type_ids"
     model = parse(f"({inputs}) => (float[B, T, 8] y)", "rows = Gather(table, input_ids) y = Tanh(rows)", table=table)

@@ -73,6 +73,7 @@ def python(line):
         "syntax.py",
     ],
 )
+@pytest.mark.sampled
 def test_a_program_ends_as_under_python(line):
     assert python(f"-m clinfer exec {line}") == python(line)
 

@@ -49,6 +49,7 @@ def small(tmp_path_factory):
 
 
 @MODES
+@pytest.mark.sampled
 def test_the_example_continues_a_text_as_the_engine_does(small, mode, tmp_path):
     path, model = small
     sizes = export(path, tmp_path / "model.xml", *mode)

@@ -63,6 +63,7 @@ def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedu
     assert launches(4) - launches(2) <= 2 * (8 + joins_apart)
 
 
+@pytest.mark.sampled
 def test_a_prompt_of_several_chunks(schedule, path):
     engine, wanted = engine_for(path), by_definition(read(path), IDS[:577])
     np.testing.assert_allclose(engine.logits(IDS[:577]), wanted, atol=1e-4)
@@ -193,6 +194,7 @@ def test_an_interrupted_step_is_done_again(engine, monkeypatch):
         Sampling(1.0, top_k=6, top_p=0, min_p=1),
     ],
 )
+@pytest.mark.sampled
 def test_tokens_are_drawn_from_the_filtered_distribution(engine, how):
     prompt = IDS[:5] + first(10, engine.tokens(IDS[:5], Sampling()))
     logits, penalty = engine.logits(prompt)[-1].astype(np.float64), how.repetition_penalty

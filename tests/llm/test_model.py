@@ -137,6 +137,7 @@ def test_a_text_far_beyond_the_context_is_not_read_to_its_end(model):
             ask("a b " * 10**5 + "\ud800")
 
 
+@pytest.mark.sampled
 def test_after_warming_up_no_reply_builds_anything(file, schedule):
     model = clinfer.LanguageModel(file)
     model.warm_up()
@@ -215,6 +216,7 @@ def test_a_folders_prompt_is_what_its_template_writes(tmp_path, file):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's maps so")
 @pytest.mark.parametrize("kind", ["Q8_0", "F16", "BF16"])
+@pytest.mark.sampled
 def test_closing_unmaps_the_file(tmp_path, kind):
     path = write_model(tmp_path / "m.gguf", formats=[kind])
     gc.disable()

@@ -93,6 +93,7 @@ def prompts(generator, count):
 
 @pytest.mark.parametrize("blocks, states", [(40, 0), (1000, 0), (40, 100), (1000, 2), (1000, 5)])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sampled
 def test_replies_that_are_read_and_left_in_any_order(seed, blocks, states):
     generator, scheduler = random.Random(seed), Scheduler(Model(blocks, states))
     waiting, reading = prompts(generator, 16), []

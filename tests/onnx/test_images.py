@@ -165,6 +165,7 @@ def test_col2im_of_dilated_blocks(rank):
 
 
 @pytest.mark.parametrize(("groups", "offset_groups", "extras"), [(1, 1, ""), (2, 3, ", b, mask"), (3, 2, ", , mask")])
+@pytest.mark.sampled
 def test_deform_conv(case, groups, offset_groups, extras):
     window, feeds = random_window(case, [5, 5]), _images(case, 6, 2)
     taps = offset_groups * math.prod(window.kernel)

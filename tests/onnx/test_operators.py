@@ -67,6 +67,7 @@ _CONSTANTS = {
 
 
 @pytest.mark.parametrize("nodes", _ON_ONE_TENSOR)
+@pytest.mark.sampled
 def test_on_one_tensor(case, nodes):
     first, second = ({"x": case.array(shape)} for shape in [(2, 3, 5, 7), (4, 3, 6, 9)])
     check_against_onnxruntime(of_node(nodes, first, **_CONSTANTS), first, second)

@@ -23,6 +23,7 @@ def test_the_top_two_keep_their_own_bits(schedule, row, indices):
 
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 @pytest.mark.parametrize(("shape", "axis"), [((5, 37), 0), ((2, 9001), -1), ((0, 4), 1)])
+@pytest.mark.sampled
 def test_sorting_is_stable_in_both_directions(case, schedule, dtype, shape, axis):
     x = case.array(shape, dtype).round(1)
     assert np.array_equal(ops.sort(x, axis), np.sort(x, axis))

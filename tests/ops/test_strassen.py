@@ -24,7 +24,7 @@ def eager(monkeypatch):
 
 
 @pytest.mark.parametrize("sizes", [(24, 24, 24), (13, 31, 17), (1, 2, 101)], ids=str)
-@pytest.mark.parametrize("depth", [0, 1, 2, 3])
+@pytest.mark.parametrize("depth", [0, 1, 2, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.sampled
 def test_small_integers_are_exact(case, schedule, depth, sizes):
     a, b = small_integers(case, *sizes[:2]), small_integers(case, *sizes[1:])

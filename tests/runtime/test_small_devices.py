@@ -46,6 +46,7 @@ def test_without_float64_only_a_model_that_needs_it_is_refused(monkeypatch):
         ("a = MatMul(x, w) b = MatMul(x, v) y = Add(a, b)", (4, 64), {"w": (64, 200), "v": (64, 200)}),
     ],
 )
+@pytest.mark.sampled
 def test_weights_beyond_one_buffer_are_split(monkeypatch, case, schedule, node, x, weights):
     monkeypatch.setenv("CLINFER_LIMITS", "largest_buffer=64K")
     feeds = {"x": case.array(x)}
@@ -61,7 +62,7 @@ def test_a_split_table_is_gathered_from_and_still_checked(monkeypatch, case, sch
 
 
 @pytest.mark.parametrize(("architecture", "kind"), [("llama", "F16"), ("gemma3", "Q8_0"), ("phi3", "Q6_K")])
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_a_language_model_with_split_weights(monkeypatch, tmp_path, schedule, architecture, kind):
     path, ids = write_model(tmp_path / "m.gguf", architecture, [kind], layers=1, width=256), [5, 285, 0, 140, 200]
 

@@ -143,6 +143,7 @@ def test_a_short_convolution(case, attributes, past):
 @pytest.mark.parametrize(
     ("rule", "heads", "key_heads"), [("gated_delta", 2, 2), ("gated", 8, 4), ("delta", 4, 4), ("linear", 2, 4)]
 )
+@pytest.mark.sampled
 def test_linear_attention(case, rule, heads, key_heads):
     sizes = {"q": 8 * heads, "k": 8 * key_heads, "v": 20, "a": 4, "b": 4}
     feeds = [

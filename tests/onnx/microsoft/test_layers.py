@@ -26,6 +26,7 @@ _SIZES = [(2, 3), (3, 5)]  # rows and positions
         ("y = ms.FusedMatMul<transB=1>(x, g)", "y"),
     ],
 )
+@pytest.mark.sampled
 def test_layers(case, nodes, outputs):
     check(nodes, [{"x": case.array([*size, 8])} for size in _SIZES], outputs, g=case.array([8]), h=case.array([8]))
 
@@ -82,6 +83,7 @@ def _mask(case, form, rows, queries, keys):
 
 
 @pytest.mark.parametrize("form", ["ends", "ends and starts", "keys", "pairs"])
+@pytest.mark.sampled
 def test_attention_masks(case, form):
     feeds = [
         {"x": case.array([n, s, 6]), "m": _mask(case, form, n, s, s), "a": case.array([1, 2, s, s])} for n, s in _SIZES
@@ -174,6 +176,7 @@ def test_group_query_attention(case, schedule, nodes):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.sampled
 def test_a_step_takes_four_launches_and_a_shared_cache_is_not_copied(case, schedule, dtype, length):
     def cast(arrays):
         return {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}

@@ -33,6 +33,7 @@ def test_bitsandbytes(case, schedule, depth, kind):
         ("int4", 4, 1, 0),
     ],
 )
+@pytest.mark.sampled
 def test_a_quantised_table(case, dtype, bits, axis, across, has_zeros):
     blocks = (3, 48) if across == 0 else (40, 3)
     if dtype == "uint8":

@@ -35,6 +35,7 @@ from tests.onnx.microsoft.models import check, check_spelled_out, run
         ("i = Cast<to=6>(x) y = ms.MurmurHash3<positive=0, seed=7>(i)", "y"),
     ],
 )
+@pytest.mark.sampled
 def test_against_onnxruntime(case, nodes, outputs):
     weights = {"back": np.int32(-2), "five": np.int32(5), "pads": [0, 0, 1, 2, 0, 1, 0, 1], "places": [[1, 2], [0, 1]]}
     weights |= {"flat": [-1], "pairs": [2, -1, 4, 2], "margins": [1, 0, 0, 2], "rows": case.array([3, 48])}
@@ -89,6 +90,7 @@ NORM = """t = Transpose<perm=[0, 3, 1, 2]>(s) r = Reshape(t, groups)
         ),
     ],
 )  # fmt: skip
+@pytest.mark.sampled
 def test_what_onnxruntime_has_only_on_a_gpu(case, nodes, plain):
     weights = {
         name: case.array(shape) for name, shape in {"g": [6], "h": [6], "skip": [2, 6], "square": [6, 6]}.items()

@@ -25,7 +25,7 @@ def operands(weights: Value, tile: int, result: Shape, target: Target) -> list[V
     filters, (count, channels) = transforms(tile).filters, weights.shape[:2]
     matrix = constant(np.kron(filters, np.eye(3) if is_halfway else filters), FLOAT32)
     taps = weights.cast(FLOAT32).permute([2, 3, 1, 0]).reshape([9, channels * count])
-    gains = reduce("max", apply("abs", taps).reshape([9, channels, count]), [0, 2]).reshape([channels])
+    gains = reduce("max", reduce("max", apply("abs", weights.cast(FLOAT32)), [0]), [2, 3]).reshape([channels])
 
     def in_panels(planes: Value, width: int) -> Value:
         whole = planes.reshape([planes.shape[0], channels, count])

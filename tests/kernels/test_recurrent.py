@@ -3,12 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from clinfer.codegen import capabilities
 from clinfer.ir.sizes import current
 from clinfer.ir.value import apply
 from clinfer.kernels.recurrent import schedules
 from clinfer.nn import activations, cells
 from clinfer.nn.recurrent import Weights, run_layer
 from clinfer.runtime.devices import choose, target_for
+from tests.kernels import models
 
 
 def _tanh(x):
@@ -36,9 +38,11 @@ def _layer(case, kind, *, steps, rows, units, is_quantised=False):
     return [sequence, *last]
 
 
-@pytest.fixture(params=["small", "spread"])
+@pytest.fixture(params=["small", "spread", "fenced"])
 def launching(request, schedule, monkeypatch):
-    if request.param == "spread":  # and as if there were more cores than there are, so that some work-items start late
+    if request.param == "fenced":
+        models.emulate_fence(monkeypatch)
+    if request.param != "small":  # and as if there were more cores than there are, so that some work-items start late
         monkeypatch.setattr(schedules, "_MOST_SMALL_WEIGHTS", 0)
         monkeypatch.setattr(schedules, "_LEAST_WEIGHTS_PER_CORE", 1)
         target = target_for(choose(None))
@@ -65,5 +69,13 @@ def test_one_step_of_bytes(case, schedule, launching, kind):
 def test_a_launch_for_each_step_or_one_in_all(case, schedule, units, repeats):
     plan = case.check(*_layer(case, "lstm", steps=3, rows=1, units=units))
     (launch,) = (each for each in plan.launches if each.name == "recurrent")
-    assert launch.repeats == (repeats if schedule == "gpu" else None)
+    assert launch.repeats == (None if schedule == "cpu" or capabilities.fence(target_for(choose(None))) else repeats)
     assert [each.name for each in plan.launches].count("gemm") == 1
+
+
+def test_work_groups_wait_for_each_other_through_more_ticks_than_there_are_counters(case, monkeypatch):
+    monkeypatch.setenv("CLINFER_SCHEDULE", "gpu")
+    models.emulate_fence(monkeypatch)
+    plan = case.check(*_layer(case, "lstm", steps=40, rows=1, units=600))
+    (launch,) = (each for each in plan.launches if each.name == "recurrent")
+    assert launch.repeats == (None if capabilities.fence(target_for(choose(None))) else 40)

@@ -61,6 +61,12 @@ def emulate_shuffles(monkeypatch, width):
     pretend(monkeypatch, shuffle, shuffle.header(4), model)
 
 
+def emulate_fence(monkeypatch):
+    """A CPU's threads, each of which runs a work-group to its end, promise as much as the GPUs that have one."""
+    if choose(None).architecture.runs_on_cpu:
+        monkeypatch.setattr(capabilities, "GPU_FENCES", capabilities.CPU_FENCES)
+
+
 def emulate_warp_groups(monkeypatch, columns):
     """Unless the device has the real ones. It comes after `emulate`."""
     if not capabilities.warp_groups(target_for(choose(None))):

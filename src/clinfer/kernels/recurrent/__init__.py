@@ -1,7 +1,7 @@
 """Recurrent layers: the product of the state and the weights, and the cell after it, in one kernel.
 
 A tick is one stage of one step, and each unit of it needs all of the last state. So on a GPU a layer that is spread
-over several work-groups takes a launch for each tick.
+over several work-groups takes a launch for each tick, unless the device lets one work-group wait for another.
 """
 
 from clinfer.codegen import capabilities
@@ -43,7 +43,8 @@ def emit(group: Group, target: Target) -> list[Launch]:
 
     lanes, widest = _lanes(weights.dtype, target), max(len(stage.gates) for stage in op.stages)
     count = int(gates) * op.units**2
-    layer = schedules.Layer(int(directions), rows, int(width) // lanes, widest, int(depth), count, bool(sums))
+    ticks = steps * len(op.stages)
+    layer = schedules.Layer(int(directions), rows, int(width) // lanes, widest, int(depth), count, bool(sums), ticks)
     schedule = (schedules.for_cpu if target.is_cpu else schedules.for_gpu)(layer, target)
     resets = []
     if not schedule.is_whole:
@@ -55,7 +56,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
     if sums and target.is_cpu:
         signature.writes["all_bytes"] = scratch(schedule.groups * rows * (width // 4), INT32)
 
-    cell_lanes, ticks = lanes if target.is_cpu else 1, steps * len(op.stages)
+    cell_lanes = lanes if target.is_cpu else 1
     settings = {
         "SCALAR": signature.type(last.dtype),
         "CELL": signature.type(last.dtype, cell_lanes),

@@ -3,11 +3,29 @@
 // local memory, and then a work-item for each unit and row runs the cell.
 //
 // A work-group takes one tile, or for a small layer all the tiles that depend on each other.
+{% if waits %}
+//
+// One launch has the work-groups of all ticks. Each draws a ticket as it starts, which names its tick and its tile, and
+// loads weights until the tick before is done. It waits only for earlier tickets, whose holders are running, so the
+// device need not have room for any number of them.
+{% endif %}
 {% include "kernels/recurrent/states.cl" %}
 
 #define COLUMNS (TILE_GATES * TILE_VECTORS)
 #define TILES_ACROSS CEIL_DIVIDE(WIDTH / 4, TILE_VECTORS)
 #define LAST_SLICES LEAST(SLICES, 8)
+#define TURNS CEIL_DIVIDE(DEPTH, SLICES)
+#define TICK_GROUPS (DIRECTIONS * DIRECTION_GROUPS)
+{% if waits %}
+#define HELD LEAST(TURNS, 8)
+#define DONE(tick) ((volatile global uint *)progress + (1 + (tick) % TICK_COUNTERS) * COUNTER_GAP)
+{% endif %}
+
+// Past the last unit it repeats that one, and nothing is stored.
+HOOK global const WORDS *column_of(OPERAND_LIST, index direction, int first_gate, index tile, int column) {
+    const index vector = LEAST(tile % TILES_ACROSS * TILE_VECTORS + column % TILE_VECTORS, WIDTH / 4 - 1);
+    return weights_of(OPERANDS, direction, first_gate + column / TILE_VECTORS, vector);
+}
 {% if is_quantised %}
 
 HOOK Quantisation find_range(OPERAND_LIST, global const SCALAR *state, local float2 *ranges) {
@@ -37,13 +55,30 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
     local float2 ranges[GROUP_SIZE];
 {% endif %}
     const int item = get_local_id(0);
-    const index group = WORK_GROUP, direction = DIVIDE(group, DIRECTION_GROUPS);
-    const index first_tile = (group - direction * DIRECTION_GROUPS) * GROUP_TILES;
+{% if waits %}
+    local uint ticket;
+    if (item == 0) ticket = atomic_inc((global uint *)progress);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const index this_tick = DIVIDE(ticket, TICK_GROUPS), group = ticket - this_tick * TICK_GROUPS;
+{% else %}
+    const index group = WORK_GROUP;
+{% endif %}
+    const index direction = DIVIDE(group, DIRECTION_GROUPS), first_tile = (group - direction * DIRECTION_GROUPS) * GROUP_TILES;
 
-    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++) {" if is_whole else "{\n        const index tick = this_tick;" }}
+    {{ "ROLLED for (index tick = 0; tick < TICKS; tick++) {" if is_whole and not waits else "{\n        const index tick = this_tick;" }}
         const int stage = tick % STAGES;
         const int first_gate = {% for stage in stages[:-1] %}stage == {{ loop.index0 }} ? {{ stage.gates.start }} : {% endfor %}{{ stages[-1].gates.start }};
         const int gates = {% for stage in stages[:-1] %}stage == {{ loop.index0 }} ? {{ stage.gates | length }} : {% endfor %}{{ stages[-1].gates | length }};
+{% if waits %}
+        global const WORDS *own = column_of(OPERANDS, direction, first_gate, first_tile, LEAST(item / SLICES, gates - 1));
+        WORDS held[HELD];
+        UNROLL for (int step = 0; step < HELD; step++) held[step] = own[LEAST(step * SLICES + item % SLICES, DEPTH - 1)];
+        if (item == 0 && tick > 0) {
+            while (*DONE(tick - 1) < CEIL_DIVIDE(tick, TICK_COUNTERS) * TICK_GROUPS) {}
+            DEVICE_FENCE();
+        }
+        barrier(CLK_GLOBAL_MEM_FENCE);
+{% endif %}
         global const SCALAR *state = states_before(OPERANDS, tick, direction);
 {% if is_quantised %}
         const Quantisation by = find_range(OPERANDS, state, ranges);
@@ -53,20 +88,19 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
             const index first_row = DIVIDE(tile, TILES_ACROSS) * TILE_ROWS, first_vector = tile % TILES_ACROSS * TILE_VECTORS;
 
             for (int place = item; place < gates * TILE_VECTORS * SLICES; place += GROUP_SIZE) {
-                // Past the last row or unit it repeats that one, and nothing is stored.
-                const int column = place / SLICES;
-                const index vector = LEAST(first_vector + column % TILE_VECTORS, WIDTH / 4 - 1);
-                global const WORDS *b = weights_of(OPERANDS, direction, first_gate + column / TILE_VECTORS, vector);
+                global const WORDS *b = column_of(OPERANDS, direction, first_gate, tile, place / SLICES);
                 WORDS sum[TILE_ROWS];
                 UNROLL for (int i = 0; i < TILE_ROWS; i++) sum[i] = 0;
-                _Pragma("unroll 8") for (index step = 0; step < CEIL_DIVIDE(DEPTH, SLICES); step++) {
+{% for unrolling, first, end, weight in ([("", 0, "HELD", "held[step]"), (" 8", "HELD", "TURNS", "b[k]")] if waits else [(" 8", 0, "TURNS", "b[k]")]) %}
+                _Pragma("unroll{{ unrolling }}") for (index step = {{ first }}; step < {{ end }}; step++) {
                     const index k = step * SLICES + place % SLICES;
                     if (DEPTH % SLICES != 0 && k >= DEPTH) break;
                     UNROLL for (int i = 0; i < TILE_ROWS; i++) {
                         global const SCALAR *row = state + LEAST(first_row + i, ROWS - 1) * WIDTH;
-                        sum[i] = MULTIPLY_ADD(sum[i], {{ "word_of(row, k, by)" if is_quantised else "row[k]" }}, b[k]);
+                        sum[i] = MULTIPLY_ADD(sum[i], {{ "word_of(row, k, by)" if is_quantised else "row[k]" }}, {{ weight }});
                     }
                 }
+{% endfor %}
                 UNROLL for (int i = 0; i < TILE_ROWS; i++) partial[i * COLUMNS * SLICES + place] = sum[i];
             }
             barrier(CLK_LOCAL_MEM_FENCE);
@@ -104,5 +138,11 @@ KERNEL recurrent(KERNEL_ARGUMENTS) {
             }
             barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         }
+{% if waits %}
+        if (item == 0) {
+            DEVICE_FENCE();
+            atomic_inc(DONE(tick));
+        }
+{% endif %}
     }
 }

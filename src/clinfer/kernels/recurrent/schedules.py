@@ -10,6 +10,7 @@ from clinfer.runtime.target import Target
 
 _MOST_SMALL_WEIGHTS = 2**16  # one work-group gets through these in the time of a launch
 _LEAST_WEIGHTS_PER_CORE = 2**15  # fewer would take less time than waiting for the other cores
+_TICK_COUNTERS = 16  # taken in turn, so that those who wait for a later tick do not hold up the present one's count
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Layer:
     depth: int  # of the product, in words
     weights: int  # in one direction
     is_quantised: bool
+    ticks: Size
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def for_gpu(layer: Layer, target: Target) -> Schedule:
     per_group, groups = (
         (1, across * down) if not is_small else (across * down, 1) if layer.is_quantised else (across, down)
     )
+    waits = not is_small and capabilities.fence(target) is not None
     settings: dict[str, Size] = {
         "TILE_ROWS": tile_rows,
         "TILE_VECTORS": tile_vectors,
@@ -71,6 +74,10 @@ def for_gpu(layer: Layer, target: Target) -> Schedule:
         "SLICES": slices,
         "GROUP_TILES": per_group,
         "DIRECTION_GROUPS": groups,
+        "TICK_COUNTERS": _TICK_COUNTERS,
+        "waits": waits,
     }
     words = f"{tile_rows}x{4 * tile_vectors} tiles, K split {slices} ways"
+    if waits:
+        return Schedule(settings, layer.ticks * layer.directions * groups, True, 1 + _TICK_COUNTERS, words)
     return Schedule(settings, layer.directions * groups, is_small, 0, words)

@@ -5,6 +5,7 @@ from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.value import iota, where
 from clinfer.ir.views import narrow
+from clinfer.kernels.attention import gpu
 from clinfer.nn.indexing import take
 
 pytestmark = pytest.mark.usefixtures("schedule")
@@ -56,6 +57,18 @@ def test_a_long_cache(case, keys, window):
     length = case.scope.symbol(keys)
     plan = case.check(attention(case, 1, length, size=8, value_size=4, past=length - 1, window=window))
     assert {each.name for each in plan.launches} == {"attention"}
+
+
+@pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+@pytest.mark.parametrize(("keys", "value_size", "splits"), [(530, 18, 2), (65, 140, 4)])
+def test_few_tiles_split_their_keys(case, schedule, keys, value_size, splits, monkeypatch):
+    """In the second case some splits have no keys. The first query sees none of the first split's."""
+    monkeypatch.setattr(gpu, "_splits_of_tiles", lambda *_: splits)
+    keys, is_seen = case.scope.symbol(keys), np.arange(keys) >= np.array([keys - 3] + [0] * 8)[:, None]
+    hidden = case.fed(is_seen).reshape([9, keys])
+    extras = {"bias": where(hidden, case.weights([]), -np.inf), "sinks": case.choice([None, case.input([1])])}
+    plan = case.check(attention(case, 9, keys, value_size=value_size, **extras))
+    assert plan.launches[-1].schedule == "joining a query's splits"
 
 
 def test_splits_that_are_all_hidden(case):

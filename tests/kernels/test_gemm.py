@@ -3,12 +3,14 @@ import pytest
 
 from clinfer.codegen import multiply
 from clinfer.ir import build
+from clinfer.ir import primitives as p
 from clinfer.ir.graph import Graph
 from clinfer.ir.value import constant
-from clinfer.kernels.gemm import tiles
+from clinfer.kernels.gemm import splitting, tiles
 from clinfer.nn import activations, quantized
 from clinfer.runtime.bound import GroupTooLargeError
 from clinfer.runtime.devices import choose
+from clinfer.runtime.target import Architecture, Limits, Target
 from tests import graphs
 
 
@@ -113,3 +115,25 @@ def test_products_of_bytes(case, schedule, is_portable, monkeypatch):
 @pytest.mark.parametrize("rows", [97, 128, 205])
 def test_several_bands_and_blocks(case, schedule, rows):
     case.check(build.matmul(case.input([2, case.scope.symbol(rows), 1100]), case.input([2, 1100, 130])))
+
+
+@pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+@pytest.mark.parametrize("is_convolution", [False, True])
+def test_depth_split_across_work_groups(case, schedule, is_convolution, monkeypatch):
+    monkeypatch.setattr(splitting, "parts_of_depth", lambda *_: 2)
+    if is_convolution:  # a part ends in the middle of a tap
+        window = p.Window((3, 3), (2, 1), (1, 1), (1, 1), (1, 1))
+        y = build.conv(case.input([2, 16, case.size(least=3), 5]), case.weights([10, 16, 3, 3]), None, window, 1)
+    else:
+        y = build.matmul(case.input([3, case.size(empty=0), 128]), case.weights([128, 22]), case.weights([22]))
+    assert [each.name for each in case.check(y + case.input(y.shape)).launches[-2:]] == ["gemm", "rows"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "is_fitted", "is_split"),
+    [(1500, 3072, True, True), (1500, 3072, False, False), (1500, 3080, True, False), (50_000, 3072, True, False)],
+)
+def test_only_a_deep_product_of_few_tiles_is_split(rows, depth, is_fitted, is_split):
+    limits = Limits(132, 256, 48 * 1024, 2**34, 2**32, 1, has_float64=True)
+    target = Target("gpu", limits, Architecture(1024, is_fitted=is_fitted))
+    assert (splitting.parts_of_depth(tiles.Problem(1, rows, 768, depth), None, target) > 1) == is_split

@@ -118,11 +118,14 @@ def test_each_tile_on_whole_and_ragged_edges(case, precision, tile, unit, monkey
 
 
 @pytest.mark.parametrize(
-    "tile",
-    [pytest.param(x, marks=[pytest.mark.slow] * (x.rows * x.columns > 4096)) for x in group_tiles.TILES],
+    ("way", "tile"),
+    [
+        pytest.param(way, tile, marks=[pytest.mark.slow] * (tile.rows * tile.columns > 4096))
+        for way in ("copied along k", "copied along x")
+        for tile in group_tiles.ranked(Problem(1, 1, 1, 1), way == "copied along x", 1)
+    ],
     ids=str,
 )
-@pytest.mark.parametrize("way", ["copied along k", "copied along x"])
 def test_each_tile_of_warp_groups(case, tile, way, monkeypatch):
     target = target_for(choose(None))
     has_room = capabilities.warp_groups(target) or tile.shared_bytes <= target.limits.local_memory

@@ -91,3 +91,14 @@ def test_an_input_may_be_a_transposed_view():
 def test_products_of_bytes_do_not_saturate():
     found = run("y = MatMulInteger(x, b)", np.full((2, 6), 255, np.uint8), b=np.full((6, 3), -128, np.int8))
     assert np.all(found == -6 * 255 * 128)
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 5), (1, 20, 3, 7), (2, 4, 2, 3, 4)])
+@pytest.mark.sampled
+def test_a_group_norm_as_pytorch_exports_it_keeps_a_small_variance_about_a_large_mean(schedule, shape):
+    x = f32(1000 + np.random.default_rng(0).integers(-8, 8, shape) / 8)
+    nodes = "g = Reshape(x, grouped) n = InstanceNormalization<epsilon=0.0>(g, scale, bias) y = Reshape(n, shape)"
+    found = run(nodes, x, grouped=[0, 2, -1], scale=f32([2, 3]), bias=f32([0, 1]), shape=list(shape))
+    groups = x.astype(np.float64).reshape(len(x), 2, -1)
+    wanted = (groups - groups.mean(2, keepdims=True)) / groups.std(2, keepdims=True) * [[2], [3]] + [[0], [1]]
+    np.testing.assert_allclose(found, wanted.reshape(shape), atol=1e-3)

@@ -236,6 +236,8 @@ class Winograd(Primitive):
 
     The transforms spread a pixel's rounding error over its patch, so an uneven patch is computed directly. For that
     there follow the filters' taps [9, C, M], and each channel's gain [C], which is its largest weight.
+
+    A GPU has done the products already: it takes those, [points, patches, M], for the filters, and has no gains.
     """
 
     window: Window

@@ -23,6 +23,7 @@ from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
 from clinfer.kernels.pointwise import decoding
 from clinfer.kernels.winograd import cpu as cpu_winograd
+from clinfer.kernels.winograd import gpu as gpu_winograd
 from clinfer.runtime.target import Target
 
 
@@ -43,7 +44,7 @@ def _by_family(group: Group, target: Target) -> list[Launch]:
         case p.Depthwise():
             return [depthwise.emit(group, target)]
         case p.Winograd():
-            return [cpu_winograd.emit(group, target)]
+            return [(cpu_winograd if target.is_cpu else gpu_winograd).emit(group, target)]
         case p.LinearAttention():
             return [linear_attention.emit(group, target)]
         case p.Recurrent():

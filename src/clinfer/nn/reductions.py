@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from clinfer.ir.build import reduce, require
 from clinfer.ir.dtypes import FLOAT32, INT64, UINT64
 from clinfer.ir.expr import product
+from clinfer.ir.sizes import current
 from clinfer.ir.value import Value, apply, iota, where
 from clinfer.ir.views import along_axis
 
@@ -68,6 +69,28 @@ def standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, V
     centred = x - centre
     inverse_deviation = 1 / apply("sqrt", mean(centred * centred, axes) + epsilon)
     return centred * inverse_deviation, centre, inverse_deviation
+
+
+def standardize_groups(x: Value, groups: int, epsilon: float) -> Value:
+    """[N, C, *spatial] with mean 0 and variance 1 in each group of channels.
+
+    Each channel is summed on its own first, which reads whole vectors whether or not the channels lie last.
+    """
+    images, channels, *spatial = x.shape
+    count = channels // groups * product(spatial)
+    longest = max(range(2, x.rank), key=lambda axis: current(x.shape[axis]), default=None)
+
+    def group_mean(y: Value) -> Value:
+        sums = y if longest is None else reduce("add", y, [longest])
+        return reduce("add", sums.reshape([images, groups, product(sums.shape[1:]) // groups]), [2]) / count
+
+    def by_channel(y: Value) -> Value:
+        repeated = y.broadcast_to([images, groups, channels // groups]).copy()
+        return repeated.reshape([images, channels, *[1] * len(spatial)])
+
+    centre = by_channel(group_mean(x))
+    deviations = centre - x  # not the difference below, which would be stored if two kernels shared it
+    return (x - centre) * by_channel(1 / apply("sqrt", group_mean(deviations * deviations) + epsilon))
 
 
 def rms_norm(x: Value, epsilon: float) -> Value:

@@ -1,5 +1,6 @@
 // Stands in for the macro `instructions` of codegen/capabilities/nvidia.cl.
 #define ALIGNED
+#define flushed_exp native_exp
 #define END_BATCH_OF_COPIES()
 #define AWAIT_ALL_BATCHES_BUT(count)
 

@@ -68,6 +68,12 @@ HOOK uint round_to_tf32(uint bits) {
     return bits;
 }
 
+// `native_exp` takes three more instructions, to keep subnormal results.
+HOOK float flushed_exp(float x) {
+    __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * M_LOG2E_F));
+    return x;
+}
+
 HOOK uint pack_halves(float2 x) {
     uint bits;
     __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.y), "f"(x.x));

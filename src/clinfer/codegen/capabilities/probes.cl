@@ -79,7 +79,7 @@ kernel void probe(global int *works) {
    - READ_ROWS(stage, first, chunk, chunks) and READ_COLUMNS take those from lines of that many chunks in local memory,
      which lie at PLACE(line, chunk, chunks). READ_TRANSPOSED takes columns from 16 lines that each have one k.
    - PACK_ROWS(rows, pairs) makes a block of sums the rows of another product, and pack_halves rounds two floats.
-   - FOLD_ROW(x, fold) folds a float over the work-items that share a row.
+   - FOLD_ROW(x, fold) folds a float over the work-items that share a row. flushed_exp is a quick exp of a float.
    - END_BATCH_OF_COPIES and AWAIT_ALL_BATCHES_BUT pace copy_chunk, where there is one, into ALIGNED memory.
    This only shows that it builds and multiplies. The trials check the layout, with the real kernels. #}
 {% macro matrix(lanes) %}

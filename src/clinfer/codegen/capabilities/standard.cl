@@ -59,6 +59,7 @@ HOOK {{ B }} to_bits{{ lanes }}({{ F }} x) {
 #define ALIGNED
 #define END_BATCH_OF_COPIES()
 #define AWAIT_ALL_BATCHES_BUT(count)
+#define flushed_exp native_exp
 #define HELD_ROWS 1
 #define SUM_ROW(pair) (LANE % UNIT_ROWS)
 #define SUM_COLUMN(pair) (LANE / UNIT_ROWS * 8 + 2 * (pair))

@@ -14,10 +14,13 @@ from clinfer.kernels.group import scratch
 from clinfer.kernels.launch import COUNTERS, Launch
 from clinfer.kernels.staging import CHUNK_BYTES, HALVES
 from clinfer.kernels.vectors import power_of_two_from
+from clinfer.runtime.target import Target
 
 _MOST_CHUNKS = 32  # of a head whose 16 keys and values fit in a warp's registers
 _MOST_UNITS_A_GROUP = 4
 _LEAST_SPLITS, _MOST_SPLITS = 16, 64  # of a cache that is long enough; one work-item joins them all
+_LEAST_SPLIT_KEYS, _KEYS_A_JOIN = 256, 48  # of tiles; a join takes as long as that many keys
+_CLEAR_GAIN = 0.95  # a smaller one is not worth the memory
 _MOST_CRAMPED_VECTORS = 32  # of the values, in one work-group
 _SPARE_REGISTERS = 104  # for addresses, and the chunks that pass through them
 
@@ -51,8 +54,7 @@ def row(attention: Attention) -> Launch:
     Joining the splits takes a second launch, unless the device promises an order between work-groups.
     """
     target, window, per_kv = attention.target, attention.op.window, attention.heads_per_kv
-    fence, result, queries = capabilities.fence(target), attention.group.result, attention.heads * attention.queries
-    at_once = 16 if target.architecture.is_fitted else 4 if target.architecture.is_cramped else 8
+    fence, result = capabilities.fence(target), attention.group.result
 
     def rows_of(split: _Split) -> Size:
         return attention.heads // per_kv * ceil_div(per_kv, split.heads) * attention.queries
@@ -68,28 +70,20 @@ def row(attention: Attention) -> Launch:
     def emit(split: _Split) -> Launch:
         (splits, keys), writes = splits_of(split), {"result": result}
         if is_split := splits != 1:
-            writes |= {"partials": scratch(queries * splits * 4 * (attention.value_vectors + 1), FLOAT32)}
+            writes |= {"partials": _partials(attention, splits)}
             writes |= {"counters": COUNTERS} if fence else {}
         signature = attention.group.signature(target, **writes)
         settings = {
-            "SPLITS": splits, "SPLIT_KEYS": keys, "TILE_HEADS": split.heads, "AT_ONCE": at_once,
+            "SPLITS": splits, "SPLIT_KEYS": keys, "TILE_HEADS": split.heads, "AT_ONCE": _at_once(target),
             "tile_heads": split.heads, "is_split": is_split, "joins": is_split and signature.use(fence),
         }  # fmt: skip
         launch = attention.launch(
             signature, "gpu_row", attention.loaders(signature), settings, groups=rows_of(split) * splits,
             group_size=split.items, schedule=f"a query of {split.heads} heads a group" + ", keys split" * is_split,
         )  # fmt: skip
-        return replace(launch, sequel=join(writes["partials"], splits)) if is_split and not fence else launch
-
-    def join(partials: Value, splits: Size) -> Launch:
-        signature, items = attention.group.signature(target), min(64, target.group_size)
-        signature.read_plainly(partials=partials)
-        launch = attention.launch(
-            signature, "gpu_join", [], {"SPLITS": splits, "AT_ONCE": at_once}, group_size=items,
-            groups=ceil_div(queries * attention.value_vectors, items) * (1 - 1 // splits),
-            schedule="joining a query's splits",
-        )  # fmt: skip
-        return replace(launch, operations=partials.size, bytes_moved=partials.size * FLOAT32.itemsize)
+        return (
+            replace(launch, sequel=_join(attention, writes["partials"], splits)) if is_split and not fence else launch
+        )
 
     def fits(split: _Split) -> bool:
         sums = split.heads * max(split.items, attention.value_vectors)
@@ -100,6 +94,27 @@ def row(attention: Attention) -> Launch:
     sizes = (256, 128), (256, 256), (128, 128), (64, 64)
     splits = (_Split(keys, min(items, target.group_size), heads) for heads in sharing for keys, items in sizes)
     return attention.tunable("gpu_row", list(filter(fits, splits)) or [_Split(64, 1, 1)], emit)
+
+
+def _partials(attention: Attention, splits: Size) -> Value:
+    return scratch(attention.heads * attention.queries * splits * 4 * (attention.value_vectors + 1), FLOAT32)
+
+
+def _join(attention: Attention, partials: Value, splits: Size) -> Launch:
+    target = attention.target
+    signature, items = attention.group.signature(target), min(64, target.group_size)
+    signature.read_plainly(partials=partials)
+    launch = attention.launch(
+        signature, "gpu_join", [], {"SPLITS": splits, "AT_ONCE": _at_once(target)}, group_size=items,
+        groups=ceil_div(attention.heads * attention.queries * attention.value_vectors, items) * (1 - 1 // splits),
+        schedule="joining a query's splits",
+    )  # fmt: skip
+    return replace(launch, operations=partials.size, bytes_moved=partials.size * FLOAT32.itemsize)
+
+
+def _at_once(target: Target) -> int:
+    """Vectors that a work-item has on their way from memory."""
+    return 16 if target.architecture.is_fitted else 4 if target.architecture.is_cramped else 8
 
 
 def heads(attention: Attention) -> Launch | None:
@@ -150,19 +165,36 @@ def tiles(attention: Attention) -> Launch:
         return None
 
     def emit(tile: _Tile) -> Launch:
-        signature = attention.group.signature(target)
+        groups = parts * attention.heads * ceil_div(attention.queries, 4 * tile.down)
+        splits = _splits_of_tiles(attention, estimate(groups))
+        writes = {"partials": _partials(attention, splits)} if splits > 1 else {}
+        signature = attention.group.signature(target, result=attention.group.result, **writes)
         settings = {
             "DOWN": tile.down, "ACROSS": tile.across, "OWN_KEYS": tile.keys, "STEP": tile.step, "PARTS": parts,
             "VALUE_ROWS": tile.value_rows, "PART_VECTORS": vectors, "holds_queries": tile.holds_queries,
+            "SPLITS": splits, "AT_ONCE": _at_once(target), "is_split": splits > 1,
         }  # fmt: skip
-        return attention.launch(
-            signature, "gpu_tiles", attention.loaders(signature), settings,
-            groups=parts * attention.heads * ceil_div(attention.queries, 4 * tile.down),
-            group_size=tile.down * tile.across, schedule=f"tiles of {4 * tile.down} queries",
+        launch = attention.launch(
+            signature, "gpu_tiles", attention.loaders(signature), settings, groups=groups * splits,
+            group_size=tile.down * tile.across,
+            schedule=f"tiles of {4 * tile.down} queries" + f", keys split {splits} ways" * (splits > 1),
         )  # fmt: skip
+        return replace(launch, sequel=_join(attention, writes["partials"], splits)) if writes else launch
 
     candidates = dict.fromkeys(filter(None, itertools.starmap(fitted, _shapes(attention, vectors))))
     return attention.tunable("gpu_tiles", list(candidates)[:3] or [_Tile(1, 1, 4, 1, 1, False)], emit)
+
+
+def _splits_of_tiles(attention: Attention, groups: int) -> int:
+    """So that each compute unit gets an even share. With ends, a plan cannot tell how many keys there will be."""
+    if "ends" in attention.extras:
+        return 1
+    units, keys = attention.target.limits.compute_units, estimate(attention.keys)
+
+    def cost(splits: int) -> float:
+        return ceil_div(groups * splits, units) * (keys / splits + _KEYS_A_JOIN if splits > 1 else _CLEAR_GAIN * keys)
+
+    return min((1, *(splits for splits in (2, 3, 4, 8) if keys >= splits * _LEAST_SPLIT_KEYS)), key=cost)
 
 
 def _shapes(attention: Attention, vectors: int) -> list[tuple[int, int, int]]:

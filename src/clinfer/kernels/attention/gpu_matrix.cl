@@ -104,10 +104,11 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 {% endif %}
         EACH(r, HELD_ROWS) {
             FOLD_ROW(top[r], fmax);
-            rescale[r] = native_exp(largest[r] - SHIFT(top[r])), largest[r] = top[r], total[r] *= rescale[r];
+            rescale[r] = flushed_exp(largest[r] - SHIFT(top[r])), largest[r] = top[r], total[r] *= rescale[r];
         }
         EACH(j, BLOCK / 16) EACH_PAIR(n) {
-            scores[j][n] = native_exp(scores[j][n] - SHIFT(OF_ROW(top, n)));
+            const float2 shifted = scores[j][n] - SHIFT(OF_ROW(top, n));
+            scores[j][n] = (float2)(flushed_exp(shifted.x), flushed_exp(shifted.y));
             OF_ROW(total, n) += scores[j][n].x + scores[j][n].y;
         }
 {% if not copies %}

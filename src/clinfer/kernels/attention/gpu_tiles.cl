@@ -2,7 +2,11 @@
 // their scores with OWN_KEYS keys, and then their sums over a share of the features. Both products go through local
 // memory in steps, so that it holds little whatever the size of a head; but narrow queries stay there. Where registers
 // are few, the features of a wide head are shared out among PARTS work-groups, which each compute the scores.
+// Where tiles are few, so are the keys among SPLITS, which a second launch joins.
 {% include "kernels/attention/keys.cl" %}
+{% if is_split %}
+{% include "kernels/attention/joining.cl" %}
+{% endif %}
 #define TILE (4 * DOWN)
 #define BLOCK (ACROSS * OWN_KEYS)
 #define OWN_VECTORS ((PART_VECTORS + ACROSS - 1) / ACROSS)
@@ -34,7 +38,8 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 {% endif %}
     local float4 *powers = keys;
     // The last tiles see the most keys, so they start first.
-    const index tile = DIVIDE(WORK_GROUP, PARTS), first_vector = (WORK_GROUP - tile * PARTS) * PART_VECTORS;
+    const index piece = DIVIDE(WORK_GROUP, PARTS), first_vector = (WORK_GROUP - piece * PARTS) * PART_VECTORS;
+    const index tile = DIVIDE(piece, SPLITS), split = piece - tile * SPLITS;
     const index planes = BATCH * HEADS, from_last = DIVIDE(tile, planes), plane = tile - from_last * planes;
     const index batch = DIVIDE(plane, HEADS), head = plane - batch * HEADS, kv_head = DIVIDE(head, HEADS_PER_KV);
     const index first_query = (CEIL_DIVIDE(QUERIES, TILE) - 1 - from_last) * TILE;
@@ -49,8 +54,12 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 
     index ends[4];
     EACH(i, 4) ends[i] = END_KEY(LEAST(QUERY(i), QUERIES - 1));
-    const index end = END_KEY(LEAST(first_query + TILE, QUERIES) - 1);
-    ROLLED for (index first = FIRST_KEY(END_KEY(first_query)); first < end; first += BLOCK) {
+{% if is_split %}
+    const index share = CEIL_DIVIDE(KEYS, SPLITS * BLOCK) * BLOCK, start = split * share, end = LEAST(start + share, KEYS);
+{% else %}
+    const index start = FIRST_KEY(END_KEY(first_query)), end = END_KEY(LEAST(first_query + TILE, QUERIES) - 1);
+{% endif %}
+    ROLLED for (index first = start; first < end; first += BLOCK) {
         float scores[OWN_KEYS][4];
         EACH(j, OWN_KEYS) EACH(i, 4) scores[j][i] = 0;
         ROLLED for (int step = 0; step < KEY_VECTORS; step += STEP) {
@@ -108,10 +117,19 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     barrier(CLK_LOCAL_MEM_FENCE);
     total = 0;
     EACH(other, ACROSS) total += folds[down][other];
+#define IS_STORED(i, e) (QUERY(i) < QUERIES && (e) * ACROSS + across < LEAST(PART_VECTORS, VALUE_VECTORS - first_vector))
+{% if is_split %}
+    const float2 softmaxes[4] = { {% for i in "xyzw" %}(float2)(largest.{{ i }}, total.{{ i }}), {% endfor %}};
+    EACH(i, 4) {
+        const index query = QUERY(i);
+        EACH(e, OWN_VECTORS) if (IS_STORED(i, e)) PARTIAL(head, split)[first_vector + e * ACROSS + across] = sum[i][e];
+        if (query < QUERIES && first_vector + across == 0) PARTIAL(head, split)[VALUE_VECTORS] = (float4)(softmaxes[i], 0, 0);
+    }
+{% else %}
     total = DENOMINATOR(total, largest);
     float totals[4];
     totals[0] = total.x, totals[1] = total.y, totals[2] = total.z, totals[3] = total.w;
     EACH(i, 4) EACH(e, OWN_VECTORS)
-        if (QUERY(i) < QUERIES && e * ACROSS + across < LEAST(PART_VECTORS, VALUE_VECTORS - first_vector))
-            store(OPERANDS, batch, head, QUERY(i), first_vector + e * ACROSS + across, sum[i][e] * (1 / totals[i]));
+        if (IS_STORED(i, e)) store(OPERANDS, batch, head, QUERY(i), first_vector + e * ACROSS + across, sum[i][e] * (1 / totals[i]));
+{% endif %}
 }

@@ -4,11 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from clinfer.codegen.hooks import Hook
+from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
-from clinfer.ir.expr import Size, ceil_div, product
-from clinfer.ir.indexing import axes_of, unflatten
+from clinfer.ir.expr import Size, ceil_div, never_negative, product
+from clinfer.ir.indexing import unflatten
 from clinfer.ir.sizes import current, estimate
 from clinfer.ir.value import Value
+from clinfer.ir.views import pad_axis
 from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
@@ -29,7 +31,7 @@ def emit(group: Group, target: Target) -> Launch:
     assert conv is not None and isinstance(conv.op, p.Depthwise)
     *lines, width, channels = conv.shape
     usual = 8 if target.is_cpu else 4 if estimate(conv.size) >= target.limits.compute_units * 8192 else 2
-    lengths = (usual, usual // 2, 2 * usual)
+    lengths = (usual, usual // 2, 2 * usual, 4 * usual)
     strips = [_Strip(ceil_div(width, ceil_div(width, most)) if isinstance(width, int) else most) for most in lengths]
     sizes = tuple(map(current, (product(lines), width, channels, product(conv.op.window.kernel))))
     return tunable(f"depthwise/{target.schedule}", sizes, strips, lambda x: _emit(group, target, x.columns), target)
@@ -45,12 +47,7 @@ def _emit(group: Group, target: Target, strip: int) -> Launch:
     vectors = ceil_div(channels, lanes)
     strips = ceil_div(width, strip)
 
-    seen = _lines_under_filter(conv, strips * strip)
-    axes = {"line": lines, "filter_line": filter_lines, "column": seen.shape[-2], "channel": channels}
-    hook = Hook(signature, "load_input", axes, vector="channel", lanes=lanes)
-    line, filter_line, *rest = hook.index
-    hooks = [hook.load(seen, (*unflatten(line, line_shape), *unflatten(filter_line, window.kernel[:-1]), *rest))]
-
+    hooks = _input_hooks(signature, conv, strips * strip, lanes)
     axes = {"filter_line": filter_lines, "tap": window.kernel[-1], "channel": channels}
     hook = Hook(signature, "load_weight", axes, vector="channel", lanes=lanes)
     hooks.append(hook.load(weights, (*unflatten(hook.index[0], window.kernel[:-1]), *hook.index[1:])))
@@ -64,6 +61,9 @@ def _emit(group: Group, target: Target, strip: int) -> Launch:
     for column in range(strip):
         for tap in range(window.kernel[-1]):
             uses[column * window.strides[-1] + tap * window.dilations[-1]].append((column, tap))
+    # In every strip, these columns lie within the image.
+    before, last_start = window.before[-1], (strips - 1) * strip * window.strides[-1]
+    inner = [each for each in uses if each >= before and never_negative(x.shape[-2] - 1 - last_start - each + before)]
     settings = {
         "VECTOR": signature.type(x.dtype, lanes),
         "LINES": lines,
@@ -73,6 +73,8 @@ def _emit(group: Group, target: Target, strip: int) -> Launch:
         "STRIDE": window.strides[-1],
         "FILTER_LINES": filter_lines,
         "TAPS": window.kernel[-1],
+        "BEFORE": before,
+        "inner": inner,
         "uses": sorted(uses.items()),
         "is_cpu": target.is_cpu,
     }
@@ -84,14 +86,25 @@ def _emit(group: Group, target: Target, strip: int) -> Launch:
     )  # fmt: skip
 
 
-def _lines_under_filter(conv: Value, width: Size) -> Value:
-    """The padded input as [N, *output lines, *filter lines, column, C], wide enough for `width` outputs."""
+def _input_hooks(signature: Signature, conv: Value, width: Size, lanes: int) -> list[str]:
+    """Padding takes one test for a whole line, and then none but for the columns that may lie beyond its ends."""
     assert isinstance(conv.op, p.Depthwise)
-    window, outer = conv.op.window, conv.rank - 3
-    shape = (*conv.shape[:-2], *window.kernel[:-1], (width - 1) * window.strides[-1] + window.spans[-1], conv.shape[-1])
-    image, *index, column, channel = axes_of(shape)
-    lines = [
-        index[axis] * window.strides[axis] + index[outer + axis] * window.dilations[axis] - window.before[axis]
-        for axis in range(outer)
-    ]
-    return conv.inputs[0].reindex(shape, [image, *lines, column - window.before[-1], channel], fill=0)
+    window, x, line_shape = conv.op.window, conv.inputs[0], conv.shape[:-2]
+    lines = {"line": product(line_shape), "filter_line": product(window.kernel[:-1])}
+
+    def position(hook: Hook) -> list[Size]:
+        image, *outputs = unflatten(hook.index[0], line_shape)
+        taps = unflatten(hook.index[1], window.kernel[:-1])
+        steps = zip(outputs, taps, window.strides, window.dilations, window.before, strict=False)
+        return [image, *(at * stride + tap * dilation - before for at, tap, stride, dilation, before in steps)]
+
+    hook = Hook(signature, "is_inside", lines)
+    tests = [test for at, size in zip(position(hook), x.shape, strict=False) for test in (at, size - 1 - at)]
+    spelled = [f"{signature.index(test)} >= 0" for test in tests if not never_negative(test)]
+    hooks = [hook.function("bool", f"return {' && '.join(spelled) or 'true'};")]
+    before, reach = window.before[-1], (width - 1) * window.strides[-1] + window.spans[-1]
+    for name, seen in ("load_padded", pad_axis(x, x.rank - 2, before, reach - before - x.shape[-2])), ("load_inner", x):
+        axes = {**lines, "column": seen.shape[-2], "channel": x.shape[-1]}
+        hook = Hook(signature, name, axes, vector="channel", lanes=lanes)
+        hooks.append(hook.load(seen, (*position(hook), *hook.index[2:])))
+    return hooks

@@ -5,10 +5,11 @@ HOOK void compute_strip(OPERAND_LIST, index line, index first, index vector) {
     UNROLL for (int i = 0; i < STRIP; i++) sum[i] = 0;
 
     {{ "ROLLED " if is_cpu }}for (index filter_line = 0; filter_line < FILTER_LINES; filter_line++) {
+        if (!is_inside(OPERANDS, line, filter_line)) continue;
         VECTOR weight[TAPS], x;
         UNROLL for (int tap = 0; tap < TAPS; tap++) weight[tap] = load_weight(OPERANDS, filter_line, tap, vector);
 {% for column, meetings in uses %}
-        x = load_input(OPERANDS, line, filter_line, first * STRIDE + {{ column }}, vector);
+        x = load_{{ "inner" if column in inner else "padded" }}(OPERANDS, line, filter_line, first * STRIDE + {{ column }}{{ " - BEFORE" if column in inner }}, vector);
        {% for output, tap in meetings %} sum[{{ output }}] += x * weight[{{ tap }}];{% endfor +%}
 {% endfor %}
     }

@@ -7,6 +7,7 @@ from clinfer.kernels.gemm.matrix_tiles import MatrixTile
 from clinfer.kernels.gemm.tiles import Problem
 
 _CHUNKS = 8  # the instructions' widest swizzle
+PANEL = 64  # columns, in which they take an operand that lies along its rows
 _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_DEPTH = 128, 96, 192
 
 
@@ -27,6 +28,7 @@ TILES = (
     tile_of(128, 192, 256, 5, lag=1),
     tile_of(128, 128, 256, 3),
     tile_of(128, 128, 128, 3),
+    tile_of(128, 96, 256, 4),
     tile_of(128, 64, 128, 3),
     tile_of(64, 128, 128, 3),
     tile_of(64, 64, 128, 4),
@@ -39,11 +41,12 @@ def pays(problem: Problem, compute_units: int) -> bool:
     return is_deep and 4 * problem.groups(TILES[-1].rows, TILES[-1].columns) >= 3 * compute_units
 
 
-def ranked(problem: Problem, compute_units: int) -> list[MatrixTile]:
-    return sorted(TILES, key=lambda tile: _cost(problem, tile, compute_units))
+def ranked(problem: Problem, is_in_panels: bool, compute_units: int) -> list[MatrixTile]:
+    fitting = (tile for tile in TILES if tile.columns % PANEL == 0 or not is_in_panels)
+    return sorted(fitting, key=lambda tile: cost(problem, tile, compute_units))
 
 
-def _cost(problem: Problem, tile: MatrixTile, compute_units: int) -> float:
+def cost(problem: Problem, tile: MatrixTile, compute_units: int) -> float:
     """Blends work and waiting as `matrix_tiles` does. The constants are a fit to 23 products on an H100."""
     per_unit = math.ceil(problem.groups(tile.rows, tile.columns) / compute_units)
     steps = math.ceil(problem.depth / (8 * _CHUNKS))

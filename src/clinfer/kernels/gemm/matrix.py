@@ -43,7 +43,7 @@ def emit(group: Group, target: Target, kind: MatrixType) -> Launch:
     tiles = matrix_tiles.ranked(problem, chunk_length(kind), is_decoded, kind == "fp32", unit, target)
     pays = kind == "fp16" and not is_decoded and group_tiles.pays(problem, target.limits.compute_units)
     if pays and capabilities.warp_groups(target):
-        tiles = [*group_tiles.ranked(problem, target.limits.compute_units), *tiles]
+        tiles = [*group_tiles.ranked(problem, ways[1] == "copied along x", target.limits.compute_units), *tiles]
     name = f"gemm/matrix {kind}, {', '.join(ways)}"
     return tunable(name, problem, tiles, lambda tile: _emit(group, target, kind, unit, tile), target)
 

@@ -60,6 +60,8 @@ TILES = (
     MatrixTile(128, 64, 8, 64, 32, 2),
     MatrixTile(128, 64, 4, 64, 32, 4),
     MatrixTile(128, 64, 4, 64, 32, 3),
+    MatrixTile(128, 32, 4, 32, 32, 3),
+    MatrixTile(128, 16, 4, 32, 16, 3),
     MatrixTile(64, 128, 8, 32, 64, 2),
     MatrixTile(64, 128, 4, 64, 32, 4),
     MatrixTile(64, 64, 8, 32, 32, 3),
@@ -114,12 +116,10 @@ def ranked(
         and (unit.copies or tile.registers(unit, is_decoded) + _SPARE_REGISTERS <= unit.registers)
     )
     chunks, units = math.ceil(problem.depth / chunk_length), target.limits.compute_units
-    return sorted(
-        fitting, key=lambda tile: _cost(problem, chunks, is_decoded, is_bf16x3, tile, tile.items(unit), units)
-    )
+    return sorted(fitting, key=lambda tile: cost(problem, chunks, is_decoded, is_bf16x3, tile, tile.items(unit), units))
 
 
-def _cost(
+def cost(
     problem: Problem, chunks: int, is_decoded: bool, is_bf16x3: bool, tile: MatrixTile, items: int, compute_units: int
 ) -> float:
     """Blends a compute unit's work with the time that its waves of groups wait for memory, as `tiles` does.

@@ -2,6 +2,7 @@
 #define PASS_ROWS (WARPS_DOWN * PASS_DOWN * UNIT_ROWS)
 #define PASS_VECTORS (PASS_ROWS * TILE_COLUMNS / 4)
 #define PITCH (TILE_COLUMNS + 8)
+#define KEEPS_COLUMN (GROUP_SIZE % (TILE_COLUMNS / 4) == 0)  // a work-item does, from turn to turn
     local SCALAR *sums = (local SCALAR *)shared;
     UNROLL for (int pass = 0; pass < DOWN / PASS_DOWN; pass++) {
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -22,7 +23,8 @@
             if (condition) store(OPERANDS, batch, row, vector, value); \
         }
         // With no branch between the stores, the epilogue's loads (a residual, say) can all be in flight at once.
-        bool is_done = ROWS % TILE_ROWS + COLUMNS % TILE_COLUMNS == 0 || first_row + TILE_ROWS <= ROWS && first_column + TILE_COLUMNS <= COLUMNS;
+        const index last_column = first_column + 4 * (index)(KEEPS_COLUMN ? item % (TILE_COLUMNS / 4) : TILE_COLUMNS / 4 - 1);
+        bool is_done = (ROWS % TILE_ROWS == 0 || first_row + TILE_ROWS <= ROWS) && (COLUMNS % TILE_COLUMNS == 0 || last_column < COLUMNS);
         if (is_done) _Pragma("unroll {{ 8 if copies else 1 }}") STORE_ALL(true, {{ "(is_done &= !any(isnan(total)), total)" if kind == "fp32" else "total" }})
-        if (!is_done) ROLLED STORE_ALL(row < ROWS && 4 * vector < COLUMNS, {{ "mended(OPERANDS, batch, row, vector, total)" if kind == "fp32" else "total" }})
+        if (!is_done && (!KEEPS_COLUMN || last_column < COLUMNS)) ROLLED STORE_ALL(row < ROWS && 4 * vector < COLUMNS, {{ "mended(OPERANDS, batch, row, vector, total)" if kind == "fp32" else "total" }})
     }

@@ -79,7 +79,7 @@ def ranked(problem: Problem, itemsize: int, is_decoded: bool, target: Target) ->
     ]
     if not fitting:
         raise DeviceError("the device has too little local memory for a matrix product")
-    return sorted(fitting, key=lambda tile: _cost(problem, is_decoded, tile, target))
+    return sorted(fitting, key=lambda tile: cost(problem, is_decoded, tile, target))
 
 
 def reads_ahead(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> bool:
@@ -92,7 +92,7 @@ def reads_ahead(problem: Problem, is_decoded: bool, tile: Tile, target: Target) 
     return is_large and is_crowded and target.architecture.is_fitted and not is_decoded
 
 
-def _cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> float:
+def cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> float:
     """Blends the time to issue a compute unit's instructions with the time that its waves of groups wait for memory.
 
     The constants are a fit to 53 products from image and text networks on an H100; that for sides of 96, to 33 more.
@@ -102,6 +102,8 @@ def _cost(problem: Problem, is_decoded: bool, tile: Tile, target: Target) -> flo
     area, sums = tile.rows * tile.columns, tile.item_rows * tile.item_columns
     work = steps * tile.depth * (area / 128 + 0.31 * (tile.rows + tile.columns)) + 0.12 * area * tile.slices
     resident = min(32, 65536 // (tile.items * (1.5 * sums + 48)))
+    if resident == 2 < per_unit and target.architecture.is_fitted:  # a unit that comes free takes two more at once
+        per_unit += per_unit % 2
     work *= 1.05 if sums % 3 == 0 else 1  # as measured; such a tile wins where it fills the waves better
     if reads_ahead(problem, is_decoded, tile, target):
         work *= 0.86 if tile.item_rows == 12 else 0.96

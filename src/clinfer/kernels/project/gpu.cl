@@ -58,7 +58,9 @@ KERNEL project(KERNEL_ARGUMENTS) {
             const index k = first_run * (RUN / 4) + place;
             const float4 raw = load_x(OPERANDS, row, LEAST(k, DEPTH / 4 - 1));
             const float4 scaled = raw{{ " * load_gain(OPERANDS, LEAST(k, DEPTH / 4 - 1))" if epsilon is not none }};
-            if (place < STAGED_RUNS * RUN / 4 && k < DEPTH / 4) x[place + place / (RUN / 4)] = scaled, total += dot(raw, raw);
+            // With a branch around them, the turns' loads would wait for each other.
+            if (STAGED_RUNS * RUN / 4 % GROUP_SIZE == 0 || place < STAGED_RUNS * RUN / 4) x[place + place / (RUN / 4)] = scaled;
+            total += place < STAGED_RUNS * RUN / 4 && k < DEPTH / 4 ? dot(raw, raw) : 0;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         ROLLED for (index run = first_run + slice; run < LEAST(first_run + STAGED_RUNS, RUNS); run += SLICES) {

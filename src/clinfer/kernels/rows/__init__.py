@@ -23,6 +23,7 @@ from clinfer.kernels.vectors import lanes_for, power_of_two_from
 from clinfer.runtime.target import Target
 
 _LONGEST_UNROLLED = 9  # unrolling turns a small window's taps into constants
+_LONG_ROW = 2048  # steps, whose latency outweighs how well neighbouring rows coalesce
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class _Rows:
         self.is_contiguous = True  # whether the reductions read whole vectors
 
         index = group.reductions[self.reductions[0]]
-        axes = _storage_order(self.root)
+        is_copied = isinstance(self.root.op, p.Copy) and self.root.inputs[0] in group.reductions
+        axes = _storage_order(self.root.inputs[0] if is_copied else self.root)  # its loads far outnumber its stores
         kept = [axis for axis in axes if any(depends_on(each, f"i{axis}") for each in index)]
         self.column_axes = [axis for axis in axes if axis not in kept]
         self.outer_axes, self.inner_axes = (kept[:-1], kept[-1:]) if self.is_across else (kept, [])
@@ -118,7 +120,8 @@ class _Rows:
     def _team(self, rows: int, steps: int) -> int:
         """How many work-items share a row: enough to fill the device, and to coalesce loads along a row."""
         to_fill = power_of_two_from(self.target.limits.compute_units * 512 // max(rows, 1))
-        most = min(power_of_two_from(steps) // 2, self.target.group_size // (8 if self.is_across and rows >= 8 else 1))
+        side_by_side = 1 if not self.is_across or rows < 8 else 8 if steps < _LONG_ROW else 2
+        most = min(power_of_two_from(steps) // 2, self.target.group_size // side_by_side)
         return 1 if steps <= _LONGEST_UNROLLED else max(1, min(most, to_fill if self.is_across else max(to_fill, 32)))
 
     def _hook(self, name: str, length: Size, known: int) -> tuple[Hook, dict[int, Size], Size]:

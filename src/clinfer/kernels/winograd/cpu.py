@@ -1,4 +1,4 @@
-"""The schedule: blocks of patches by panels of filters."""
+"""The CPU schedule: blocks of patches by panels of filters."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,10 +6,8 @@ from functools import partial
 import numpy as np
 
 from clinfer.codegen.hooks import Hook
-from clinfer.codegen.scalars import literal
 from clinfer.ir import primitives as p
 from clinfer.ir import views
-from clinfer.ir.dtypes import FLOAT32, Array
 from clinfer.ir.expr import ceil_div
 from clinfer.ir.sizes import estimate
 from clinfer.ir.winograd import transforms
@@ -17,6 +15,7 @@ from clinfer.kernels.choosing import tunable
 from clinfer.kernels.gemm.cpu import CACHE_LINE, SECOND_LEVEL_BYTES, most_tile_rows
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
+from clinfer.kernels.winograd import ports
 from clinfer.kernels.winograd.filters import count_patches, is_stored_halfway, width_of
 from clinfer.runtime.target import Target
 
@@ -64,34 +63,19 @@ def _tile_rows(patches: int, vectors: int, target: Target) -> int:
 def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
     conv, signature, lanes = group.anchor, group.signature(target), target.lanes
     assert conv is not None and isinstance(conv.op, p.Winograd)
-    (x, weights, taps, gains), tile, (images, height, breadth, filters) = conv.inputs, conv.op.tile, conv.shape
+    (_, weights, taps, gains), tile, (images, height, breadth, filters) = conv.inputs, conv.op.tile, conv.shape
     (planes, channels, padded), is_halfway = map(int, weights.shape), is_stored_halfway(conv)
     width, down, across = width_of(filters, is_halfway, target), ceil_div(height, tile), ceil_div(breadth, tile)
 
-    before = (0, *conv.op.window.before, 0)
-    shape = images, down * tile + 2, across * tile + 2, channels
-    seen = views.pad(x, before, [size - own - low for size, own, low in zip(shape, x.shape, before, strict=True)])
-    axes = ("image", "y", "x", "channel")
-    hook = Hook(signature, "load_input", dict(zip(axes, shape, strict=True)), vector="channel", lanes=lanes)
-    hooks = [hook.load(seen, hook.index, past_end=0)]
+    hooks = [ports.load_input(signature, conv, lanes)]
     hook = Hook(signature, "find_weights", {"panel": padded // width, "plane": planes})
     found = views.access(weights, (hook.index[1], 0, hook.index[0] * width))
     address = f"{signature.buffer(found.base)} + ({signature.index(found.offset)})"
     hooks.append(hook.function(f"global const float{lanes} *", f"return (global const float{lanes} *)({address});"))
-    hook = Hook(signature, "load_tap", {"tap": 9, "c": channels, "m": taps.shape[2]}, vector="m", lanes=lanes)
-    hooks.append(hook.load(taps, hook.index))
+    hooks.append(ports.load_tap(signature, taps))
     hook = Hook(signature, "load_gain", {"channel": channels}, vector="channel", lanes=lanes)
     hooks.append(hook.load(gains, hook.index, past_end=0))
-    hook = Hook(
-        signature,
-        "store",
-        dict(zip(axes, conv.shape, strict=True)),
-        vector="channel",
-        lanes=lanes,
-        computed=group.computed,
-    )
-    hook.give(conv, "sum", lanes)
-    hooks.append(group.store(hook, hook.index))
+    hooks.append(ports.store(signature, group))
 
     # Each row of this matrix makes one point's weight. Its first factor is left for the products, which are fewer.
     inputs, of_taps, outputs = transforms(tile)
@@ -104,9 +88,9 @@ def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
         "VECTORS": ceil_div(filters, lanes), "IMAGES": images, "HEIGHT": height, "WIDTH": breadth,
         "TILE_ROWS": rows, "TILE_VECTORS": width // lanes, "BLOCK": block.tiles * rows, "BLOCK_PANELS": block.panels,
         "PLANES": of_planes.shape[1], "CHUNK": _TAP_CHANNELS if is_halfway else channels,
-        "PREFETCHES": prefetches, "PACE": step_bytes // prefetches, "of_planes": _sums(of_planes / scales[:, None]),
-        "of_inputs": _sums(inputs), "of_row": _sums(outputs * scales), "of_column": _sums(outputs),
-        "lanes": lanes,
+        "PREFETCHES": prefetches, "PACE": step_bytes // prefetches, "lanes": lanes,
+        "of_planes": ports.sums(of_planes / scales[:, None]), "of_inputs": ports.sums(inputs),
+        "of_row": ports.sums(outputs * scales), "of_column": ports.sums(outputs),
     }  # fmt: skip
     patches = images * down * across
     return group.launch(
@@ -115,11 +99,3 @@ def _emit(group: Group, target: Target, rows: int, block: _Block) -> Launch:
         schedule=f"{tile}x{tile} outputs a patch, {block.tiles * rows} patches an item",
         operations=2 * (tile + 2) ** 2 * patches * channels * filters,
     )  # fmt: skip
-
-
-def _sums(matrix: Array) -> list[str]:
-    """C for each element of the matrix times the array `from`."""
-    return [
-        " + ".join(f"{literal(factor, FLOAT32).code} * from[{n}]" for n, factor in enumerate(row) if factor)
-        for row in matrix
-    ]

@@ -22,17 +22,30 @@ _TAP_VECTORS = 2  # in a tile of filters stored halfway, which is high so that e
 def operands(weights: Value, tile: int, result: Shape, target: Target) -> list[Value]:
     """What `Winograd` takes for filters [M, C, 3, 3]. Halfway, only the columns of taps are transformed."""
     is_halfway = _waits_for_memory(estimate(count_patches(result[0], result[1:3], tile)), target)
-    filters, (count, channels) = transforms(tile).filters, weights.shape[:2]
-    matrix = constant(np.kron(filters, np.eye(3) if is_halfway else filters), FLOAT32)
-    taps = weights.cast(FLOAT32).permute([2, 3, 1, 0]).reshape([9, channels * count])
+    count, channels = weights.shape[:2]
     gains = reduce("max", reduce("max", apply("abs", weights.cast(FLOAT32)), [0]), [2, 3]).reshape([channels])
 
     def in_panels(planes: Value, width: int) -> Value:
-        whole = planes.reshape([planes.shape[0], channels, count])
-        return stored_blocked(whole, f"Cab{width}c", [*whole.shape[:2], ceil_div(count, width) * width])
+        return stored_blocked(planes, f"Cab{width}c", [*planes.shape[:2], ceil_div(count, width) * width])
 
-    points = in_panels(matmul(matrix, taps), width_of(count, is_halfway, target))
-    return [points, in_panels(taps * 1, target.lanes), where(gains < _MOST_GAIN, gains + _LEAST_GAIN, np.inf)]
+    points = in_panels(transformed(weights, tile, is_halfway), width_of(count, is_halfway, target))
+    return [
+        points,
+        in_panels(taps_of(weights) * 1, target.lanes),
+        where(gains < _MOST_GAIN, gains + _LEAST_GAIN, np.inf),
+    ]
+
+
+def taps_of(weights: Value) -> Value:
+    """[9, C, M]"""
+    return weights.cast(FLOAT32).permute([2, 3, 1, 0]).reshape([9, weights.shape[1], weights.shape[0]])
+
+
+def transformed(weights: Value, tile: int, is_halfway: bool) -> Value:
+    """[planes, C, M]"""
+    filters, taps = transforms(tile).filters, taps_of(weights)
+    matrix = constant(np.kron(filters, np.eye(3) if is_halfway else filters), FLOAT32)
+    return matmul(matrix, taps.reshape([9, taps.size // 9])).reshape([matrix.shape[0], *taps.shape[1:]])
 
 
 def _waits_for_memory(patches: int, target: Target) -> bool:

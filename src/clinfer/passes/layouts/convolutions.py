@@ -15,7 +15,9 @@ from clinfer.ir.value import Value
 from clinfer.ir.views import move_axis, pad, pad_axis, split_axis
 from clinfer.kernels import depthwise, winograd
 from clinfer.kernels.gemm import matrix
+from clinfer.kernels.winograd import gpu as gpu_winograd
 from clinfer.kernels.winograd.filters import operands as winograd_operands
+from clinfer.kernels.winograd.filters import taps_of, transformed
 from clinfer.passes.layouts import products
 from clinfer.passes.layouts.orders import Orders
 from clinfer.runtime.target import Target
@@ -97,7 +99,25 @@ def _winograd(value: Value, window: p.Window, tile: int, orders: Orders, target:
     planes = move_axis(views.windows(x, across_planes), 1, -1).reshape([images, *x.shape[-2:], channels])
     weights = move_axis(weights, 1, rank - 1).reshape([filters, channels, 3, 3])
     shape = images, height, width, filters
-    inputs = [planes, *winograd_operands(weights, tile, shape, target)]
-    result = Value(p.Winograd(winograd.plane_of(window), tile), inputs, shape, x.dtype)
+    plane = winograd.plane_of(window)
+    if target.is_cpu:
+        operands = winograd_operands(weights, tile, shape, target)
+    else:
+        patches = gpu_winograd.transformed_patches(move_axis(x, 1, -1), plane, (height, width))
+        operands = [_products_of_points(patches, weights, across_planes, orders, target), taps_of(weights).copy()]
+    result = Value(p.Winograd(plane, tile), [planes, *operands], shape, x.dtype)
     result = result.reshape([value.shape[0], *value.shape[2:], filters])
     return move_axis(result + bias[0] if bias else result, -1, 1)
+
+
+def _products_of_points(
+    patches: Value, weights: Value, across_planes: p.Window, orders: Orders, target: Target
+) -> Value:
+    """A plane is transformed once, however many windows hold it."""
+    channels, points, rank = weights.shape[1], gpu_winograd.POINTS, len(across_planes.kernel)
+    by_channel = move_axis(patches.reshape([*patches.shape[:-2], points * patches.shape[-1]]), -1, 1)
+    windows = split_axis(views.windows(by_channel, across_planes), 1, *patches.shape[-2:])
+    rows = windows.permute([1, 0, *range(3, 3 + 2 * rank), 2])
+    rows = rows.reshape([points, product(rows.shape[1 : 2 + rank]), channels])
+    columns = transformed(weights, gpu_winograd.TILE, is_halfway=False)
+    return products.batched(rows, columns, p.MatMul(), orders, target)

@@ -3,13 +3,15 @@
 from clinfer.codegen.multiply import matrix_type
 from clinfer.ir import primitives as p
 from clinfer.ir.blocking import stored_blocked
+from clinfer.ir.build import reduce
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, computed_as
 from clinfer.ir.expr import ceil_div, is_multiple, product
 from clinfer.ir.sizes import estimate
 from clinfer.ir.storage import converted, in_full_precision
 from clinfer.ir.value import Value
-from clinfer.ir.views import base_of, pad_axis
-from clinfer.kernels.gemm import cpu, matrix
+from clinfer.ir.views import base_of, move_axis, pad_axis
+from clinfer.kernels.gemm import cpu, matrix, splitting
+from clinfer.kernels.gemm.tiles import Problem
 from clinfer.passes.layouts.orders import Orders
 from clinfer.runtime.target import Target
 
@@ -31,6 +33,9 @@ def lower(value: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
 def batched(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
     """[batch, M, K] times [batch, K, N]."""
     batch, depth, columns = b.shape
+    if (parts := _parts_of_depth(a, b, op, target)) > 1:
+        a = move_axis(a.reshape([a.shape[1], parts, depth // parts]), 1, 0)
+        return reduce("add", batched(a, b.reshape([parts, depth // parts, columns]), op, orders, target), [0])
     if b.is_constant and target.precision == "fp16" and computed_as(b.dtype) == FLOAT32:
         b = converted(b, FLOAT16)
     if target.is_cpu:
@@ -46,6 +51,14 @@ def batched(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) ->
     elif _is_decoded_first(a, b, target):
         b = converted(b, FLOAT16).copy() if target.precision == "fp16" else b.copy()
     return Value(op, [a, b], [batch, a.shape[1], columns], a.dtype)
+
+
+def _parts_of_depth(a: Value, b: Value, op: p.MatMul, target: Target) -> int:
+    batch, depth, columns = b.shape
+    if target.is_cpu or batch != 1 or not b.is_constant or computed_as(a.dtype) != FLOAT32:
+        return 1
+    problem = Problem(1, estimate(a.shape[1]), estimate(columns), int(depth))
+    return splitting.parts_of_depth(problem, matrix_type(a.dtype, op.of_bytes, target), target)
 
 
 def _is_decoded_first(a: Value, b: Value, target: Target) -> bool:

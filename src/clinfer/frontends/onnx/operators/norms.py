@@ -2,6 +2,7 @@
 
 from clinfer.frontends.onnx.operators.shapes import flatten
 from clinfer.frontends.onnx.registry import operator
+from clinfer.ir import primitives as p
 from clinfer.ir.build import reduce
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.value import Value, apply, where
@@ -69,5 +70,18 @@ def layer_norm(
 
 @operator("InstanceNormalization", since=6)
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    y, _, _ = nn.standardize(x, range(2, x.rank), epsilon)
-    return y * along_axis(scale, 1, x.rank) + along_axis(bias, 1, x.rank)
+    if not _is_grouping(x):
+        y, _, _ = nn.standardize(x, range(2, x.rank), epsilon)
+        return y * along_axis(scale, 1, x.rank) + along_axis(bias, 1, x.rank)
+    (image,), groups = x.inputs, int(x.shape[1])
+    repeated = (each.reshape([groups, 1]).broadcast_to([groups, image.shape[1] // groups]) for each in (scale, bias))
+    scale, bias = (along_axis(each.copy(), 1, image.rank) for each in repeated)
+    return (nn.standardize_groups(image, groups, epsilon) * scale + bias).reshape(x.shape)
+
+
+def _is_grouping(x: Value) -> bool:
+    """Whether it merges an image's channels into groups, which is how PyTorch exports a group norm."""
+    if not isinstance(x.op, p.Reshape) or min(x.rank, x.inputs[0].rank) < 3 or x.shape[0] != x.inputs[0].shape[0]:
+        return False
+    groups, channels = x.shape[1], x.inputs[0].shape[1]
+    return isinstance(groups, int) and isinstance(channels, int) and 0 < groups < channels and channels % groups == 0

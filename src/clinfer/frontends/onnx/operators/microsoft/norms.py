@@ -9,12 +9,11 @@ from clinfer.frontends.onnx.operators.microsoft.fused import biased
 from clinfer.frontends.onnx.registry import operator
 from clinfer.ir import build
 from clinfer.ir.dtypes import FLOAT32, INT32
-from clinfer.ir.expr import product
 from clinfer.ir.value import Value, apply, full, iota, require_shape
 from clinfer.ir.views import along_axis, move_axis, replaced
 from clinfer.nn import activations as nn
 from clinfer.nn.indexing import take
-from clinfer.nn.reductions import mean, rms_norm, standardize
+from clinfer.nn.reductions import mean, rms_norm, standardize, standardize_groups
 
 
 @operator("GroupNorm", domain=DOMAIN)
@@ -22,8 +21,7 @@ def group_norm(
     x: Value, gamma: Value, beta: Value, *, groups: int, activation: int, channels_last: int = 1, epsilon: float = 1e-5
 ) -> Value:
     first = move_axis(x, -1, 1) if channels_last else x
-    grouped = first.reshape([first.shape[0], groups, product(first.shape[1:]) // groups])
-    y = standardize(grouped, [2], epsilon)[0].reshape(first.shape)
+    y = standardize_groups(first, groups, epsilon)
     y = y * along_axis(gamma.cast(x.dtype), 1, x.rank) + along_axis(beta.cast(x.dtype), 1, x.rank)
     y = nn.silu(y) if activation else y
     return move_axis(y, 1, -1) if channels_last else y

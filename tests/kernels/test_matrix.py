@@ -18,7 +18,7 @@ from clinfer.ir import build, reference
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.value import constant
-from clinfer.kernels.attention import gpu
+from clinfer.kernels.attention import matrix
 from clinfer.kernels.gemm import group_tiles, matrix_tiles
 from clinfer.kernels.gemm.tiles import Problem
 from clinfer.kernels.project import sharing
@@ -323,12 +323,24 @@ def test_attention(case, queries, keys, sizes, dtype, window, unit):
     assert 0 < relative_error(found, wanted) < 2**-11
 
 
+@pytest.mark.parametrize(("sizes", "dtype", "window"), [((40, 64), np.float16, None), ((64, 35), np.float32, 200)])
+def test_attention_in_warp_groups(case, sizes, dtype, window, monkeypatch):
+    """With too little local memory, single warps take it."""
+    if has_room := choose(None).limits.local_memory >= 48 * 1024:
+        models.emulate_warp_groups(monkeypatch, 64)
+    q, k, v = (case.fed(case.array([1, 1, *shape], dtype)) for shape in ((70, sizes[0]), *((300, n) for n in sizes)))
+    ends = window and case.fed(np.arange(230, 300) + 1)
+    y = build.attention(q, k, v, p.Attention(0.3 / sizes[0] ** 0.5, window), ends=ends)
+    assert ("warp groups" in case.compiled([y], Workspace(choose(None), "fp16")).launches[-1].schedule) == has_room
+    assert 0 < relative_error(*case.run(y), *reference.evaluate([y], case.feeds())) < 2**-11
+
+
 @pytest.mark.parametrize(
     ("heads", "queries", "keys", "sizes", "dtype", "window"),
     [(1, 1, 9, (5, 3), np.float32, None), (11, 2, 140, (40, 72), np.float16, 999), (4, 3, 90, (16, 16), np.float16, 9)],
 )
 def test_attention_of_heads_that_share_keys(case, heads, queries, keys, sizes, dtype, window, monkeypatch):
-    monkeypatch.setattr(gpu, "_MOST_UNITS_A_GROUP", 10**6)
+    monkeypatch.setattr(matrix, "_MOST_UNITS_A_GROUP", 10**6)
     q, k = (case.fed(case.array([2, count, n, sizes[0]], dtype)) for count, n in ((heads, queries), (1, keys)))
     v, bias = case.fed(case.array([2, 1, keys, sizes[1]], dtype)), case.fed(case.array([keys]))
     ends, sinks = window and case.fed(np.arange(keys - queries, keys) + 1), case.fed(case.array([heads]))
@@ -341,7 +353,7 @@ def test_attention_of_heads_that_share_keys(case, heads, queries, keys, sizes, d
     ("queries", "spelling"), [(21, "copy_key("), (1, "(global const uint4 *)((global const ushort")]
 )
 def test_attention_takes_whole_chunks_through_a_table(case, queries, spelling, monkeypatch):
-    monkeypatch.setattr(gpu, "_MOST_UNITS_A_GROUP", 10**6)
+    monkeypatch.setattr(matrix, "_MOST_UNITS_A_GROUP", 10**6)
     y = paged_attention(case, queries, 16, np.float16)
     assert spelling in case.compiled([y], Workspace(choose(None), "fp16")).launches[-1].code.source
     feeds = case.feeds()

@@ -52,3 +52,16 @@ def test_the_rate_is_measured_once(tmp_path, schedule, monkeypatch):
     monkeypatch.setenv("CLINFER_CACHE", str(tmp_path))
     queue = choose(None).queue
     assert probes.peak_rate(queue, 2) == probes.peak_rate(queue, 2) > 0
+
+
+@pytest.mark.parametrize("waiting", [0, 0.004, 0.03])
+@pytest.mark.parametrize("rate", [1e3, 1e6])
+def test_the_rate_is_found_beside_other_programs_and_in_short_launches(schedule, rate, waiting):
+    launches = []
+
+    def seconds(turns):
+        launches.append(turns / rate)
+        return waiting + turns / rate
+
+    assert rate / 2 < probes.turns_a_second(seconds) <= rate * 1.001
+    assert max(launches) < 0.3

@@ -1,5 +1,6 @@
 """Finding out by small kernels what a device can do. All but the first trial are remembered in the cache."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -18,7 +19,7 @@ _BUSY = """kernel void busy(global float *x, int turns) {
     for (int i = 0; i < turns; i++) y = y * y + x[1], y = y * y + x[1], y = y * y + x[1], y = y * y + x[1];
     if (all(y == 1)) x[2] = 1;
 }"""
-_OPERATIONS_A_TURN, _ITEMS_A_CORE, _LEAST_SECONDS = 64, 2048, 2e-3
+_OPERATIONS_A_TURN, _ITEMS_A_CORE, _LEAST_SECONDS, _MOST_SECONDS = 64, 2048, 2e-3, 0.1
 
 
 def computes(queue: cl.CommandQueue) -> bool:
@@ -38,7 +39,7 @@ def passes(queue: cl.CommandQueue, code: Code) -> bool:
 
 
 def peak_rate(queue: cl.CommandQueue, cores: int) -> int:
-    """Operations a second. The launch that is timed grows until it takes a few milliseconds."""
+    """Operations a second."""
 
     def find() -> int:
         kernel, items = _built(queue, Code(_BUSY), "busy"), cores * _ITEMS_A_CORE
@@ -50,12 +51,20 @@ def peak_rate(queue: cl.CommandQueue, cores: int) -> int:
             cl.enqueue_nd_range_kernel(queue, kernel, (items,), None).wait()
             return time.perf_counter() - start
 
-        for turns in (4**power for power in range(1, 9)):
-            if (least := min(seconds(turns) for _ in range(3))) > _LEAST_SECONDS:
-                break
-        return int(_OPERATIONS_A_TURN * items * turns / least)
+        return int(_OPERATIONS_A_TURN * items * turns_a_second(seconds))
 
-    return _remembered(queue, _BUSY, find)
+    return _remembered(queue, ("rate of", _BUSY), find)
+
+
+def turns_a_second(seconds: Callable[[int], float]) -> float:
+    """The launch grows until it takes a few milliseconds of its own, and not just of waiting for other programs."""
+    before = math.inf
+    for turns in (1 << 2 * power for power in range(1, 9)):
+        least = min(seconds(turns) for _ in range(3))
+        if least > min(max(_LEAST_SECONDS, 2 * before), _MOST_SECONDS):
+            break
+        before = least
+    return turns / least
 
 
 def holds(queue: cl.CommandQueue, size: int) -> bool:

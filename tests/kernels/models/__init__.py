@@ -74,8 +74,12 @@ def emulate_warp_groups(monkeypatch, columns):
 
         def rendering(*arguments, **settings):
             code = render(*arguments, **settings)
-            text = code.source.replace(groups.header(columns), _text("warp_groups"))
-            return Code(text.replace("local uint exchange[OFFERED * GROUP_SIZE];", "")) if text != code.source else code
+            if groups.header(columns) not in code.source:
+                return code
+            model = f"#define GROUP_COLUMNS {columns}\n{_text('warp_groups')}"
+            text = code.source.replace(groups.header(columns), model)
+            exchange = "local uint exchange[OFFERED * GROUP_SIZE];"  # for which a product's stages leave no room
+            return Code(text.replace(exchange, "") if "KERNEL gemm" in text else text)
 
         monkeypatch.setattr(capabilities, "warp_groups", lambda _: groups)
         monkeypatch.setattr(source, "render", rendering)

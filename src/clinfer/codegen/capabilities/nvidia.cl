@@ -132,6 +132,7 @@ HOOK uint cycles(void) {
     ulong name##_address = 0; \
     __asm__ volatile(LATER ".shared .align 1024 .v4.b32 " #name "[" SPELLED(chunks) "]; mov.u64 %0, " #name ";\n" : "+l"(name##_address)); \
     local uint4 *name = (local uint4 *)name##_address
+// For ordinary stores. A chunk that was copied and waited for needs none, as in NVIDIA's own kernels.
 #define PUBLISH_STAGE() __asm__ volatile(LATER "fence.proxy.async.shared::cta;\n" ::: "memory")
 #define BEGIN_PRODUCTS() __asm__ volatile(LATER "wgmma.fence.sync.aligned;\n" ::: "memory")
 #define END_PRODUCTS() __asm__ volatile(LATER "wgmma.commit_group.sync.aligned;\n" ::: "memory")
@@ -156,6 +157,16 @@ HOOK void multiply_by_{{ name }}(float2 *sums, local const uint4 *a, local const
     '"l"(descriptor(a, 1)), "l"(%s)' % b
 ) }}}
 {% endfor %}
+{% if columns == 64 %}
+
+// `a` must be new for each call: the compiler overwrites registers that a loop would give it again.
+HOOK void multiply_rows_by_panels(float2 *sums, uint4 a, local const uint4 *b) {
+{{ with_sums(
+    'LATER "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 { %%%s }, { %%32, %%33, %%34, %%35 }, %%36, 1, 1, 1, 1;\\n"'
+    % held | join(", %"),
+    '"r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor(b, 512))'
+) }}}
+{% endif %}
 
 // So that the compiler reads none of them before the wait.
 HOOK void take_sums(float2 *sums) {

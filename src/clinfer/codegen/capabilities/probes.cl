@@ -126,9 +126,10 @@ kernel __attribute__((reqd_work_group_size(WARP * WARPS, 1, 1))) void probe(glob
 {# Four warps add 64 rows times `columns` columns of halves, over two chunks of K, to sums that lie as a matrix unit's do.
    - multiply_by_lines(pairs, a, b) takes both from lines of 8 chunks, at PLACE(line, chunk, 8).
      multiply_by_panels takes `b` from panels of 64 lines, each of one k and 64 columns.
+     For 64 columns, multiply_rows_by_panels takes each warp's `a` as the unit's Rows.
    - They run between BEGIN_PRODUCTS and END_PRODUCTS, and go on until AWAIT_PRODUCTS_BUT a count of such batches.
      take_sums(pairs) comes after the last wait.
-   - LARGE_LOCAL(name, chunks) declares their memory, and whoever writes there calls PUBLISH_STAGE before the barrier. #}
+   - LARGE_LOCAL(name, chunks) declares their memory, and whoever stores there calls PUBLISH_STAGE before the barrier. #}
 {% macro warp_groups(columns) %}
 kernel __attribute__((reqd_work_group_size(128, 1, 1))) void probe(global int *works) {
     LARGE_LOCAL(stage, 14336);

@@ -4,7 +4,7 @@ Many queries go in tiles, which share each key that they load. A few, as in deco
 """
 
 from clinfer.ir.sizes import estimate
-from clinfer.kernels.attention import cpu, gpu
+from clinfer.kernels.attention import cpu, gpu, matrix
 from clinfer.kernels.attention.ports import Attention
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
@@ -19,5 +19,5 @@ def emit(group: Group, target: Target) -> Launch:
     if target.is_cpu:
         return cpu.row(attention) if are_few else cpu.tiles(attention)
     takes_matrices = target.precision == "fp16" and not attention.op.skips_hidden
-    faster, portable = (gpu.heads, gpu.row) if are_few else (gpu.matrix, gpu.tiles)
+    faster, portable = (matrix.heads, gpu.row) if are_few else (matrix.tiles, gpu.tiles)
     return (takes_matrices and faster(attention)) or portable(attention)

@@ -1,13 +1,17 @@
 // One work-group takes a tile of one head's queries, and one warp a block of them, which stay in its registers. Keys and
 // values pass through local memory, each on its way while the other is multiplied. A work-item's scores are just those
 // that it needs as an operand of the second product, so they never leave their registers.
+{% if in_groups %}
+//
+// Warp groups multiply straight from local memory, the queries too, and have room there to fetch a whole block ahead.
+{% endif %}
 {% include "kernels/attention/keys.cl" %}
 {% include "kernels/chunks.cl" %}
 
 {{ staging | join("\n") }}
 #define TILE (GROUP_SIZE / WARP * UNIT_ROWS)
 #define KEY_BLOCKS ((KEY_CHUNKS + 1) / 2)
-#define VALUE_BLOCKS ((VALUE_CHUNKS + 1) / 2)
+#define VALUE_BLOCKS {{ "(VALUE_PITCH / 2)" if in_groups else "((VALUE_CHUNKS + 1) / 2)" }}
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 #define OF_ROW(x, pair) (x)[(pair) % HELD_ROWS]
 #define ADD(a, b) (a + b)
@@ -34,11 +38,15 @@ HOOK void fetch_{{ name }}(OPERAND_LIST, local uint4 *stage, index batch, index 
 }
 {% endfor %}
 
-#define AWAIT_FETCH() AWAIT_ALL_BATCHES_BUT(0); barrier(CLK_LOCAL_MEM_FENCE)
+#define AWAIT_FETCH() AWAIT_ALL_BATCHES_BUT(0); {{ "PUBLISH_STAGE(); " if in_groups and copied | length < 3 }}barrier(CLK_LOCAL_MEM_FENCE)
 
 KERNEL attention(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-{% if holds_queries %}
+{% if in_groups %}
+#define STAGE (BLOCK * (KEY_PITCH + VALUE_PITCH))
+    LARGE_LOCAL(shared, SHARED_CHUNKS);
+    local uint4 *keys = shared, *values = keys + BLOCK * KEY_PITCH, *queries = shared + 2 * STAGE;
+{% elif holds_queries %}
     local uint4 keys[BLOCK * KEY_PITCH] ALIGNED, values[LARGER(BLOCK * VALUE_PITCH, TILE * KEY_PITCH)] ALIGNED;
     local uint4 *queries = values;
 {% else %}
@@ -59,7 +67,9 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 
     fetch_query(OPERANDS, queries, batch, head, first_query, QUERIES);
     fetch_key(OPERANDS, keys, batch, kv_head, start, end);
-{% if holds_queries %}
+{% if in_groups %}
+    fetch_value(OPERANDS, values, batch, kv_head, start, end);
+{% elif holds_queries %}
     AWAIT_FETCH();
     Rows held[KEY_BLOCKS];
     EACH(d, KEY_BLOCKS) held[d] = READ_QUERIES(d);
@@ -69,9 +79,21 @@ KERNEL attention(KERNEL_ARGUMENTS) {
     EACH(e, VALUE_BLOCKS) EACH_PAIR(n) sum[e][n] = 0;
     ROLLED for (index first = start; first < end; first += BLOCK) {
         AWAIT_FETCH();
-        fetch_value(OPERANDS, values, batch, kv_head, first, end);
         float2 scores[BLOCK / 16][BLOCK_PAIRS];
         EACH(j, BLOCK / 16) EACH_PAIR(n) scores[j][n] = 0;
+{% if in_groups %}
+        local uint4 *next = keys == shared ? shared + STAGE : shared;
+        BEGIN_PRODUCTS();
+        EACH(d, KEY_BLOCKS) multiply_by_lines(scores[0], queries + first_line / 64 * 64 * KEY_PITCH + 2 * d, keys + 2 * d);
+        END_PRODUCTS();
+        if (first + BLOCK < end) {
+            fetch_key(OPERANDS, next, batch, kv_head, first + BLOCK, end);
+            fetch_value(OPERANDS, next + BLOCK * KEY_PITCH, batch, kv_head, first + BLOCK, end);
+        }
+        AWAIT_PRODUCTS_BUT(0);
+        take_sums(scores[0]);
+{% else %}
+        fetch_value(OPERANDS, values, batch, kv_head, first, end);
         {{ "UNROLL" if holds_queries else "ROLLED" }} for (int d = 0; d < KEY_BLOCKS; d++) {
             const Rows q = {{ "held[d]" if holds_queries else "READ_QUERIES(d)" }};
             EACH(j, BLOCK / 16) {
@@ -79,6 +101,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
                 MULTIPLY_fp16(scores[j], q, k)
             }
         }
+{% endif %}
 
 #define KEY(j, pair, i) (first + (index)(16 * (j) + SUM_COLUMN(pair) + (i)))
 #define IF_SEEN(key, pair, score) ((key) >= FIRST_KEY(OF_ROW(ends, pair)) && (key) < OF_ROW(ends, pair) ? (score) : -INFINITY)
@@ -116,6 +139,17 @@ KERNEL attention(KERNEL_ARGUMENTS) {
 {% endif %}
         EACH(e, VALUE_BLOCKS) EACH_PAIR(n) sum[e][n] *= OF_ROW(rescale, n);
 
+{% if in_groups %}
+        Rows powers[BLOCK / 16];
+        EACH(j, BLOCK / 16) PACK_ROWS(powers[j], scores[j]);
+        take_sums(sum[0]);  // so that the rescaling comes first
+        BEGIN_PRODUCTS();
+        EACH(j, BLOCK / 16) multiply_rows_by_panels(sum[0], powers[j], values + 16 * j * VALUE_PITCH);
+        END_PRODUCTS();
+        AWAIT_PRODUCTS_BUT(0);
+        take_sums(sum[0]);
+        keys = next, values = next + BLOCK * KEY_PITCH;
+{% else %}
         AWAIT_FETCH();
         if (first + BLOCK < end) fetch_key(OPERANDS, keys, batch, kv_head, first + BLOCK, end);
         EACH(j, BLOCK / 16) {
@@ -126,6 +160,7 @@ KERNEL attention(KERNEL_ARGUMENTS) {
                 MULTIPLY_fp16(sum[e], powers, v)
             }
         }
+{% endif %}
     }
 
     EACH(r, HELD_ROWS) {

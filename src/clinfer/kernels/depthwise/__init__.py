@@ -18,6 +18,7 @@ from clinfer.kernels.vectors import lanes_for
 from clinfer.runtime.target import Target
 
 WIDEST_FILTER = 64  # the last axis of the filter is unrolled
+_LONGEST_STRIP = 16
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,17 @@ def emit(group: Group, target: Target) -> Launch:
     assert conv is not None and isinstance(conv.op, p.Depthwise)
     *lines, width, channels = conv.shape
     usual = 8 if target.is_cpu else 4 if estimate(conv.size) >= target.limits.compute_units * 8192 else 2
-    lengths = (usual, usual // 2, 2 * usual, 4 * usual)
+    if usual == 4 and target.architecture.is_fitted and _suits_whole_lines(conv.op.window, width):
+        usual = _LONGEST_STRIP
+    lengths = (usual, usual // 2, 2 * usual)
     strips = [_Strip(ceil_div(width, ceil_div(width, most)) if isinstance(width, int) else most) for most in lengths]
     sizes = tuple(map(current, (product(lines), width, channels, product(conv.op.window.kernel))))
     return tunable(f"depthwise/{target.schedule}", sizes, strips, lambda x: _emit(group, target, x.columns), target)
+
+
+def _suits_whole_lines(window: p.Window, width: Size) -> bool:
+    """A strip that is the whole line needs no test for padding, which matters most to a wide filter."""
+    return isinstance(width, int) and width <= _LONGEST_STRIP and window.kernel[-1] >= 5
 
 
 def _emit(group: Group, target: Target, strip: int) -> Launch:

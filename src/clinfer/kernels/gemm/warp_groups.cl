@@ -28,7 +28,9 @@ KERNEL gemm(KERNEL_ARGUMENTS) {
     uint reading = 0, writing = AHEAD * STAGE;
     ROLLED for (index step = 0; step * TILE_CHUNKS < DEPTH_CHUNKS; step++) {
         AWAIT_ALL_BATCHES_BUT(AHEAD - 1);
+{% if "loaded" in a_way ~ b_way %}
         PUBLISH_STAGE();
+{% endif %}
         barrier(CLK_LOCAL_MEM_FENCE);
         local const uint4 *a = shared + reading + down / 4 * 4 * WARP_ROWS * TILE_CHUNKS, *b = shared + reading + TILE_ROWS * TILE_CHUNKS;
         BEGIN_PRODUCTS();

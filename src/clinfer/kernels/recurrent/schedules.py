@@ -66,7 +66,7 @@ def for_gpu(layer: Layer, target: Target) -> Schedule:
     per_group, groups = (
         (1, across * down) if not is_small else (across * down, 1) if layer.is_quantised else (across, down)
     )
-    waits = not is_small and capabilities.fence(target) is not None
+    waits = not is_small and layer.gates <= target.group_size and capabilities.fence(target) is not None
     settings: dict[str, Size] = {
         "TILE_ROWS": tile_rows,
         "TILE_VECTORS": tile_vectors,

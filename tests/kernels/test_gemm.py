@@ -120,7 +120,7 @@ def test_several_bands_and_blocks(case, schedule, rows):
 @pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
 @pytest.mark.parametrize("is_convolution", [False, True])
 def test_depth_split_across_work_groups(case, schedule, is_convolution, monkeypatch):
-    monkeypatch.setattr(splitting, "parts_of_depth", lambda *_: 2)
+    monkeypatch.setattr(splitting, "parts_to_even_out", lambda *_: 2)
     if is_convolution:  # a part ends in the middle of a tap
         window = p.Window((3, 3), (2, 1), (1, 1), (1, 1), (1, 1))
         y = build.conv(case.input([2, 16, case.size(least=3), 5]), case.weights([10, 16, 3, 3]), None, window, 1)
@@ -136,4 +136,4 @@ def test_depth_split_across_work_groups(case, schedule, is_convolution, monkeypa
 def test_only_a_deep_product_of_few_tiles_is_split(rows, depth, is_fitted, is_split):
     limits = Limits(132, 256, 48 * 1024, 2**34, 2**32, 1, has_float64=True)
     target = Target("gpu", limits, Architecture(1024, is_fitted=is_fitted))
-    assert (splitting.parts_of_depth(tiles.Problem(1, rows, 768, depth), None, target) > 1) == is_split
+    assert (splitting.parts_to_even_out(tiles.Problem(1, rows, 768, depth), None, target) > 1) == is_split

@@ -102,8 +102,9 @@ def test_the_range_of_a_permuted_tensor_is_one_launch_on_a_cpu(case):
 
 def test_long_sums_with_few_results_get_two_stages(case):
     x = case.input([2, case.scope.symbol(20011)])
-    graph = case.check_pass(PASSES["split_reductions"], build.reduce("max", x, [1]), build.matmul(x, x.permute([1, 0])))
-    assert computed(graph) == {p.Reduce: 3, p.MatMul: 1}
+    assert computed(case.check_pass(PASSES["split_reductions"], build.reduce("max", x, [1]))) == {p.Reduce: 2}
+    graph = case.check_pass(PASSES["layouts_gpu"], build.matmul(x, x.permute([1, 0])))
+    assert (computed(graph)[p.Reduce], computed(graph)[p.MatMul]) == (1, 1)
 
 
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])

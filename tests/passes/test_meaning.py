@@ -9,6 +9,7 @@ from clinfer.ir import build
 from clinfer.ir import primitives as p
 from clinfer.ir.expr import product
 from clinfer.ir.value import apply, where
+from clinfer.kernels.gemm import splitting
 from clinfer.nn.reductions import softmax
 from clinfer.passes import (
     attention,
@@ -47,6 +48,7 @@ PASSES = {
 @pytest.mark.parametrize("name", PASSES)
 def test_random_graphs(case, name, monkeypatch):
     monkeypatch.setattr(split_reductions, "_SHORTEST_SPLIT", 8)
+    monkeypatch.setattr(splitting, "_LONG_SUM", 8)
     monkeypatch.setattr(cut_views, "_LONGEST_CHAIN", 2)
     steps = graphs.ALL + 3 * [graphs.matmul, graphs.conv, graphs.scale, graphs.arithmetic]
     case.check_pass(PASSES[name], *graphs.random_graph(case, steps))

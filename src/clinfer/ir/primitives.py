@@ -236,12 +236,15 @@ class Winograd(Primitive):
 
     The transforms spread a pixel's rounding error over its patch, so an uneven patch is computed directly. For that
     there follow the filters' taps [9, C, M], and each channel's gain [C], which is its largest weight.
-
-    A GPU has done the products already: it takes those, [points, patches, M], for the filters, and has no gains.
     """
 
     window: Window
     tile: int
+
+
+@dataclass(frozen=True, slots=True)
+class WinogradOutputs(Winograd):
+    """Only the last transform, after the products. It takes the input, those [points, patches, M], and the taps."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -265,7 +265,7 @@ def _depthwise(op: p.Depthwise, value: Value, *inputs: Array) -> Array:
 
 
 @_compute.register
-def _winograd(op: p.Winograd, value: Value, x: Array, filters: Array, taps: Array, *gains: Array) -> Array:
+def _winograd(op: p.Winograd, value: Value, x: Array, points: Array, taps: Array, *gains: Array) -> Array:
     terms = (met @ taps[3 * row + column] for (row, column), met in _taps(x, op.window, 1))
     return np.asarray(sum(terms))[..., : current(value.shape[3])]
 

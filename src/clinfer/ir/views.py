@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from clinfer.errors import InputError
 from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import Number
-from clinfer.ir.expr import Size, never_negative
+from clinfer.ir.expr import Size, ceil_div, never_negative
 from clinfer.ir.indexing import Index, axes_of, compose, flatten, reshape_index
 from clinfer.ir.sizes import show
 from clinfer.ir.value import Value
@@ -38,6 +38,12 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 def split_axis(x: Value, axis: int, *sizes: Size) -> Value:
     return x.reshape((*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
+
+
+def in_parts(x: Value, axis: int, parts: int, fill: Number, multiple: int) -> Value:
+    """One axis as two, padded so that the parts are equal and their length is a multiple of that."""
+    length = ceil_div(x.shape[axis], parts * multiple) * multiple
+    return split_axis(pad_axis(x, axis, 0, parts * length - x.shape[axis], fill), axis, parts, length)
 
 
 def along_axis(vector: Value, axis: int, rank: int) -> Value:

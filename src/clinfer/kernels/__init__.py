@@ -43,8 +43,10 @@ def _by_family(group: Group, target: Target) -> list[Launch]:
             return attention.emit(group, target).with_sequel
         case p.Depthwise():
             return [depthwise.emit(group, target)]
+        case p.WinogradOutputs():
+            return [gpu_winograd.emit(group, target)]
         case p.Winograd():
-            return [(cpu_winograd if target.is_cpu else gpu_winograd).emit(group, target)]
+            return [cpu_winograd.emit(group, target)]
         case p.LinearAttention():
             return [linear_attention.emit(group, target)]
         case p.Recurrent():

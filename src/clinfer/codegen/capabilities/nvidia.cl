@@ -132,7 +132,7 @@ HOOK uint cycles(void) {
     ulong name##_address = 0; \
     __asm__ volatile(LATER ".shared .align 1024 .v4.b32 " #name "[" SPELLED(chunks) "]; mov.u64 %0, " #name ";\n" : "+l"(name##_address)); \
     local uint4 *name = (local uint4 *)name##_address
-// For ordinary stores. A chunk that was copied and waited for needs none, as in NVIDIA's own kernels.
+// For ordinary stores. A chunk that was copied and waited for needs none, as in Triton's kernels.
 #define PUBLISH_STAGE() __asm__ volatile(LATER "fence.proxy.async.shared::cta;\n" ::: "memory")
 #define BEGIN_PRODUCTS() __asm__ volatile(LATER "wgmma.fence.sync.aligned;\n" ::: "memory")
 #define END_PRODUCTS() __asm__ volatile(LATER "wgmma.commit_group.sync.aligned;\n" ::: "memory")

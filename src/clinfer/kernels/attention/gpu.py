@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from clinfer.codegen import capabilities
 from clinfer.ir.expr import Size, ceil_div
 from clinfer.ir.sizes import estimate
-from clinfer.kernels.attention.joining import at_once, join, partials_for
+from clinfer.kernels.attention.joining import join, partials_for
 from clinfer.kernels.attention.ports import Attention
 from clinfer.kernels.launch import COUNTERS, Launch
 from clinfer.kernels.vectors import power_of_two_from
@@ -60,7 +60,7 @@ def row(attention: Attention) -> Launch:
             writes |= {"counters": COUNTERS} if fence else {}
         signature = attention.group.signature(target, **writes)
         settings = {
-            "SPLITS": splits, "SPLIT_KEYS": keys, "TILE_HEADS": split.heads, "AT_ONCE": at_once(target),
+            "SPLITS": splits, "SPLIT_KEYS": keys, "TILE_HEADS": split.heads, "AT_ONCE": attention.at_once,
             "tile_heads": split.heads, "is_split": is_split, "joins": is_split and signature.use(fence),
         }  # fmt: skip
         launch = attention.launch(
@@ -105,7 +105,7 @@ def tiles(attention: Attention) -> Launch:
         settings = {
             "DOWN": tile.down, "ACROSS": tile.across, "OWN_KEYS": tile.keys, "STEP": tile.step, "PARTS": parts,
             "VALUE_ROWS": tile.value_rows, "PART_VECTORS": vectors, "holds_queries": tile.holds_queries,
-            "SPLITS": splits, "AT_ONCE": at_once(target), "is_split": splits > 1,
+            "SPLITS": splits, "AT_ONCE": attention.at_once, "is_split": splits > 1,
         }  # fmt: skip
         launch = attention.launch(
             signature, "gpu_tiles", attention.loaders(signature), settings, groups=groups * splits,

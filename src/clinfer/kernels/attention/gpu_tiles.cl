@@ -2,7 +2,7 @@
 // their scores with OWN_KEYS keys, and then their sums over a share of the features. Both products go through local
 // memory in steps, so that it holds little whatever the size of a head; but narrow queries stay there. Where registers
 // are few, the features of a wide head are shared out among PARTS work-groups, which each compute the scores.
-// Where tiles are few, so are the keys among SPLITS, which a second launch joins.
+// Where tiles are too few to fill the device, SPLITS work-groups each take some of the keys, and a second launch joins them.
 {% include "kernels/attention/keys.cl" %}
 {% if is_split %}
 {% include "kernels/attention/joining.cl" %}

@@ -8,7 +8,6 @@ from clinfer.ir.value import Value
 from clinfer.kernels.attention.ports import Attention
 from clinfer.kernels.group import scratch
 from clinfer.kernels.launch import Launch
-from clinfer.runtime.target import Target
 
 
 def partials_for(attention: Attention, splits: Size) -> Value:
@@ -20,13 +19,8 @@ def join(attention: Attention, partials: Value, splits: Size) -> Launch:
     signature, items = attention.group.signature(target), min(64, target.group_size)
     signature.read_plainly(partials=partials)
     launch = attention.launch(
-        signature, "gpu_join", [], {"SPLITS": splits, "AT_ONCE": at_once(target)}, group_size=items,
+        signature, "gpu_join", [], {"SPLITS": splits, "AT_ONCE": attention.at_once}, group_size=items,
         groups=ceil_div(attention.heads * attention.queries * attention.value_vectors, items) * (1 - 1 // splits),
         schedule="joining a query's splits",
     )  # fmt: skip
     return replace(launch, operations=partials.size, bytes_moved=partials.size * FLOAT32.itemsize)
-
-
-def at_once(target: Target) -> int:
-    """Vectors that a work-item has on their way from memory."""
-    return 16 if target.architecture.is_fitted else 4 if target.architecture.is_cramped else 8

@@ -26,7 +26,7 @@ class _Warps:
 
 @dataclass(frozen=True)
 class _WarpGroups(_Warps):
-    in_groups: bool = True
+    in_groups: bool = True  # only here, since the fields are the names under which tuning results are stored
 
 
 def heads(attention: Attention) -> Launch | None:
@@ -95,8 +95,10 @@ def tiles(attention: Attention) -> Launch | None:
             "BLOCK": warps.keys, "KEY_CHUNKS": key_chunks, "VALUE_CHUNKS": value_chunks, "KEY_PITCH": key_pitch,
             "VALUE_PITCH": value_pitch, "VALUE_SIZE": attention.value_size, "holds_queries": holds_queries(warps),
             "staging": staging, "copies": unit.copies, "copied": [name for name, hook in copiers.items() if hook],
-            "in_groups": in_groups, "SHARED_CHUNKS": (4 * warps.keys + queries) * _GROUP_PITCH,
+            "in_groups": in_groups,
         }  # fmt: skip
+        if in_groups:  # two stages of keys and values, and the queries
+            settings["SHARED_CHUNKS"] = (4 * warps.keys + queries) * _GROUP_PITCH
         return attention.launch(
             signature, "gpu_matrix", [], settings, store_lanes=2,
             groups=attention.heads * ceil_div(attention.queries, queries), group_size=unit.lanes * warps.count,

@@ -35,6 +35,12 @@ class Attention:
             for name, value in zip(("query", "key", "value"), self.result.inputs, strict=False)
         ]
 
+    @property
+    def at_once(self) -> int:
+        """Vectors that a GPU's work-item has on their way from memory."""
+        architecture = self.target.architecture
+        return 16 if architecture.is_fitted else 4 if architecture.is_cramped else 8
+
     def tunable(self, template: str, candidates: Iterable[Parameters], emit: Callable[[Parameters], Launch]) -> Launch:
         """The keys are left out of its class, since one plan serves a cache as it grows."""
         sizes = current(self.heads), current(self.queries), self.key_size, self.value_size

@@ -39,13 +39,16 @@ def emit(group: Group, target: Target, kind: MatrixType) -> Launch:
     assert group.anchor is not None and unit
     problem = Problem.of(group.anchor)
     ways = [way for way, _ in _stagings(group, group.signature(target), _ELEMENTS[kind], unit)]
-    is_decoded = ways[1] == "loaded along x"
-    tiles = matrix_tiles.ranked(problem, chunk_length(kind), is_decoded, kind == "fp32", unit, target)
-    pays = kind == "fp16" and not is_decoded and group_tiles.pays(problem, target.limits.compute_units)
-    if pays and capabilities.warp_groups(target):
-        tiles = [*group_tiles.ranked(problem, ways[1] == "copied along x", target.limits.compute_units), *tiles]
-    name = f"gemm/matrix {kind}, {', '.join(ways)}"
+    name, tiles = f"gemm/matrix {kind}, {', '.join(ways)}", ranked(problem, kind, ways[1], unit, target)
     return tunable(name, problem, tiles, lambda tile: _emit(group, target, kind, unit, tile), target)
+
+
+def ranked(problem: Problem, kind: MatrixType, b_way: str, unit: MatrixUnit, target: Target) -> list[MatrixTile]:
+    is_decoded, units = b_way == "loaded along x", target.limits.compute_units
+    tiles = matrix_tiles.ranked(problem, chunk_length(kind), is_decoded, kind == "fp32", unit, target)
+    if kind == "fp16" and not is_decoded and group_tiles.pays(problem, units) and capabilities.warp_groups(target):
+        return [*group_tiles.ranked(problem, b_way == "copied along x", units), *tiles]
+    return tiles
 
 
 def _emit(group: Group, target: Target, kind: MatrixType, unit: MatrixUnit, tile: MatrixTile) -> Launch:

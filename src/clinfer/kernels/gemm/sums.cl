@@ -26,7 +26,6 @@
         const index last_column = first_column + 4 * (index)(KEEPS_COLUMN ? item % (TILE_COLUMNS / 4) : TILE_COLUMNS / 4 - 1);
         bool is_done = (ROWS % TILE_ROWS == 0 || first_row + TILE_ROWS <= ROWS) && (COLUMNS % TILE_COLUMNS == 0 || last_column < COLUMNS);
         if (is_done) _Pragma("unroll {{ 8 if copies else 1 }}") STORE_ALL(true, {{ "(is_done &= !any(isnan(total)), total)" if kind == "fp32" else "total" }})
-        // bf16x3 has no register to spare for a test that it does not need.
-        const bool has_column = {{ "COLUMNS % TILE_COLUMNS == 0 || " if kind == "fp32" }}!KEEPS_COLUMN || last_column < COLUMNS;
+        const bool has_column = COLUMNS % TILE_COLUMNS == 0 || !KEEPS_COLUMN || last_column < COLUMNS;
         if (!is_done && has_column) ROLLED STORE_ALL(row < ROWS && 4 * vector < COLUMNS, {{ "mended(OPERANDS, batch, row, vector, total)" if kind == "fp32" else "total" }})
     }

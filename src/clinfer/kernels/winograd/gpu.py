@@ -39,7 +39,7 @@ def _pixels_of(point: Size) -> tuple[Size, Size]:
 
 def emit(group: Group, target: Target) -> Launch:
     conv, signature, lanes = group.anchor, group.signature(target), target.lanes
-    assert conv is not None and isinstance(conv.op, p.Winograd)
+    assert conv is not None and isinstance(conv.op, p.WinogradOutputs)
     (x, products, taps), (images, height, width, filters) = conv.inputs, conv.shape
     axes = dict(zip(("point", "patch", "m"), products.shape, strict=True))
     hook = Hook(signature, "load_product", axes, vector="m", lanes=lanes)

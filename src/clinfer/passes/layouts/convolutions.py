@@ -101,11 +101,12 @@ def _winograd(value: Value, window: p.Window, tile: int, orders: Orders, target:
     shape = images, height, width, filters
     plane = winograd.plane_of(window)
     if target.is_cpu:
-        operands = winograd_operands(weights, tile, shape, target)
+        op, operands = p.Winograd(plane, tile), winograd_operands(weights, tile, shape, target)
     else:
         patches = gpu_winograd.transformed_patches(move_axis(x, 1, -1), plane, (height, width))
         operands = [_products_of_points(patches, weights, across_planes, orders, target), taps_of(weights).copy()]
-    result = Value(p.Winograd(plane, tile), [planes, *operands], shape, x.dtype)
+        op = p.WinogradOutputs(plane, tile)
+    result = Value(op, [planes, *operands], shape, x.dtype)
     result = result.reshape([value.shape[0], *value.shape[2:], filters])
     return move_axis(result + bias[0] if bias else result, -1, 1)
 

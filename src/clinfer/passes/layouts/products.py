@@ -6,10 +6,10 @@ from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.build import reduce
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, computed_as
 from clinfer.ir.expr import ceil_div, is_multiple, product
-from clinfer.ir.sizes import estimate
+from clinfer.ir.sizes import current, estimate
 from clinfer.ir.storage import converted, in_full_precision
 from clinfer.ir.value import Value
-from clinfer.ir.views import base_of, move_axis, pad_axis
+from clinfer.ir.views import base_of, in_parts, move_axis, pad_axis
 from clinfer.kernels.gemm import cpu, matrix, splitting
 from clinfer.kernels.gemm.tiles import Problem
 from clinfer.passes.layouts.orders import Orders
@@ -32,10 +32,17 @@ def lower(value: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
 
 def batched(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
     """[batch, M, K] times [batch, K, N]."""
+    (batch, rows, _), columns = a.shape, b.shape[2]
+    if (parts := _parts_of_depth(a, b, op, target)) == 1:
+        return _whole(a, b, op, orders, target)
+    a, b = move_axis(in_parts(a, 2, parts, 0, 16), 2, 1), in_parts(b, 1, parts, 0, 16)
+    a, b = (x.reshape([batch * parts, *x.shape[2:]]) for x in (a, b))
+    each = _whole(a, b, op, orders, target).reshape([batch, parts, rows, columns])
+    return reduce("add", each, [1]).reshape([batch, rows, columns])
+
+
+def _whole(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) -> Value:
     batch, depth, columns = b.shape
-    if (parts := _parts_of_depth(a, b, op, target)) > 1:
-        a = move_axis(a.reshape([a.shape[1], parts, depth // parts]), 1, 0)
-        return reduce("add", batched(a, b.reshape([parts, depth // parts, columns]), op, orders, target), [0])
     if b.is_constant and target.precision == "fp16" and computed_as(b.dtype) == FLOAT32:
         b = converted(b, FLOAT16)
     if target.is_cpu:
@@ -54,11 +61,11 @@ def batched(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) ->
 
 
 def _parts_of_depth(a: Value, b: Value, op: p.MatMul, target: Target) -> int:
-    batch, depth, columns = b.shape
-    if target.is_cpu or batch != 1 or not b.is_constant or computed_as(a.dtype) != FLOAT32:
-        return 1
-    problem = Problem(1, estimate(a.shape[1]), estimate(columns), int(depth))
-    return splitting.parts_of_depth(problem, matrix_type(a.dtype, op.of_bytes, target), target)
+    problem = Problem(estimate(a.shape[0]), estimate(a.shape[1]), estimate(b.shape[2]), current(b.shape[1]))
+    parts = splitting.parts_to_fill(problem, target)
+    if parts > 1 or b.shape[0] != 1 or not b.is_constant or computed_as(a.dtype) != FLOAT32:
+        return parts
+    return splitting.parts_to_even_out(problem, matrix_type(a.dtype, op.of_bytes, target), target)
 
 
 def _is_decoded_first(a: Value, b: Value, target: Target) -> bool:

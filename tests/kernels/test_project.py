@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.weights import random_stored
 from clinfer.frontends.checkpoints.formats import TYPES
+from clinfer.ir import build
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.nn.activations import silu
 from clinfer.nn.linear import project, project_chosen
@@ -83,6 +84,21 @@ def test_a_norm_and_the_chosen_matrices_of_its_row_are_one_launch(case):
     x, choices = rms_norm(case.input([1, 64]), 0.5) * case.weights([64]), case.fed(np.int32([3, 0, 3]))
     gate, up = (project_chosen(x.broadcast_to([3, 64]), stack(case, "Q8_0", 4, 16, 64), choices) for _ in range(2))
     assert len(case.check(silu(gate) * up).launches) == 1
+
+
+@pytest.mark.seeds(24)
+def test_a_weighted_sum_of_chosen_products_is_one_product_on_a_gpu(case, schedule):
+    rows, terms, columns = case.size(3, empty=0), case.choice([2, 3, 8]), case.choice([5, 16, 40])
+    name, depth = case.choice([("Q4_0", 96), ("Q4_K", 256), ("Q6_K", 768), ("F16", 1280)])
+    choices = case.input([rows * terms], "int32", lambda shape: case.generator.integers(-40, 40, shape, np.int32))
+    each = project_chosen(case.input([rows * terms, depth]), stack(case, name, 40, columns, depth), choices)
+    y = build.reduce("add", each.reshape([rows, terms, columns]) * case.input([rows, terms, 1]), [1])
+    assert (case.check(y + case.input(y.shape)).launches[-1].name == "project") == (schedule == "gpu")
+
+
+def test_weights_that_differ_by_column_come_after_the_product(case):
+    each = project_chosen(case.input([3, 32]), stack(case, "Q8_0", 4, 32, 32), case.fed(np.int32([3, 0, 3])))
+    case.check(build.reduce("add", each.reshape([1, 3, 32]) * case.input([1, 3, 32]), [1]))
 
 
 def check_sorted_rows(case, name, count, matrices, depth):

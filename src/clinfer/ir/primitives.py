@@ -165,14 +165,15 @@ class Project(Primitive):
     """[M, K] times the transposes of `Dequantize`d matrices [N, K], with the results side by side.
 
     With an `epsilon`, the rows first go through an RMS norm, whose gain [K] is the last input. If it `is_indexed`, the
-    second input is a stack [E, N, K], and the third says which matrix each row takes [M]. If it `is_grouped`, the
-    rows come in tiles that take one matrix each, and the last input has each tile's matrix and how many of its rows
-    count [tiles, 2]. The results of the other rows are undefined.
+    second input is a stack [E, N, K], and the third says which matrix each row takes [M]; then `terms` neighbouring
+    rows may add up to one of the result. If it `is_grouped`, the rows come in tiles that take one matrix each, and the
+    last input has each tile's matrix and how many of its rows count [tiles, 2]. The other rows' results are undefined.
     """
 
     epsilon: float | None = None
     is_indexed: bool = False
     is_grouped: bool = False
+    terms: int = 1
 
 
 @dataclass(frozen=True, slots=True)

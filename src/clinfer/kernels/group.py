@@ -112,7 +112,7 @@ class Group:
         if self.anchor and isinstance(self.anchor.op, p.Project) and self.anchor.op.is_indexed:
             stacks = {value.inputs[1] for value in (self.anchor, *self.twins)}
             fields = (field for each in stacks for field in each.inputs)
-            touched += [(each, each.size // each.shape[0] * self.anchor.shape[0]) for each in fields]
+            touched += [(each, each.size // each.shape[0] * self.anchor.inputs[0].shape[0]) for each in fields]
         read: dict[Value, Size] = defaultdict(int)
         for value, size in touched:
             read[memory_of(base_of(value))] += size

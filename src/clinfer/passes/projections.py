@@ -7,7 +7,7 @@ from clinfer.ir import primitives as p
 from clinfer.ir.dtypes import FLOAT32
 from clinfer.ir.expr import depends_on, product
 from clinfer.ir.graph import Graph
-from clinfer.ir.indexing import axes_of
+from clinfer.ir.indexing import axes_of, flatten
 from clinfer.ir.value import Value
 from clinfer.kernels import project
 from clinfer.kernels.project import sharing
@@ -22,6 +22,8 @@ def run(graph: Graph, target: Target) -> Graph:
             return project.packed(value)
         if value.op == p.MatMul() and (chosen := _chosen_matrices(value)):
             return _indexed_product(value, *chosen, target)
+        if value.op == p.Reduce("add", (1,)) and not target.is_cpu:
+            return _mixture(value) or value
         if value.op != p.MatMul() or not (weights := _transposed_weights(value.inputs[1])):
             return value
         x, _, *bias = value.inputs
@@ -82,6 +84,23 @@ def _indexed_product(product: Value, stack: Value, choices: Value, target: Targe
         return Value(op, inputs, shape, FLOAT32).reshape(product.shape)
     # A sum of products reads the matrices where they lie too, where the kernels of products would need copies.
     return build.reduce("add", views.move_axis(b, -1, -2) * x, [2]).reshape(product.shape)
+
+
+def _mixture(total: Value) -> Value | None:
+    """A weighted sum of neighbouring rows' indexed products, as one product with a longer sum. That saves a launch."""
+    (weighted,) = total.inputs
+    if weighted.op != p.Map("mul") or weighted.rank != 3 or not isinstance(terms := weighted.shape[1], int):
+        return None
+    (rows, _, columns), index = weighted.shape, axes_of(weighted.shape)
+    each, weights = (views.access(x, index) for x in weighted.inputs)
+    is_in_order = each.base.shape == (rows * terms, columns) and each.offset == flatten(index, weighted.shape)
+    if each.base.op != p.Project(is_indexed=True) or not is_in_order or each.conditions or not terms:
+        return None
+    if weights.conditions or depends_on(weights.offset, "i2"):
+        return None
+    x, *others = each.base.inputs
+    x = x * views.narrow(weighted.inputs[1], 2, 0, 1).reshape([rows * terms, 1])
+    return Value(p.Project(is_indexed=True, terms=terms), [x, *others], [rows, columns], FLOAT32).reshape(total.shape)
 
 
 def _product(x: Value, weights: Sequence[Value], target: Target) -> Value:

@@ -88,7 +88,8 @@ def emit(group: Group, target: Target) -> Launch:
         )
         candidates, sizes = schedules.gpu_rows(rows, columns, depth // run, heights, target), (rows, *sizes)
     elif not target.is_cpu:
-        candidates = schedules.gpu(columns, depth, run, len(projection.sums), target)
+        sizes = columns, projection.terms * depth
+        candidates = schedules.gpu(*sizes, run, len(projection.sums), target)
     else:
         tiles = schedules.cpu_tiles(columns, depth, run, target, projection.block_rows)
         candidates = tiles if projection.is_tiled else schedules.cpu_row()
@@ -106,6 +107,7 @@ class _Projection:
         self.weights = [[each for each in value.inputs if isinstance(each.op, p.Dequantize)] for value in self.sums]
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
         self.choices = group.anchor.inputs[2] if group.anchor.op.is_indexed else None
+        self.terms = group.anchor.op.terms
         self.tiles = group.anchor.inputs[-1] if group.anchor.op.is_grouped else None
         self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
         self.is_tiled = is_tiled(group.anchor, target)
@@ -116,29 +118,30 @@ class _Projection:
         self.hooks: list[str] = []
 
     def emit(self, schedule: schedules.Schedule) -> Launch:
-        parts, lanes = self._parts(schedule.vectors), self.target.lanes
+        parts, lanes, rows = self._parts(schedule.vectors), self.target.lanes, self.sums[0].shape[0]
         own = self._interleaved_settings() if self.is_interleaved else {}
         if not self.is_interleaved:
             self._add_x_hooks()
         if isinstance(schedule, schedules.Gpu):
             self.signature.use(capabilities.first(capabilities.PREFETCHES, self.target))
             own |= {"is_cramped": self.walk.is_cramped, "is_fitted": self.target.architecture.is_fitted}
+            own["TERMS"] = self.terms
             own["has_shuffles"] = self.signature.use(capabilities.shuffle(self.target))
         self._add_choice_hook()
         self._add_rows_hook()
         self._add_store_hook()
         settings = schedule.settings() | own | {
-            "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": self.rows, "DEPTH": self.depth, "RUN": self.walk.length,
+            "VECTOR": f"float{lanes}", "LANES": lanes, "ROWS": rows, "DEPTH": self.depth, "RUN": self.walk.length,
             "TILE_VECTORS": schedule.vectors, "TILES": parts[-1].end_tile, "SUMS": len(self.sums),
             "parts": parts, "epsilon": self.epsilon, "lanes": lanes, "is_grouped": bool(self.tiles),
             "is_unrolled": self.target.architecture.is_fitted or self.has_matrices,
         }  # fmt: skip
         return self.group.launch(
             self.signature, f"project/{schedule.template}.cl", self.hooks, settings,
-            groups=schedule.row_blocks(self.rows) * parts[-1].end_tile, group_size=schedule.items,
+            groups=schedule.row_blocks(rows) * parts[-1].end_tile, group_size=schedule.items,
             schedule=f"{self.formats} in tiles of {schedule.vectors * lanes} columns"
             + ", fp16 matrix instructions" * self.has_matrices,
-            operations=2 * len(self.sums) * self.sums[0].size * self.depth,
+            operations=2 * len(self.sums) * self.sums[0].size * self.terms * self.depth,
         )  # fmt: skip
 
     def _fitted_walk(self, whole: int) -> Walk:
@@ -234,7 +237,7 @@ class _Projection:
             self.hooks.append(hook.load(self.tiles, (hook.index[0], 1)))
 
     def _add_store_hook(self) -> None:
-        axes, lanes = {"row": self.rows, "column": self.sums[0].shape[1]}, self.target.lanes
+        axes, lanes = dict(zip(("row", "column"), self.sums[0].shape, strict=True)), self.target.lanes
         hook = Hook(self.signature, "store", axes, vector="column", lanes=lanes, computed=self.group.computed)
         for number, value in enumerate(self.sums):
             hook.give(value, f"sum{number}", lanes)

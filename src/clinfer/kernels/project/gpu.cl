@@ -3,14 +3,17 @@
 // work-items are SLICES that each take every SLICES-th run of K for four columns, and add up their sums at the end.
 // x passes through local memory, STAGED_RUNS at a time, since slices would read it with a wide stride.
 #define PADDED_RUN (RUN / 4 + 1)
-#define RUNS (DEPTH / RUN)
+// TERMS rows of x, each with its own matrix, make one long sum.
+#define TERM_RUNS (DEPTH / RUN)
+#define RUNS (TERMS * TERM_RUNS)
+#define TERM(at, length) (TERMS > 1 ? DIVIDE(at, length) : 0)
 #define LINE 128
 #ifndef PREFETCH_LINE
 #define PREFETCH_LINE(address) prefetch(address, LINE)
 #endif
 // The four work-items that share a panel send for its next run, which then arrives while they work on this one.
 #define PREFETCH_NEXT_RUN(panel, bytes) \
-    if (RUNS > 2 * SLICES && run + SLICES < RUNS) \
+    if (TERMS == 1 && RUNS > 2 * SLICES && run + SLICES < RUNS) \
         for (uint at = across % 4 * LINE; at < (bytes) / RUNS; at += 4 * LINE) PREFETCH_LINE(panel + (run + SLICES) * ((bytes) / RUNS) + at)
 #define FOLDERS LEAST(GROUP_SIZE, 8 * TILE_VECTORS)
 {% for part in parts %}{% for matrix in part.matrices %}
@@ -45,7 +48,7 @@ KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
     local float4 x[STAGED_RUNS * PADDED_RUN], tree[SUMS][GROUP_SIZE];
     local float square_tree[GROUP_SIZE];
-    const index tile = DIVIDE(WORK_GROUP, ROWS), row = WORK_GROUP - tile * ROWS, matrix = matrix_for(OPERANDS, row);
+    const index tile = DIVIDE(WORK_GROUP, ROWS), row = WORK_GROUP - tile * ROWS, first_matrix = matrix_for(OPERANDS, row * TERMS);
     const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
 
     float4 sum[SUMS];
@@ -56,8 +59,9 @@ KERNEL project(KERNEL_ARGUMENTS) {
         _Pragma("unroll 8") for (uint turn = 0; turn < CEIL_DIVIDE(STAGED_RUNS * RUN / 4, GROUP_SIZE); turn++) {
             const uint place = turn * GROUP_SIZE + item;
             const index k = first_run * (RUN / 4) + place;
-            const float4 raw = load_x(OPERANDS, row, LEAST(k, DEPTH / 4 - 1));
-            const float4 scaled = raw{{ " * load_gain(OPERANDS, LEAST(k, DEPTH / 4 - 1))" if epsilon is not none }};
+            const index within = LEAST(k, TERMS * DEPTH / 4 - 1), term = TERM(within, DEPTH / 4);
+            const float4 raw = load_x(OPERANDS, row * TERMS + term, within - term * (DEPTH / 4));
+            const float4 scaled = raw{{ " * load_gain(OPERANDS, within)" if epsilon is not none }};
             // With a branch around them, the turns' loads would wait for each other.
             if (STAGED_RUNS * RUN / 4 % GROUP_SIZE == 0 || place < STAGED_RUNS * RUN / 4) x[place + place / (RUN / 4)] = scaled;
             total += place < STAGED_RUNS * RUN / 4 && k < DEPTH / 4 ? dot(raw, raw) : 0;
@@ -65,13 +69,14 @@ KERNEL project(KERNEL_ARGUMENTS) {
         barrier(CLK_LOCAL_MEM_FENCE);
         ROLLED for (index run = first_run + slice; run < LEAST(first_run + STAGED_RUNS, RUNS); run += SLICES) {
             local const float *own = (local const float *)(x + (run - first_run) * PADDED_RUN);
+            const index term = TERM(run, TERM_RUNS), matrix = TERMS > 1 ? matrix_for(OPERANDS, row * TERMS + term) : first_matrix;
 {% for part in parts %}
             {{ in_part(part) if parts | length > 1 }} {
 {% for matrix in part.matrices %}
 {% for hook, row_bytes in matrix.fields %}
                 PREFETCH_NEXT_RUN({{ hook }}(OPERANDS, matrix, ((tile - {{ part.first_tile }}) * TILE_VECTORS + across) / 4), {{ row_bytes }} * 16);
 {% endfor %}
-                add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, matrix, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run, own);
+                add_run{{ matrix.name }}(OPERANDS, sum + {{ loop.index0 }}, matrix, (tile - {{ part.first_tile }}) * TILE_VECTORS + across, run - term * TERM_RUNS, own);
 {% endfor %}
             }
 {% endfor %}

@@ -76,6 +76,14 @@ def test_a_recurrent_model_resumes_from_a_state_that_it_kept(monkeypatch):
     assert sizes[-4:] == [149 - 128, 117 - 80, 100, 100 - 64]
 
 
+@pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v3"])
+def test_the_host_waits_for_no_check_of_the_chosen_experts(name):
+    engine = Engine(random_model(CONFIGS[name]), choose(None), 32)
+    with engine.timed() as timings:
+        first(1, engine, [1])
+    assert timings and not any(each.plan.checks for each in timings)
+
+
 def test_a_step_reads_only_the_chosen_experts():
     def bytes_read(count):
         engine = Engine(random_model(CONFIGS["qwen3_moe"] | {"num_experts": count}), choose(None), 32)

@@ -174,6 +174,7 @@ class Project(Primitive):
     is_indexed: bool = False
     is_grouped: bool = False
     terms: int = 1
+    clamps: bool = False  # the choices, as a `Gather` does
 
 
 @dataclass(frozen=True, slots=True)

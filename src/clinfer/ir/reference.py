@@ -197,7 +197,7 @@ def _project(op: p.Project, value: Value, x: Array, *matrices: Array) -> Array:
         return np.asarray(x.reshape(len(tiles), -1, x.shape[1]) @ chosen.swapaxes(1, 2)).reshape(len(x), -1)
     if op.is_indexed:
         stack = np.concatenate(matrices[:-1], 1)
-        each = np.einsum("mk,mnk->mn", x, stack[_addressed(stack, matrices[-1], 0)[0]])
+        each = np.einsum("mk,mnk->mn", x, stack[_addressed(stack, matrices[-1], 0, clamps=op.clamps)[0]])
         return np.asarray(each.reshape(-1, op.terms, each.shape[1]).sum(1))
     return np.asarray(x @ np.concatenate(matrices).T)
 

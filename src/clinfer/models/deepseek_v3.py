@@ -41,4 +41,4 @@ def _by_head(layer: Layer, name: str, x: Value, outputs: int) -> Value:
     rows, heads, size = x.shape
     stack = layer.matrix(name, int(heads), outputs, int(size))
     choices = iota(heads, INT32).broadcast_to([rows, heads]).reshape([rows * heads])
-    return project_chosen(x.reshape([rows * heads, size]), stack, choices).reshape([rows, heads, outputs])
+    return project_chosen(x.reshape([rows * heads, size]), stack, choices, clamps=True).reshape([rows, heads, outputs])

@@ -54,7 +54,7 @@ def mixture(layer: Layer, x: Value, routing: Routing, gated: Callable[[Value, Va
     own, (rows, width), choices = layer.experts, x.shape, routing.choices.reshape([routing.choices.size])
 
     def linear(name: str, x: Value, outputs: int) -> Value:
-        y = project_chosen(x, layer.matrix(name, own.count, outputs, int(x.shape[1])), choices)
+        y = project_chosen(x, layer.matrix(name, own.count, outputs, int(x.shape[1])), choices, clamps=True)
         biases = layer.weight(f"{name}.bias", own.count, outputs) if layer.has(f"{name}.bias") else None
         return y + take(biases, choices, 0, clamps=True) if biases else y
 

@@ -25,10 +25,13 @@ def project(x: Value, *weights: Value) -> Value:
     return build.matmul(x, build.concat(weights, 0).permute([1, 0]))
 
 
-def project_chosen(x: Value, stack: Value, choices: Value) -> Value:
-    """Each row of `x` times the transpose of the matrix that is chosen for it from [matrices, outputs, inputs]."""
+def project_chosen(x: Value, stack: Value, choices: Value, *, clamps: bool = False) -> Value:
+    """Each row of `x` times the transpose of the matrix that is chosen for it from [matrices, outputs, inputs].
+
+    Choices that cannot be out of range should be clamped, since the host waits for every check.
+    """
     rows, depth = x.shape
-    y = build.matmul(x.reshape([rows, 1, depth]), take(stack, choices, 0).permute([0, 2, 1]))
+    y = build.matmul(x.reshape([rows, 1, depth]), take(stack, choices, 0, clamps=clamps).permute([0, 2, 1]))
     return y.reshape([rows, stack.shape[1]])
 
 

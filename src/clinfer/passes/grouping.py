@@ -22,12 +22,12 @@ def pays(stack: Value, choices: Value) -> bool:
     return estimate(choices.size) > _LEAST_ROWS_A_MATRIX * int(stack.shape[0])
 
 
-def product(x: Value, stack: Value, choices: Value, target: Target) -> Value:
+def product(x: Value, stack: Value, choices: Value, clamps: bool, target: Target) -> Value:
     """[rows, K] by [matrices, N, K]."""
     rows, matrices, size = choices.size, stack.shape[0], _CPU_TILE if target.is_cpu else _GPU_TILE
     most_tiles = ceil_div(rows, size) + matrices
     numbers = iota(matrices, INT32)
-    choices = take(numbers, choices, 0).copy()  # which checks their range
+    choices = take(numbers, choices, 0, clamps=clamps).copy()  # which sees to their range
     counts = _count(apply("equal", _down(numbers), choices))
     tiles = (counts + (size - 1)) / size
     firsts = _sum(where(numbers < _down(numbers), tiles, 0))  # each matrix's first tile

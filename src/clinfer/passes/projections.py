@@ -1,6 +1,7 @@
 """Packs quantised weights in panels, and brings products with them into the forms that their kernels take."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from clinfer.ir import build, views
 from clinfer.ir import primitives as p
@@ -49,11 +50,13 @@ def _transposed_weights(b: Value) -> Sequence[Value]:
     return weights if is_transposed and all(isinstance(each.op, p.Dequantize) for each in weights) else ()
 
 
-def _chosen_matrices(product: Value) -> tuple[Value, Value] | None:
-    """The stack and the choices, if each row is multiplied by the transpose of a matrix that is gathered for it."""
+def _chosen_matrices(product: Value) -> tuple[Value, Value, bool] | None:
+    """The stack, the choices and whether they clamp, if each row takes the transpose of a matrix gathered for it."""
     x, b, *bias = product.inputs
     found = views.access(b, index := axes_of(b.shape))
-    if bias or product.is_constant or found.base.op != p.Gather(0) or found.base.rank != 3 or found.conditions:
+    if not isinstance(gather := found.base.op, p.Gather) or gather.axis or found.base.rank != 3 or found.conditions:
+        return None
+    if bias or product.is_constant:
         return None
     (stack, positions), (rows, columns, depth) = found.base.inputs, found.base.shape
     row, k, column = (0, *index)[-3:]
@@ -63,23 +66,24 @@ def _chosen_matrices(product: Value) -> tuple[Value, Value] | None:
     chosen = views.access(positions, axes_of(positions.shape))
     if chosen.conditions or depends_on(chosen.offset, "i1") or depends_on(chosen.offset, "i2"):
         return None
-    return stack, positions.reindex([rows], [*axes_of([rows]), 0, 0])
+    return stack, positions.reindex([rows], [*axes_of([rows]), 0, 0]), gather.clamps
 
 
-def _indexed_product(product: Value, stack: Value, choices: Value, target: Target) -> Value:
+def _indexed_product(product: Value, stack: Value, choices: Value, clamps: bool, target: Target) -> Value:
     x, b = product.inputs
     weights = stack.inputs[0] if isinstance(stack.op, p.Reshape) else stack
     if isinstance(weights.op, p.Dequantize) and weights.shape == stack.shape and project.fits([weights]):
         x, shape = x.reshape([choices.size, x.shape[2]]), [choices.size, b.shape[-1]]
         if sharing.has_tiles(target) and grouping.pays(weights, choices):
-            return grouping.product(x, weights, choices, target).reshape(product.shape)
-        op, inputs, found = p.Project(is_indexed=True), [x, weights, choices], views.access(x, axes_of(x.shape))
+            return grouping.product(x, weights, choices, clamps, target).reshape(product.shape)
+        op, inputs = p.Project(is_indexed=True, clamps=clamps), [x, weights, choices]
+        found = views.access(x, axes_of(x.shape))
         is_one_row = (
             found.base.shape == (1, x.shape[1]) and found.offset == axes_of(x.shape)[1] and not found.conditions
         )
         if is_one_row and (norm := _rms_norm(found.base)):
             raw, gain, epsilon = norm
-            op = p.Project(epsilon, is_indexed=True)
+            op = replace(op, epsilon=epsilon)
             inputs = [raw.broadcast_to(x.shape), weights, choices, gain.reshape(x.shape[1:])]
         return Value(op, inputs, shape, FLOAT32).reshape(product.shape)
     # A sum of products reads the matrices where they lie too, where the kernels of products would need copies.
@@ -94,13 +98,13 @@ def _mixture(total: Value) -> Value | None:
     (rows, _, columns), index = weighted.shape, axes_of(weighted.shape)
     each, weights = (views.access(x, index) for x in weighted.inputs)
     is_in_order = each.base.shape == (rows * terms, columns) and each.offset == flatten(index, weighted.shape)
-    if each.base.op != p.Project(is_indexed=True) or not is_in_order or each.conditions or not terms:
+    if not isinstance(op := each.base.op, p.Project) or not op.is_indexed or op.epsilon is not None or op.terms > 1:
         return None
-    if weights.conditions or depends_on(weights.offset, "i2"):
+    if not (is_in_order and terms) or each.conditions or weights.conditions or depends_on(weights.offset, "i2"):
         return None
     x, *others = each.base.inputs
     x = x * views.narrow(weighted.inputs[1], 2, 0, 1).reshape([rows * terms, 1])
-    return Value(p.Project(is_indexed=True, terms=terms), [x, *others], [rows, columns], FLOAT32).reshape(total.shape)
+    return Value(replace(op, terms=terms), [x, *others], [rows, columns], FLOAT32).reshape(total.shape)
 
 
 def _product(x: Value, weights: Sequence[Value], target: Target) -> Value:

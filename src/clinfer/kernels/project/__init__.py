@@ -107,7 +107,7 @@ class _Projection:
         self.weights = [[each for each in value.inputs if isinstance(each.op, p.Dequantize)] for value in self.sums]
         self.rows, self.depth = self.x.shape[0], int(self.x.shape[1])
         self.choices = group.anchor.inputs[2] if group.anchor.op.is_indexed else None
-        self.terms = group.anchor.op.terms
+        self.terms, self.checked = group.anchor.op.terms, None if group.anchor.op.clamps else group.anchor
         self.tiles = group.anchor.inputs[-1] if group.anchor.op.is_grouped else None
         self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
         self.is_tiled = is_tiled(group.anchor, target)
@@ -228,7 +228,7 @@ class _Projection:
             chosen, _ = hook.body.position(given, self.weights[0][0].shape[0], None)
         elif self.choices:
             given = hook.body.element(self.choices, hook.index)
-            chosen, _ = hook.body.position(given, self.weights[0][0].shape[0], self.group.anchor)
+            chosen, _ = hook.body.position(given, self.weights[0][0].shape[0], self.checked)
         self.hooks.append(hook.function("index", f"return {self.signature.index(chosen)};"))
 
     def _add_rows_hook(self) -> None:

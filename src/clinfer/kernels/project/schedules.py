@@ -97,7 +97,8 @@ def gpu(columns: int, depth: int, run: int, sums: int, target: Target) -> list[S
     # Wider tiles pay for a gate, and once x no longer fits in local memory, unless they leave units idle.
     is_wide = (runs > room or sums > 1) and columns >= 30 * target.limits.compute_units
     is_narrow = columns <= 2 * target.limits.compute_units  # such as a router
-    shapes = [(8, 32)] * is_wide + [(1, 128)] * is_narrow + [(4, 64), (8, 32), (4, 32), (8, 16)]
+    is_deep = 64 < runs <= room and columns <= 16 * target.limits.compute_units  # whole panels would be too few
+    shapes = [(8, 32)] * is_wide + [(1, 128)] * is_narrow + [(2, 128)] * is_deep + [(4, 64), (8, 32), (4, 32), (8, 16)]
     if target.architecture.is_fitted and is_wide and sums > 1:  # smaller groups leave less of the last wave empty
         shapes.insert(0, (4, 32))
     elif target.architecture.is_fitted and columns >= 256 * target.limits.compute_units:  # such as the head

@@ -32,7 +32,7 @@ class _Layer(NamedTuple):
     bias: Value | None
 
     def __call__(self, x: Value, choices: Value) -> Value:
-        y = project_chosen(x, self.weights, choices)
+        y = project_chosen(x, self.weights, choices, clamps=True)
         return y + take(self.bias, choices, 0, clamps=True).cast(FLOAT32) if self.bias else y
 
 

@@ -5,6 +5,8 @@ import math
 from clinfer.codegen.capabilities import MatrixType
 from clinfer.codegen.multiply import offered_unit
 from clinfer.ir.dtypes import FLOAT32
+from clinfer.ir.expr import Size
+from clinfer.ir.sizes import current, estimate
 from clinfer.kernels.gemm import group_tiles, matrix, matrix_tiles, tiles
 from clinfer.kernels.gemm.tiles import Problem
 from clinfer.runtime.target import Target
@@ -16,17 +18,17 @@ _LAUNCH, _A_SUM = 15_000, 0.003  # adding up the parts, in the units of the tile
 _CLEAR_GAIN = 0.92
 
 
-def parts_to_fill(problem: Problem, target: Target) -> int:
+def parts_to_fill(results: Size, depth: Size, target: Target) -> int:
     """For a long sum with so few results that most of any device would be idle."""
-    if problem.depth < _LONG_SUM:
+    if current(depth) < _LONG_SUM:  # first, since an estimate narrows the sizes that a plan serves
         return 1
-    groups = problem.batch * problem.rows * problem.columns // _RESULTS_A_GROUP + 1
-    return max(1, min(target.limits.compute_units // groups, problem.depth * 8 // _LONG_SUM))
+    groups = estimate(results) // _RESULTS_A_GROUP + 1
+    return max(1, min(target.limits.compute_units // groups, current(depth) * 8 // _LONG_SUM))
 
 
 def parts_to_even_out(problem: Problem, kind: MatrixType | None, target: Target) -> int:
     """For tiles that would leave much of their last wave empty. Only where the costs were fitted."""
-    if target.is_cpu or not target.architecture.is_fitted or not (whole := _cost(problem, kind, target)):
+    if not target.architecture.is_fitted or not (whole := _cost(problem, kind, target)):
         return 1
     costs = {1: _CLEAR_GAIN * whole}
     for parts in 2, 3, 4:

@@ -6,7 +6,7 @@ from clinfer.ir.blocking import stored_blocked
 from clinfer.ir.build import reduce
 from clinfer.ir.dtypes import FLOAT16, FLOAT32, computed_as
 from clinfer.ir.expr import ceil_div, is_multiple, product
-from clinfer.ir.sizes import current, estimate
+from clinfer.ir.sizes import estimate
 from clinfer.ir.storage import converted, in_full_precision
 from clinfer.ir.value import Value
 from clinfer.ir.views import base_of, in_parts, move_axis, pad_axis
@@ -61,10 +61,11 @@ def _whole(a: Value, b: Value, op: p.MatMul, orders: Orders, target: Target) -> 
 
 
 def _parts_of_depth(a: Value, b: Value, op: p.MatMul, target: Target) -> int:
-    problem = Problem(estimate(a.shape[0]), estimate(a.shape[1]), estimate(b.shape[2]), current(b.shape[1]))
-    parts = splitting.parts_to_fill(problem, target)
-    if parts > 1 or b.shape[0] != 1 or not b.is_constant or computed_as(a.dtype) != FLOAT32:
+    (batch, depth, columns), rows = b.shape, a.shape[1]
+    parts = splitting.parts_to_fill(batch * rows * columns, depth, target)
+    if parts > 1 or target.is_cpu or batch != 1 or not b.is_constant or computed_as(a.dtype) != FLOAT32:
         return parts
+    problem = Problem(1, estimate(rows), estimate(columns), int(depth))
     return splitting.parts_to_even_out(problem, matrix_type(a.dtype, op.of_bytes, target), target)
 
 

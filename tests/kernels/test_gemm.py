@@ -129,6 +129,15 @@ def test_depth_split_across_work_groups(case, schedule, is_convolution, monkeypa
     assert [each.name for each in case.check(y + case.input(y.shape)).launches[-2:]] == ["gemm", "rows"]
 
 
+@pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolution_in_uneven_parts(case, schedule, groups, monkeypatch):
+    monkeypatch.setattr(splitting, "parts_to_fill", lambda *_: 5)  # whatever the device; the last part is padded
+    window = p.Window((3, 3), (2, 2), (1, 1), (1, 1), (1, 1))
+    y = build.conv(case.input([1, groups * 36, 3, 4]), case.weights([6, 36, 3, 3]), case.weights([6]), window, groups)
+    assert "rows" in [each.name for each in case.check(y).launches]
+
+
 @pytest.mark.parametrize(
     ("rows", "depth", "is_fitted", "is_split"),
     [(1500, 3072, True, True), (1500, 3072, False, False), (1500, 3080, True, False), (50_000, 3072, True, False)],

@@ -7,6 +7,7 @@ from benchmarks.weights import random_stored
 from clinfer.frontends.checkpoints.formats import TYPES
 from clinfer.ir import build
 from clinfer.ir.dtypes import FLOAT32
+from clinfer.kernels.project import schedules
 from clinfer.nn.activations import silu
 from clinfer.nn.linear import project, project_chosen
 from clinfer.nn.reductions import rms_norm
@@ -39,6 +40,21 @@ def test_matrices_side_by_side(case):
     ]
     y = project(case.operand([case.size(3), case.size(9), depth]), *matrices)
     case.check(y + case.weights(y.shape[-1:]))
+
+
+@pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
+@pytest.mark.parametrize("name", ["Q4_K", *(pytest.param(x, marks=pytest.mark.slow) for x in TYPES if x != "Q4_K")])
+def test_strips_that_cross_into_a_format_with_long_runs(case, monkeypatch, name):
+    monkeypatch.setattr(schedules, "strip_of", lambda *_: 3)
+    y = project(case.input([2, 512]), weights(case, name, 112, 512), weights(case, "Q2_K", 101, 512))
+    assert len(case.check(y).launches) == 1
+
+
+@pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
+@pytest.mark.parametrize("rows", [7, 8, 9, 11, 13, 14, 16])
+@pytest.mark.sampled
+def test_the_last_rows_of_a_block(case, rows):
+    case.check(project(case.input([case.scope.symbol(rows), 256]), weights(case, "Q8_0", 16, 256)))
 
 
 def test_more_rows_than_a_block(case):

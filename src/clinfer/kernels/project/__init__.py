@@ -23,7 +23,7 @@ from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
 from clinfer.kernels.project import schedules, sharing
-from clinfer.kernels.project.walk import Walk, words_of
+from clinfer.kernels.project.walk import BlockWalk, Walk, spans_of, words_of
 from clinfer.kernels.staging import HALVES, Operand
 from clinfer.runtime.target import Target
 
@@ -61,6 +61,8 @@ class _Matrix:
     name: int
     group: int  # weights of a run that share a scale
     firsts: range  # of those groups
+    spans: int  # see `spans_of`
+    walk: Walk
     has_scales: bool
     has_offsets: bool
     fields: list[tuple[str, Size]]  # for its floats and its words, the hook that finds a panel, and the bytes of a row
@@ -112,6 +114,7 @@ class _Projection:
         self.block_rows = int(self.rows // self.tiles.shape[0]) if self.tiles else None
         self.is_tiled = is_tiled(group.anchor, target)
         self.is_interleaved = self.is_tiled and not target.is_cpu
+        self.is_cpu_row = target.is_cpu and not self.is_tiled
         self.has_matrices = self.is_interleaved and self.signature.use(quads_unit(target))
         self.walk = self._fitted_walk(max(map(run_of, self.sums)))
         self.formats = ", ".join(dict.fromkeys(format_of(each).name for weights in self.weights for each in weights))
@@ -127,6 +130,9 @@ class _Projection:
             own |= {"is_cramped": self.walk.is_cramped, "is_fitted": self.target.architecture.is_fitted}
             own["TERMS"] = self.terms
             own["has_shuffles"] = self.signature.use(capabilities.shuffle(self.target))
+        strip = 1
+        if self.is_cpu_row:
+            strip = own["STRIP"] = schedules.strip_of(parts[-1].end_tile, estimate(rows), self.target)
         self._add_choice_hook()
         self._add_rows_hook()
         self._add_store_hook()
@@ -138,7 +144,7 @@ class _Projection:
         }  # fmt: skip
         return self.group.launch(
             self.signature, f"project/{schedule.template}.cl", self.hooks, settings,
-            groups=schedule.row_blocks(rows) * parts[-1].end_tile, group_size=schedule.items,
+            groups=schedule.row_blocks(rows) * ceil_div(parts[-1].end_tile, strip), group_size=schedule.items,
             schedule=f"{self.formats} in tiles of {schedule.vectors * lanes} columns"
             + ", fp16 matrix instructions" * self.has_matrices,
             operations=2 * len(self.sums) * self.sums[0].size * self.terms * self.depth,
@@ -162,20 +168,22 @@ class _Projection:
 
     def _add_weight_hooks(self, weights: Value, name: int) -> _Matrix:
         """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
-        decoded = decode(weights)
+        decoded, format = decode(weights), format_of(weights)
+        walk = BlockWalk.around(self.walk, format) if self.is_cpu_row else self.walk
         axes = {"matrix": product(weights.shape[:-2]), "column": _rows_to_read(weights, self.target.lanes)}
-        axes |= self.walk.axes(in_fours=self.is_interleaved)  # so that a work-item's shifts are the same in every step
+        axes |= walk.axes(in_fours=self.is_interleaved)  # so that a work-item's shifts are the same in every step
         for role, value in decoded._asdict().items():
             if value is not None:
                 hook = Hook(self.signature, f"{role}{name}", axes, vector="column", lanes=self.target.lanes)
                 matrix, column, *rest = hook.index
-                index = (matrix, column, self.walk.position(rest))[-weights.rank :]
-                self.walk.merge(hook)
+                index = (matrix, column, walk.position(rest))[-weights.rank :]
+                walk.merge(hook)
                 self.hooks.append(hook.load(hook.body.inline(value, weights.inputs), index))
         fields = [self._add_panel_hook(x, f"find{name}_{place}") for place, x in enumerate(weights.inputs) if x.size]
-        group = self.walk.neighbours(format_of(weights).group_length if decoded.scales else self.depth)
+        group = walk.neighbours(format.group_length if decoded.scales else self.depth)
         firsts = range(0, self.walk.length, group)
-        return _Matrix(name, group, firsts, decoded.scales is not None, decoded.offsets is not None, fields)
+        has_scales, has_offsets = decoded.scales is not None, decoded.offsets is not None
+        return _Matrix(name, group, firsts, spans_of(weights, format.run), walk, has_scales, has_offsets, fields)
 
     def _add_panel_hook(self, field: Value, name: str) -> tuple[str, Size]:
         hook = Hook(

@@ -1,28 +1,54 @@
-{% from "kernels/project/runs.cl" import add_scaled, in_part, sums, total_of_group %}
-// One work-item computes a few vectors of one row of the result. Each weight is used once, so it goes from memory
-// through a register into its sum, and the kernel is as fast as memory.
-
-// A tile is too short for the CPU to notice a stream in it, so each run sends for its share of the next tile.
-#define PREFETCH_NEXT_TILE(tile, bytes) \
-    UNROLL for (int at = 0; at < (bytes) / (DEPTH / RUN); at += 64) PREFETCH(tile + (bytes) + run * ((bytes) / (DEPTH / RUN)) + at)
+{% from "kernels/project/runs.cl" import in_part, prefetch_next_tile, sums %}
+// One work-item computes a strip of tiles in one row of the result. Each weight is used once, so it goes from memory
+// through a register into its sum.
 {% for part in parts %}{% for matrix in part.matrices %}
-
-// Odd and even products have sums of their own, so that fewer wait for the one before.
-HOOK void add_group{{ matrix.name }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index run, const float *x, int first) {
+{% set n, spans, runs, groups = matrix.name, matrix.spans, matrix.walk.runs, matrix.firsts | length %}
 {% set column = "LEAST(first_vector + j, %d)" % (part.vectors - 1) %}
-{{ total_of_group(matrix) }}
-    VECTOR dot[TILE_VECTORS][2];
-    UNROLL for (int j = 0; j < TILE_VECTORS; j++) dot[j][0] = dot[j][1] = 0;
-    UNROLL for (int i = 0; i < {{ matrix.group }}; i++)
+
+{{ prefetch_next_tile(part, matrix) }}
+// Groups 32 apart that share many words take turns in a rolled loop, or a compiler would spill the words that it kept
+// for the later ones. A group on its own sums odd and even products apart, so fewer wait for the one before.
+HOOK void multiply_groups{{ n }}(OPERAND_LIST, VECTOR dots[][TILE_VECTORS], index matrix, index first_vector, index block, index own, const float *x, int first) {
+    const int spans = {{ spans }};
+    VECTOR sum[{{ [2, spans] | max }}][TILE_VECTORS] = {0};
+    {{ "ROLLED" if spans > 1 else "UNROLL" }} for (int word = 0; word < {{ matrix.group }} / 4; word++)
+        UNROLL for (int span = 0; span < spans; span++)
+            UNROLL for (int i = 0; i < 4; i++)
+                UNROLL for (int j = 0; j < TILE_VECTORS; j++)
+                    sum[spans > 1 ? span : i % 2][j] += x[first + 32 * span + 4 * word + i]
+                        * codes{{ n }}(OPERANDS, matrix, {{ column }}, block, own, first / 32 + span, first % 32 / 4 + word, i);
+    UNROLL for (int span = 0; span < spans; span++)
         UNROLL for (int j = 0; j < TILE_VECTORS; j++)
-            dot[j][i % 2] += x[first + i] * codes{{ matrix.name }}(OPERANDS, matrix, {{ column }}, run, first + i);
-    UNROLL for (int j = 0; j < TILE_VECTORS; j++) {{ add_scaled(matrix, "sum[j]", "(dot[j][0] + dot[j][1])", column) }};
+            dots[(first + 32 * span) / {{ matrix.group }}][j] = spans > 1 ? sum[span][j] : sum[0][j] + sum[1][j];
+}
+
+// Its groups are scaled at the end, where the shifts that decode their scales are constant.
+HOOK void add_block{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index first_vector, index block, const float *x, const float *totals) {
+    VECTOR dots[{{ runs }}][{{ groups }}][TILE_VECTORS];
+    {{ "UNROLL" if spans > 1 else "ROLLED" }} for (index own = 0; own < {{ runs }}; own++) {
+        const index run = block * {{ runs }} + own;
+        prefetch_next_tile{{ n }}(OPERANDS, matrix, first_vector, run);
+        // Spelled out, since a compiler may refuse to unroll so much.
+{% for first in matrix.firsts if first % (32 * spans) < 32 %}
+        multiply_groups{{ n }}(OPERANDS, dots[own], matrix, first_vector, block, own, x + run * RUN, {{ first }});
+{% endfor %}
+    }
+{% set at = "%d(OPERANDS, matrix, %s, block, own, first / 32, first %% 32 / 4, 0)" % (n, column) %}
+    UNROLL for (int own = 0; own < {{ runs }}; own++)
+        UNROLL for (int group = 0; group < {{ groups }}; group++)
+            UNROLL for (int j = 0; j < TILE_VECTORS; j++) {
+                const int first = group * {{ matrix.group }};
+                sum[j] += dots[own][group][j]{{ " * scales" + at if matrix.has_scales }};
+{% if matrix.has_offsets %}
+                sum[j] += totals[(block * {{ runs }} + own) * {{ groups }} + group] * offsets{{ at }};
+{% endif %}
+            }
 }
 {% endfor %}{% endfor %}
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const index item = WORK_ITEM, tile = DIVIDE(item, ROWS), row = item - tile * ROWS, matrix = matrix_for(OPERANDS, row);
+    const index item = WORK_ITEM, strip = DIVIDE(item, ROWS), row = item - strip * ROWS, matrix = matrix_for(OPERANDS, row);
 
     VECTOR x[DEPTH / LANES], squares = 0;
     ROLLED for (index k = 0; k < DEPTH / LANES; k++) {
@@ -35,29 +61,32 @@ KERNEL project(KERNEL_ARGUMENTS) {
 {% else %}
     const float factor = 1 / sqrt((squares.s{{ "0123456789abcdef"[:lanes] | join(" + squares.s") }}) / DEPTH + {{ "%e" % epsilon }}f);
 {% endif %}
+{% for group in parts | sum("matrices", []) | selectattr("has_offsets") | map(attribute="group") | unique %}
 
-    VECTOR sum[SUMS][TILE_VECTORS];
-    UNROLL for (int n = 0; n < SUMS; n++)
-        UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[n][j] = 0;
-{% for part in parts %}
-
-    {{ in_part(part) }} {
-        const index first_vector = (tile - {{ part.first_tile }}) * TILE_VECTORS;
-{% for matrix in part.matrices %}{% set number = loop.index0 %}
-        ROLLED for (index run = 0; run < DEPTH / RUN; run++) {
-{% for hook, row_bytes in matrix.fields %}
-            if (first_vector + 2 * TILE_VECTORS <= {{ part.vectors }})
-                PREFETCH_NEXT_TILE({{ hook }}(OPERANDS, matrix, DIVIDE(first_vector * LANES, 16)), {{ row_bytes }} * TILE_VECTORS * LANES);
-{% endfor %}
-            // Spelled out, since a compiler may refuse to unroll so much, and constant shifts are cheaper.
-{% for first in matrix.firsts %}
-            add_group{{ matrix.name }}(OPERANDS, sum[{{ number }}], matrix, first_vector, run, (const float *)x + run * RUN, {{ first }});
-{% endfor %}
-        }
-{% endfor %}
-        UNROLL for (int j = 0; j < TILE_VECTORS; j++)
-            if (first_vector + j < {{ part.vectors }})
-                store(OPERANDS, row, {{ part.first_vector }} + first_vector + j{{ sums(part, "sum[%d][j] * factor") }});
+    float totals{{ group }}[DEPTH / {{ group }}];  // which the offsets multiply
+    ROLLED for (index group = 0; group < DEPTH / {{ group }}; group++) {
+        float4 fours = 0;
+        UNROLL for (int i = 0; i < {{ group }}; i += 4) fours += vload4(0, (const float *)x + group * {{ group }} + i);
+        totals{{ group }}[group] = (fours.x + fours.y) + (fours.z + fours.w);
     }
 {% endfor %}
+
+    ROLLED for (index tile = strip * STRIP; tile < LEAST((strip + 1) * STRIP, TILES); tile++) {
+        VECTOR sum[SUMS][TILE_VECTORS];
+        UNROLL for (int n = 0; n < SUMS; n++)
+            UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[n][j] = 0;
+{% for part in parts %}
+
+        {{ in_part(part) }} {
+            const index first_vector = (tile - {{ part.first_tile }}) * TILE_VECTORS;
+{% for matrix in part.matrices %}
+            ROLLED for (index block = 0; block < DEPTH / RUN / {{ matrix.walk.runs }}; block++)
+                add_block{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], matrix, first_vector, block, (const float *)x, {{ "totals%d" % matrix.group if matrix.has_offsets else 0 }});
+{% endfor %}
+            UNROLL for (int j = 0; j < TILE_VECTORS; j++)
+                if (first_vector + j < {{ part.vectors }})
+                    store(OPERANDS, row, {{ part.first_vector }} + first_vector + j{{ sums(part, "sum[%d][j] * factor") }});
+        }
+{% endfor %}
+    }
 }

@@ -1,9 +1,10 @@
-{% from "kernels/project/runs.cl" import in_part, sums %}
+{% from "kernels/project/runs.cl" import in_part, prefetch_next_tile, sums %}
 // One work-item computes a block of rows by a register tile's width. It decodes a step of the weights into the
 // first-level cache, and all its rows use them there, so decoding costs a few percent and no copy is kept.
 {% for part in parts %}{% for matrix in part.matrices %}
 {% set n = matrix.name %}
 
+{{ prefetch_next_tile(part, matrix) }}
 HOOK void decode{{ n }}(OPERAND_LIST, VECTOR weights[][TILE_VECTORS], index matrix, index first_vector, index first_run) {
     ROLLED for (int j = 0; j < TILE_VECTORS; j++) {
         const index column = LEAST(first_vector + j, {{ part.vectors - 1 }});
@@ -17,10 +18,11 @@ HOOK void decode{{ n }}(OPERAND_LIST, VECTOR weights[][TILE_VECTORS], index matr
                     weights[(run - first_run) * RUN + k][j] = codes{{ n }}(OPERANDS, matrix, column, run, k) * scale{{ " + offset" if matrix.has_offsets }};
             }
     }
+    ROLLED for (index run = first_run; run < first_run + STEP / RUN; run++) prefetch_next_tile{{ n }}(OPERANDS, matrix, first_vector, run);
 }
 {% endfor %}{% endfor %}
 
-{% for height in (6, 2) %}
+{% for height in (6, 4, 2) %}
 // Rows past the end repeat the last one, and are not stored.
 HOOK void multiply{{ height }}(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][TILE_VECTORS], index first_row, index rows, index first_k) {
     VECTOR sum[{{ height }}][TILE_VECTORS];
@@ -37,11 +39,13 @@ HOOK void multiply{{ height }}(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTO
 }
 
 {% endfor %}
-// The last few rows go two at a time, since a batch of replies or an expert's share of a prompt may be little more.
+// The last few rows take lower tiles, since a batch of replies or an expert's share of a prompt may be little more.
+// Two rows have too few sums to keep a core busy, so the last seven or eight go four at a time.
 HOOK void multiply(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][TILE_VECTORS], index first_row, index rows, index first_k) {
     index row = 0;
-    ROLLED for (; rows - row > 4; row += 6) multiply6(OPERANDS, block + row, weights, first_row + row, rows - row, first_k);
-    ROLLED for (; row < rows; row += 2) multiply2(OPERANDS, block + row, weights, first_row + row, rows - row, first_k);
+    ROLLED for (; rows - row > 4 && rows - row != 7 && rows - row != 8; row += 6) multiply6(OPERANDS, block + row, weights, first_row + row, rows - row, first_k);
+    ROLLED for (; rows - row > 2; row += 4) multiply4(OPERANDS, block + row, weights, first_row + row, rows - row, first_k);
+    if (row < rows) multiply2(OPERANDS, block + row, weights, first_row + row, rows - row, first_k);
 }
 
 KERNEL project(KERNEL_ARGUMENTS) {

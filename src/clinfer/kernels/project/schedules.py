@@ -12,6 +12,7 @@ from clinfer.kernels.vectors import power_of_two_from
 from clinfer.runtime.target import Target
 
 _WARPS_A_UNIT, _LEAST_WARPS = 12, 4
+_STRIPS_A_CORE, _LONGEST_STRIP = 16, 8
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ class GpuRows(Schedule):
 
 def cpu_row() -> list[Schedule]:
     return [CpuRow(vectors) for vectors in (2, 1, 4)]
+
+
+def strip_of(tiles: int, rows: int, target: Target) -> int:
+    """The tiles of a work-item, which prepares x once for them all. Cores finish up to a strip apart."""
+    return max(1, min(tiles * rows // (_STRIPS_A_CORE * target.limits.compute_units), tiles, _LONGEST_STRIP))
 
 
 def cpu_tiles(columns: int, depth: int, run: int, target: Target, block_rows: int | None) -> list[Schedule]:

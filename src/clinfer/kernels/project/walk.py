@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 from clinfer.codegen.hooks import Hook
 from clinfer.ir.expr import Size, ceil_div
+from clinfer.ir.formats import Format
 from clinfer.ir.value import Value
 from clinfer.runtime.target import Target
 
 _SPAN, _MOST_PIECES, _LEAST_LENGTH = 32, 4, 16
+_MOST_KEPT_WORDS = 10  # of a run, beyond which a CPU's compiler spills more than a rolled loop costs
 _LEAST_REGISTERS = 128  # in which a compiler will fit a kernel, rather than spill
 
 
@@ -63,6 +65,40 @@ class Walk:
         """So that a template passes the run, or its step and quarter, and the place in it."""
         hook.merge("run", "one", "piece")
         hook.merge("k", "span", "place")
+
+
+@dataclass(frozen=True)
+class BlockWalk(Walk):
+    """A CPU's, for one row: through a format's whole block, if the scales of its groups share words.
+
+    Hooks take each digit of a weight's place on its own, so that shifts are constant in a rolled loop over words.
+    """
+
+    runs: int = 1  # in a block
+
+    @classmethod
+    def around(cls, walk: Walk, format: Format) -> "BlockWalk":
+        return cls(walk.depth, walk.whole, runs=ceil_div(format.length, walk.whole) if format.group else 1)
+
+    def neighbours(self, group: int) -> int:
+        return math.gcd(group, _SPAN)
+
+    def axes(self, *, in_fours: bool = False, chunk: int = 1) -> dict[str, Size]:
+        blocks = self.depth // self.whole // self.runs
+        return {"block": blocks, "own": self.runs, "span": self.whole // _SPAN, "word": _SPAN // 4, "place": 4}
+
+    def position(self, index: Sequence[Size], chunk: int = 1) -> Size:
+        block, own, span, word, place = index
+        return (block * self.runs + own) * self.whole + span * _SPAN + word * 4 + place
+
+    @staticmethod
+    def merge(hook: Hook) -> None:
+        pass
+
+
+def spans_of(weights: Value, run: int) -> int:
+    """How many groups of a format's run a CPU multiplies in turns, since they share words."""
+    return run // _SPAN if words_of(weights, run) > _MOST_KEPT_WORDS else 1
 
 
 def words_of(weights: Value, length: int) -> int:

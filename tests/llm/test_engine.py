@@ -63,6 +63,16 @@ def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedu
     assert launches(4) - launches(2) <= 2 * (8 + joins_apart)
 
 
+@pytest.mark.parametrize("schedule", ["cpu"], ids=["cpu_schedule"], indirect=True)
+def test_a_cpu_decodes_with_one_launch_a_layer(tmp_path, schedule):
+    def launches(layers):
+        engine = engine_for(write_model(tmp_path / f"{layers}.gguf", formats=["Q8_0"], layers=layers))
+        first(3, engine.tokens(IDS[:1], Sampling()))
+        return engine.stats().launches
+
+    assert launches(4) - launches(2) == 2
+
+
 @pytest.mark.sampled
 def test_a_prompt_of_several_chunks(schedule, path):
     engine, wanted = engine_for(path), by_definition(read(path), IDS[:577])

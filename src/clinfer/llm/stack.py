@@ -11,6 +11,7 @@ from clinfer.ir.dtypes import FLOAT32, DType
 from clinfer.ir.expr import Size
 from clinfer.ir.graph import Graph, attribute
 from clinfer.ir.value import Value, placeholder
+from clinfer.kernels import chain
 from clinfer.kernels.group import scratch
 from clinfer.kernels.launch import Launch
 from clinfer.llm.batch import Batch
@@ -44,7 +45,7 @@ class Stack:
         return x, launches
 
     def apply(self, blocks: Mapping[Block, Values], x: Value, embeddings: Value) -> tuple[Value, list[Launch]]:
-        launches, tables = list[Launch](), dict[Rope, Value]()
+        stages, tables = dict[Rope | int, list[Launch]](), dict[Rope, Value]()  # each layer, and each table of RoPE
         for block, weights in blocks.items():
             formats = (getattr(piece.op, "format", 0) for each in weights.values() for piece in pieces_of(each))
             if (form := (block.form, *weights, *formats)) not in self._compiled:
@@ -52,7 +53,7 @@ class Stack:
             compiled = self._compiled[form]
             for rope in (each for each in compiled.ropes if each not in tables):
                 (tables[rope],), making = self._lower([rope.table(self.batch.positions, self.batch.lengths)], "RoPE")
-                launches += making
+                stages[rope] = making
 
             given = {"x": x, "embeddings": embeddings} | {_name(each): tables[x] for x, each in compiled.ropes.items()}
             names = dict(zip(compiled.own, _own_names(block, weights), strict=True))
@@ -62,8 +63,12 @@ class Stack:
                 others[each] = (
                     placeholder(names[name], each.shape, each.dtype) if name in names else given.get(name, each)
                 )
-            launches += [launch.using(others) for launch in compiled.launches]
-        return x, launches
+            stages.setdefault(block.layer, []).extend(launch.using(others) for launch in compiled.launches)
+        return x, [launch for stage in stages.values() for launch in self._chained(stage)]
+
+    def _chained(self, launches: list[Launch]) -> list[Launch]:
+        """Only for decoding. A prompt's launches are long, so chains would just be more programs to build."""
+        return chain.join(launches, self.target) if self.batch.tokens == 1 else launches
 
     def _compile(self, block: Block, weights: Values, like: Value) -> _Compiled:
         """Its weights are named by their places, since two may be one buffer in this block but not in others."""

@@ -12,6 +12,7 @@ from clinfer.errors import DeviceError, InputError, ModelError
 from clinfer.frontends.checkpoints.gguf import read
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
+from clinfer.llm.stack import Stack
 from clinfer.llm.step import Step
 from clinfer.runtime.devices import choose, target_for
 from clinfer.runtime.executable import Executable
@@ -52,7 +53,9 @@ def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, archi
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.sampled
-def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, schedule, architecture):
+def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, monkeypatch, schedule, architecture):
+    monkeypatch.setattr(Stack, "_chained", lambda _, launches: launches)  # a chain would hide its kernels
+
     def launches(layers):
         engine = engine_for(write_model(tmp_path / f"{layers}.gguf", architecture, ["Q8_0"], layers=layers))
         first(3, engine.tokens(IDS[:530], Sampling()))

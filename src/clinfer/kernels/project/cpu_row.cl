@@ -1,4 +1,4 @@
-{% from "kernels/project/runs.cl" import in_part, prefetch_next_tile, sums %}
+{% from "kernels/project/runs.cl" import in_part, prefetch_next_tile, sums, total_of_group %}
 // One work-item computes a strip of tiles in one row of the result. Each weight is used once, so it goes from memory
 // through a register into its sum.
 {% for part in parts %}{% for matrix in part.matrices %}
@@ -63,11 +63,10 @@ KERNEL project(KERNEL_ARGUMENTS) {
 {% endif %}
 {% for group in parts | sum("matrices", []) | selectattr("has_offsets") | map(attribute="group") | unique %}
 
-    float totals{{ group }}[DEPTH / {{ group }}];  // which the offsets multiply
+    float totals{{ group }}[DEPTH / {{ group }}];
     ROLLED for (index group = 0; group < DEPTH / {{ group }}; group++) {
-        float4 fours = 0;
-        UNROLL for (int i = 0; i < {{ group }}; i += 4) fours += vload4(0, (const float *)x + group * {{ group }} + i);
-        totals{{ group }}[group] = (fours.x + fours.y) + (fours.z + fours.w);
+{{ total_of_group(group, "(const float *)x + group * %d" % group) | indent(first=true) }}
+        totals{{ group }}[group] = total;
     }
 {% endfor %}
 

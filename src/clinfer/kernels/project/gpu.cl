@@ -1,4 +1,4 @@
-{% from "kernels/project/runs.cl" import in_part, sums %}
+{% from "kernels/project/runs.cl" import in_part, sums, total_of_group %}
 // One work-group computes a panel of one row of the result, so that even a small matrix fills the device. Its
 // work-items are SLICES that each take every SLICES-th run of K for four columns, and add up their sums at the end.
 // x passes through local memory, STAGED_RUNS at a time, since slices would read it with a wide stride.
@@ -22,9 +22,7 @@
 {# A group's codes are summed first, and scaled once. #}
 HOOK void add_group{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index column, index run, local const float *x, int first) {
 {% if matrix.has_offsets %}
-    float4 fours = 0;
-    UNROLL for (int i = 0; i < {{ matrix.group }}; i += 4) fours += vload4(0, x + first + i);
-    const float total = (fours.x + fours.y) + (fours.z + fours.w);
+{{ total_of_group(matrix.group, "x + first") }}
 {% endif %}
 {% if part.matrices | length > 1 and not is_fitted %}
     // Or a compiler keeps x from one matrix to the next, and spills it. With one run a slice, it is the fence that spills.

@@ -1,5 +1,12 @@
 {# What the schedules share. #}
 
+{# The sum of a group of x, which its offset multiplies. In vectors, since one chain of scalar sums is slow on a CPU. #}
+{% macro total_of_group(length, start) %}
+    float4 fours = 0;
+    UNROLL for (int i = 0; i < {{ length }}; i += 4) fours += vload4(0, {{ start }} + i);
+    const float total = (fours.x + fours.y) + (fours.z + fours.w);
+{%- endmacro %}
+
 {% macro prefetch_next_tile(part, matrix) %}
 // A tile is too short for the CPU to notice a stream in it, so each run sends for its share of the next tile.
 HOOK void prefetch_next_tile{{ matrix.name }}(OPERAND_LIST, index matrix, index first_vector, index run) {

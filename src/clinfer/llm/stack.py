@@ -45,15 +45,15 @@ class Stack:
         return x, launches
 
     def apply(self, blocks: Mapping[Block, Values], x: Value, embeddings: Value) -> tuple[Value, list[Launch]]:
-        stages, tables = dict[Rope | int, list[Launch]](), dict[Rope, Value]()  # each layer, and each table of RoPE
+        layers, tables, making = dict[int, list[Launch]](), dict[Rope, Value](), list[Launch]()
         for block, weights in blocks.items():
             formats = (getattr(piece.op, "format", 0) for each in weights.values() for piece in pieces_of(each))
             if (form := (block.form, *weights, *formats)) not in self._compiled:
                 self._compiled[form] = self._compile(block, weights, x)
             compiled = self._compiled[form]
             for rope in (each for each in compiled.ropes if each not in tables):
-                (tables[rope],), making = self._lower([rope.table(self.batch.positions, self.batch.lengths)], "RoPE")
-                stages[rope] = making
+                (tables[rope],), launches = self._lower([rope.table(self.batch.positions, self.batch.lengths)], "RoPE")
+                making += launches
 
             given = {"x": x, "embeddings": embeddings} | {_name(each): tables[x] for x, each in compiled.ropes.items()}
             names = dict(zip(compiled.own, _own_names(block, weights), strict=True))
@@ -63,8 +63,8 @@ class Stack:
                 others[each] = (
                     placeholder(names[name], each.shape, each.dtype) if name in names else given.get(name, each)
                 )
-            stages.setdefault(block.layer, []).extend(launch.using(others) for launch in compiled.launches)
-        return x, [launch for stage in stages.values() for launch in self._chained(stage)]
+            layers.setdefault(block.layer, []).extend(launch.using(others) for launch in compiled.launches)
+        return x, [launch for stage in (making, *layers.values()) for launch in self._chained(stage)]
 
     def _chained(self, launches: list[Launch]) -> list[Launch]:
         """Only for decoding. A prompt's launches are long, so chains would just be more programs to build."""

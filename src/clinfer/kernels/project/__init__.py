@@ -23,7 +23,7 @@ from clinfer.kernels.choosing import tunable
 from clinfer.kernels.group import Group
 from clinfer.kernels.launch import Launch
 from clinfer.kernels.project import schedules, sharing
-from clinfer.kernels.project.walk import BlockWalk, Walk, spans_of, words_of
+from clinfer.kernels.project.walk import BlockWalk, Walk, words_of
 from clinfer.kernels.staging import HALVES, Operand
 from clinfer.runtime.target import Target
 
@@ -61,7 +61,6 @@ class _Matrix:
     name: int
     group: int  # weights of a run that share a scale
     firsts: range  # of those groups
-    spans: int  # see `spans_of`
     walk: Walk
     has_scales: bool
     has_offsets: bool
@@ -169,7 +168,7 @@ class _Projection:
     def _add_weight_hooks(self, weights: Value, name: int) -> _Matrix:
         """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
         decoded, format = decode(weights), format_of(weights)
-        walk = BlockWalk.around(self.walk, format) if self.is_cpu_row else self.walk
+        walk = BlockWalk.around(self.walk, weights, format) if self.is_cpu_row else self.walk
         axes = {"matrix": product(weights.shape[:-2]), "column": _rows_to_read(weights, self.target.lanes)}
         axes |= walk.axes(in_fours=self.is_interleaved)  # so that a work-item's shifts are the same in every step
         for role, value in decoded._asdict().items():
@@ -183,7 +182,7 @@ class _Projection:
         group = walk.neighbours(format.group_length if decoded.scales else self.depth)
         firsts = range(0, self.walk.length, group)
         has_scales, has_offsets = decoded.scales is not None, decoded.offsets is not None
-        return _Matrix(name, group, firsts, spans_of(weights, format.run), walk, has_scales, has_offsets, fields)
+        return _Matrix(name, group, firsts, walk, has_scales, has_offsets, fields)
 
     def _add_panel_hook(self, field: Value, name: str) -> tuple[str, Size]:
         hook = Hook(

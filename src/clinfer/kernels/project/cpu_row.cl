@@ -2,7 +2,7 @@
 // One work-item computes a strip of tiles in one row of the result. Each weight is used once, so it goes from memory
 // through a register into its sum.
 {% for part in parts %}{% for matrix in part.matrices %}
-{% set n, spans, runs, groups = matrix.name, matrix.spans, matrix.walk.runs, matrix.firsts | length %}
+{% set n, spans, runs, groups = matrix.name, matrix.walk.spans, matrix.walk.runs, matrix.firsts | length %}
 {% set column = "LEAST(first_vector + j, %d)" % (part.vectors - 1) %}
 
 {{ prefetch_next_tile(part, matrix) }}

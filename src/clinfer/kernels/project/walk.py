@@ -75,10 +75,13 @@ class BlockWalk(Walk):
     """
 
     runs: int = 1  # in a block
+    spans: int = 1  # groups of a run that are multiplied in turns, since they share many words
 
     @classmethod
-    def around(cls, walk: Walk, format: Format) -> "BlockWalk":
-        return cls(walk.depth, walk.whole, runs=ceil_div(format.length, walk.whole) if format.group else 1)
+    def around(cls, walk: Walk, weights: Value, format: Format) -> "BlockWalk":
+        runs = ceil_div(format.length, walk.whole) if format.group else 1
+        spans = format.run // _SPAN if words_of(weights, format.run) > _MOST_KEPT_WORDS else 1
+        return cls(walk.depth, walk.whole, runs=runs, spans=spans)
 
     def neighbours(self, group: int) -> int:
         return math.gcd(group, _SPAN)
@@ -94,11 +97,6 @@ class BlockWalk(Walk):
     @staticmethod
     def merge(hook: Hook) -> None:
         pass
-
-
-def spans_of(weights: Value, run: int) -> int:
-    """How many groups of a format's run a CPU multiplies in turns, since they share words."""
-    return run // _SPAN if words_of(weights, run) > _MOST_KEPT_WORDS else 1
 
 
 def words_of(weights: Value, length: int) -> int:

@@ -1,11 +1,21 @@
-{% from "kernels/project/runs.cl" import in_part, prefetch_next_tile, sums, total_of_group %}
+{% from "kernels/project/runs.cl" import in_part, sums, total_of_group %}
 // One work-item computes a strip of tiles in one row of the result. Each weight is used once, so it goes from memory
 // through a register into its sum.
 {% for part in parts %}{% for matrix in part.matrices %}
 {% set n, spans, runs, groups = matrix.name, matrix.walk.spans, matrix.walk.runs, matrix.firsts | length %}
 {% set column = "LEAST(first_vector + j, %d)" % (part.vectors - 1) %}
 
-{{ prefetch_next_tile(part, matrix) }}
+// A tile is too short for the CPU to notice a stream in it, so each run sends for its share of the next tile.
+HOOK void prefetch_next_tile{{ n }}(OPERAND_LIST, index matrix, index first_vector, index run) {
+    if (first_vector + 2 * TILE_VECTORS > {{ part.vectors }}) return;
+    const int columns = TILE_VECTORS * LANES;
+{% for hook, row_bytes in matrix.fields %}
+{% set share = "(%s * columns / (DEPTH / RUN))" % row_bytes %}
+    UNROLL for (int at = 0; at < {{ share }}; at += 64)
+        PREFETCH({{ hook }}(OPERANDS, matrix, DIVIDE(first_vector * LANES, 16)) + {{ row_bytes }} * columns + run * {{ share }} + at);
+{% endfor %}
+}
+
 // Groups 32 apart that share many words take turns in a rolled loop, or a compiler would spill the words that it kept
 // for the later ones. A group on its own sums odd and even products apart, so fewer wait for the one before.
 HOOK void multiply_groups{{ n }}(OPERAND_LIST, VECTOR dots[][TILE_VECTORS], index matrix, index first_vector, index block, index own, const float *x, int first) {

@@ -43,6 +43,9 @@ def test_winograd(case, strays, each_winograd):
     assert strays(build.conv(x, case.weights([70, 16, 3, 3]), None, window, 1)) == 0
 
 
-@pytest.mark.parametrize(("rows", "name", "depth"), [(1, "Q8_0", 64), (1, "Q4_K", 512), (8, "Q4_0", 256)])
-def test_packed_weights(case, strays, rows, name, depth):
-    assert strays(project(case.input([rows, depth]), random_stored(case.generator, name, 200, depth).value())) == 0
+@pytest.mark.parametrize(
+    ("rows", "name", "columns", "depth"),
+    [(1, "Q8_0", 200, 64), (1, "Q4_K", 200, 512), (8, "Q4_0", 200, 256), (4, "F16", 128, 64), (31, "Q5_0", 128, 96)],
+)
+def test_packed_weights(case, strays, rows, name, columns, depth):
+    assert strays(project(case.input([rows, depth]), random_stored(case.generator, name, columns, depth).value())) == 0

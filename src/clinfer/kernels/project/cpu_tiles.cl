@@ -6,18 +6,22 @@
 // multiply-adds do that a line at a time, since a core that asks for many lines at once waits for them.
 typedef struct Stream { global const char *at; int stride; } Stream;
 {% set longest_row = parts | sum("matrices", []) | sum("fields", []) | map("last") | max %}
-#define LONGEST_STRIDE CEIL_DIVIDE({{ longest_row }} * TILE_VECTORS * LANES, DEPTH)
+#define STRIDE_LINES CEIL_DIVIDE({{ longest_row }} * TILE_VECTORS * LANES, 64 * DEPTH)
 {% for part in parts %}{% for matrix in part.matrices %}
 {% set n = matrix.name %}
 
 HOOK Stream next_tile{{ n }}(OPERAND_LIST, index matrix, index first_vector, index first_k) {
-    const int columns = TILE_VECTORS * LANES, has_next = first_vector + 2 * TILE_VECTORS <= {{ part.vectors }};
-    Stream stream;
+    const int columns = TILE_VECTORS * LANES;
+    Stream stream = {0};
 {% for hook, row_bytes in matrix.fields | sort(attribute=1) %}
 {% set share = "(%s * columns / (DEPTH / STEP))" % row_bytes %}
-    stream.at = {{ hook }}(OPERANDS, matrix, DIVIDE(first_vector * LANES, 16)) + has_next * {{ row_bytes }} * columns + DIVIDE(first_k, STEP) * {{ share }};
+    stream.at = {{ hook }}(OPERANDS, matrix, DIVIDE(first_vector * LANES, 16));
+{% if loop.first %}
+    if (first_vector + 2 * TILE_VECTORS > {{ part.vectors }}) return stream;
+{% endif %}
+    stream.at += {{ row_bytes }} * columns + DIVIDE(first_k, STEP) * {{ share }};
 {% if loop.last %}
-    stream.stride = CEIL_DIVIDE({{ share }}, STEP);
+    stream.stride = {{ share }} / STEP;
 {% else %}{# the scales, which are few #}
     UNROLL for (int at = 0; at < {{ share }}; at += 64) PREFETCH(stream.at + at);
 {% endif %}
@@ -51,7 +55,7 @@ HOOK void multiply{{ height }}(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTO
         UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = first_k ? block[i][j] : 0;
     }
     ROLLED for (long k = 0; k < STEP; k++, next->at += next->stride) {
-        UNROLL for (int at = 0; at < LONGEST_STRIDE; at += 64) PREFETCH(next->at + at);
+        UNROLL for (int line = 0; line < STRIDE_LINES; line++) PREFETCH(next->at + next->stride * line / STRIDE_LINES);
         UNROLL for (int i = 0; i < {{ height }}; i++)
             UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] += x[i][k] * weights[k][j];
     }
@@ -63,7 +67,7 @@ HOOK void multiply{{ height }}(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTO
 // The last few rows take lower tiles, since a batch of replies or an expert's share of a prompt may be little more.
 // Two rows have too few sums to keep a core busy, so the last seven or eight go four at a time.
 HOOK void multiply(OPERAND_LIST, VECTOR block[][TILE_VECTORS], VECTOR weights[][TILE_VECTORS], index first_row, index rows, index first_k, Stream next) {
-    next.stride = CEIL_DIVIDE(next.stride, CEIL_DIVIDE(rows, 6));  // the calls below share it
+    next.stride /= CEIL_DIVIDE(rows, 6);  // the calls below share it
     index row = 0;
     ROLLED for (; rows - row > 4 && rows - row != 7 && rows - row != 8; row += 6) multiply6(OPERANDS, block + row, weights, first_row + row, rows - row, first_k, &next);
     ROLLED for (; rows - row > 2; row += 4) multiply4(OPERANDS, block + row, weights, first_row + row, rows - row, first_k, &next);

@@ -17,6 +17,7 @@ from tests.cases import ExactWorkspace, assert_close
 @pytest.fixture(autouse=True)
 def _on_a_cpu(monkeypatch):
     monkeypatch.setenv("CLINFER_SCHEDULE", "cpu")
+    monkeypatch.setattr(chain.cpu, "_MANY_CORES", 10**6)
     if choose(None).kind != "cpu":
         monkeypatch.setenv("CLINFER_DEVICE", "cpu")
 
@@ -27,6 +28,15 @@ def launches(plan):
 
 def names(plan):
     return [launch.name for launch in launches(plan)]
+
+
+def run_again_and_again(case, plan, outputs, profiles):
+    workspace = plan._workspace
+    for profile in profiles:
+        feeds = case.feeds()
+        with workspace.timed():
+            (found,) = plan.run((), list(map(workspace.upload, feeds.values())), profile)
+        assert_close(workspace.download(found), *reference.evaluate(outputs, feeds))
 
 
 def layers(case, x, count):
@@ -61,6 +71,20 @@ def test_equal_layers_share_a_program(case):
     assert len({each.code.source for each in others}) == 1 and first.name == last.name == "rows"
 
 
+def test_many_cores_take_whole_layers_together(case, monkeypatch):
+    monkeypatch.setattr(chain.cpu, "_MANY_CORES", 1)
+    *equal, last = launches(case.check(layers(case, case.input([5, 24]), 17)))
+    assert [each.schedule.count("rows") for each in [*equal, last]] == [8, 8, 1]
+    assert len({each.code.source for each in equal}) == 1
+
+
+@pytest.mark.parametrize("function", [None, "add"])
+def test_a_scatter_is_a_link(case, function):
+    positions = case.fed(np.array([[4, 0, 2]] * 5))
+    y = build.scatter(softmaxes(case.input([5, 17]), 1), positions, case.input([5, 3]), 1, function)
+    assert names(case.check(softmaxes(y, 1))) == ["chain"]
+
+
 def test_links_reuse_each_others_memory(case):
     plan = case.check(softmaxes(case.input([5, 17]), 9))
     assert names(plan) == ["chain"] and len(plan.plan.slots) <= 3
@@ -72,7 +96,7 @@ def test_any_number_of_cores_share_the_work_and_may_leave(case, cores, patience,
     """Beyond the runtime's cores, some start only when the others have ended. Nineteen outnumber the shares."""
     rows, workspace = case.scope.symbol(3), ExactWorkspace(choose(None))
     workspace.target = replace(workspace.target, limits=replace(workspace.limits, compute_units=cores))
-    monkeypatch.setattr(chain, "_patience", lambda launches: patience)
+    monkeypatch.setattr(chain.cpu, "_patience", lambda launches: patience)
     y = layers(case, case.input([rows, 24]), 2)
     plan = case.compiled([y], workspace)
     for size, sharers in [(5001, cores), (7, 1), (4000, cores)]:
@@ -87,12 +111,7 @@ def test_any_number_of_cores_share_the_work_and_may_leave(case, cores, patience,
 def test_a_profile_times_each_link(case):
     y = layers(case, case.input([5, 24]), 1)
     plan, timings = case.check(y), []
-    workspace = plan._workspace
-    for profile in timings, None:
-        feeds = case.feeds()
-        with workspace.timed():
-            (found,) = plan.run((), list(map(workspace.upload, feeds.values())), profile)
-        assert_close(workspace.download(found), *reference.evaluate([y], feeds))
+    run_again_and_again(case, plan, [y], [timings, None])
     assert [each.kernel.name for each in timings] == ["gemm", "gemm", "rows"]
 
 

@@ -5,17 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks import shapes
 from benchmarks.definition import by_definition
 from clinfer import compiler
 from clinfer.codegen import capabilities
 from clinfer.errors import DeviceError, InputError, ModelError
-from clinfer.frontends.checkpoints.gguf import read
+from clinfer.frontends.checkpoints.gguf import interpret, read
+from clinfer.kernels import chain
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
-from clinfer.llm.stack import Stack
 from clinfer.llm.step import Step
 from clinfer.runtime.devices import choose, target_for
 from clinfer.runtime.executable import Executable
+from tests.kernels import models
 from tests.llm.files import ARCHITECTURES, TOKENS, write_model
 
 IDS = np.random.default_rng(0).integers(0, len(TOKENS), 700).tolist()
@@ -54,7 +56,7 @@ def test_prompts_and_single_tokens_compute_the_decoder(tmp_path, schedule, archi
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.sampled
 def test_a_layer_takes_at_most_eight_launches_in_a_long_context(tmp_path, monkeypatch, schedule, architecture):
-    monkeypatch.setattr(Stack, "_chained", lambda _, launches: launches)  # a chain would hide its kernels
+    monkeypatch.setattr(chain, "join", lambda launches, _: launches)  # a chain would hide its kernels
 
     def launches(layers):
         engine = engine_for(write_model(tmp_path / f"{layers}.gguf", architecture, ["Q8_0"], layers=layers))
@@ -74,6 +76,19 @@ def test_a_cpu_decodes_with_one_launch_a_layer(tmp_path, schedule):
         return engine.stats().launches
 
     assert launches(4) - launches(2) == 2
+
+
+@pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+def test_a_gpu_with_a_fence_decodes_experts_with_two_launches_a_layer(schedule, monkeypatch):
+    models.emulate_chains(monkeypatch)
+
+    def launches(layers):
+        contents = shapes.qwen3_moe("Q4_K", layers=layers, experts=16, vocabulary=256)
+        engine = Engine(interpret("random", contents), choose(None), 64)
+        first(3, engine.tokens([1], Sampling()))
+        return engine.stats().launches
+
+    assert launches(3) - launches(2) == (2 if capabilities.fence(target_for(choose(None))) else 8)
 
 
 @pytest.mark.sampled

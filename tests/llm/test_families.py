@@ -7,10 +7,12 @@ import pytest
 
 from benchmarks.definition import by_definition
 from clinfer.cli.check import relative_error
+from clinfer.codegen import capabilities
 from clinfer.llm.engine import Engine
 from clinfer.llm.sampling import Sampling
 from clinfer.llm.step import Step
-from clinfer.runtime.devices import choose
+from clinfer.runtime.devices import choose, target_for
+from tests.kernels import models
 from tests.llm.configs import CONFIGS
 from tests.llm.random_models import random_model
 
@@ -43,6 +45,19 @@ def test_prompts_tokens_prefixes_and_abandoned_replies(schedule, name):
     if name != "phi3_long":  # whose tokens depend on the length, which `assert_likeliest` does not follow
         for later in prompt + tokens + IDS[100:140], IDS[:50] + IDS[200:240], IDS[:40] + IDS[300:340]:
             assert_likeliest(checkpoint, later[:76], first(2, engine, later[:76]))
+
+
+@pytest.mark.parametrize("schedule", ["gpu"], ids=["gpu_schedule"], indirect=True)
+@pytest.mark.parametrize("name", [x if x == "qwen3_moe" else pytest.param(x, marks=pytest.mark.slow) for x in CONFIGS])
+def test_decoding_in_a_gpus_chains(schedule, monkeypatch, name):
+    models.emulate_chains(monkeypatch)
+    # These matrices are so small that more of their work-groups abreast would overflow local memory.
+    monkeypatch.setenv("CLINFER_LIMITS", "work_group_size=64")
+    engine = Engine(checkpoint := random_model(CONFIGS[name]), choose(None), 128, "fp32")
+    assert_likeliest(checkpoint, IDS[:1], first(8, engine, IDS[:1]))
+    with engine.timed() as timings:
+        first(1, engine, IDS[1:2])
+    assert any(each.links for each in timings[0].plan.dispatches) == bool(capabilities.fence(target_for(choose(None))))
 
 
 @pytest.mark.slow

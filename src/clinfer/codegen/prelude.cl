@@ -46,16 +46,27 @@
 #endif
 #define FOR_LANES(lanes) ROLLED for (index lane = 0; lane < lanes; lane++)
 {% else %}
+#ifdef IS_LINK  // of a chain, which calls it for each work-group, and lends it local memory
+#define KERNEL HOOK void
+#define LAST_ARGUMENT , local uint8 *unused_local, index link_group
+#define LOCAL(type, name, count) local type *const name = (local type *)unused_local; unused_local += (sizeof(type) * (count) + 31) / 32
+#define LOCAL_ID (get_local_id(0) % GROUP_SIZE)
+#define WORK_ITEM (link_group * GROUP_SIZE + LOCAL_ID)
+#define WORK_GROUP link_group
+#else
 {% if signature.target.architecture.runs_on_cpu %}
 // Without the hint, Intel's runtime vectorises across work-items, and gets some loads under divergent branches wrong.
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1), vec_type_hint(float4))) WARP_ATTRIBUTE void
 {% else %}
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) WARP_ATTRIBUTE void
 {% endif %}
-#define WARP_ATTRIBUTE
 #define LAST_ARGUMENT
+#define LOCAL(type, name, count) local type name[count]
+#define LOCAL_ID get_local_id(0)
 #define WORK_ITEM get_global_id(0)
 #define WORK_GROUP (get_group_id(0) + get_global_offset(0) / GROUP_SIZE)  // a long launch goes in pieces
+#endif
+#define WARP_ATTRIBUTE
 // With shuffles, folds `x` over the work-items `stride` apart in each `span`, as far as they share a sub-group.
 #define FOLD_SUB_GROUP(x, stride, span, fold, type) \
     UNROLL for (uint reach = stride; reach < (span); reach *= 2) \

@@ -79,6 +79,7 @@ class Group:
         schedule: str,
         operations: Size | None = None,
         repeats: Size | None = None,
+        local_bytes: int | None = None,
     ) -> Launch:
         if operations is None:
             arithmetic = (value for value in self.computed if isinstance(value.op, p.Map | p.Reduce))
@@ -99,6 +100,7 @@ class Group:
             operations=operations,
             bytes_moved=self._bytes_moved([*signature.writes.values(), *signature.reads.values()]),
             repeats=repeats,
+            local_bytes=local_bytes,
         )
 
     def _bytes_moved(self, operands: Sequence[Value]) -> Size:

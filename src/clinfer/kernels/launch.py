@@ -12,6 +12,7 @@ from clinfer.runtime import plan
 from clinfer.runtime.target import Code
 
 COUNTERS = Value(p.Input(plan.COUNTERS), [], [plan.COUNTER_COUNT], INT32)
+COUNTER_GAP = 32  # keeps counters in cache lines of their own
 
 _CLEAR_GAIN = 0.97  # a smaller one may be noise
 
@@ -55,6 +56,9 @@ class Launch:
     bytes_moved: Size  # each element once
     repeats: Size | None = None  # launched this often in a row, with the first of `sizes` counting from 0
     choice: Choice | None = None
+    # Of a work-group, from a kernel that may be a link on a GPU. Such a one declares its local memory with LOCAL, and
+    # stores nothing in work-groups past its last.
+    local_bytes: int | None = None
     # A chain runs all of these if the first of `sizes` is 0, and else only that one, counted from 1.
     links: tuple["Launch", ...] = ()
     sequel: "Launch | None" = None  # a second launch, which finishes the result

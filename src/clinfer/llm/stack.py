@@ -45,7 +45,7 @@ class Stack:
         return x, launches
 
     def apply(self, blocks: Mapping[Block, Values], x: Value, embeddings: Value) -> tuple[Value, list[Launch]]:
-        layers, tables, making = dict[int, list[Launch]](), dict[Rope, Value](), list[Launch]()
+        layers, tables, table_launches = dict[int, list[Launch]](), dict[Rope, Value](), list[Launch]()
         for block, weights in blocks.items():
             formats = (getattr(piece.op, "format", 0) for each in weights.values() for piece in pieces_of(each))
             if (form := (block.form, *weights, *formats)) not in self._compiled:
@@ -53,7 +53,7 @@ class Stack:
             compiled = self._compiled[form]
             for rope in (each for each in compiled.ropes if each not in tables):
                 (tables[rope],), launches = self._lower([rope.table(self.batch.positions, self.batch.lengths)], "RoPE")
-                making += launches
+                table_launches += launches
 
             given = {"x": x, "embeddings": embeddings} | {_name(each): tables[x] for x, each in compiled.ropes.items()}
             names = dict(zip(compiled.own, _own_names(block, weights), strict=True))
@@ -64,11 +64,15 @@ class Stack:
                     placeholder(names[name], each.shape, each.dtype) if name in names else given.get(name, each)
                 )
             layers.setdefault(block.layer, []).extend(launch.using(others) for launch in compiled.launches)
-        return x, [launch for stage in (making, *layers.values()) for launch in self._chained(stage)]
+        return x, self._chained([table_launches, *layers.values()])
 
-    def _chained(self, launches: list[Launch]) -> list[Launch]:
+    def _chained(self, stages: list[list[Launch]]) -> list[Launch]:
         """Only for decoding. A prompt's launches are long, so chains would just be more programs to build."""
-        return chain.join(launches, self.target) if self.batch.tokens == 1 else launches
+        launches = [launch for stage in stages for launch in stage]
+        if self.batch.tokens != 1:
+            return launches
+        # A GPU's chains end at each attention, so they are equal even if they run on into the next layer.
+        return [x for stage in (stages if self.target.is_cpu else [launches]) for x in chain.join(stage, self.target)]
 
     def _compile(self, block: Block, weights: Values, like: Value) -> _Compiled:
         """Its weights are named by their places, since two may be one buffer in this block but not in others."""

@@ -23,7 +23,7 @@ from clinfer.runtime.target import Code, Precision
 from clinfer.runtime.transfers import Arrival, PinnedTransfers, Transfers
 from clinfer.runtime.weights import Weights
 
-_LARGEST_UNPOOLED = 2**16
+_LARGEST_UNPOOLED = 2**20
 _MOST_PROGRAMS = 256  # for plans to come; those that exist hold their own
 
 

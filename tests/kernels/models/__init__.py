@@ -5,6 +5,7 @@ from pathlib import Path
 from clinfer.codegen import capabilities, source
 from clinfer.codegen.multiply import offered_unit
 from clinfer.codegen.templates import macro
+from clinfer.kernels import chain
 from clinfer.runtime.devices import Device, choose, target_for
 from clinfer.runtime.target import Code
 
@@ -65,6 +66,13 @@ def emulate_fence(monkeypatch):
     """A CPU's threads, each of which runs a work-group to its end, promise as much as the GPUs that have one."""
     if choose(None).architecture.runs_on_cpu:
         monkeypatch.setattr(capabilities, "GPU_FENCES", capabilities.CPU_FENCES)
+
+
+def emulate_chains(monkeypatch):
+    """Those of a GPU that has a fence, and compute units enough for any test's kernels."""
+    emulate_fence(monkeypatch)
+    monkeypatch.setattr(chain.gpu, "_SHORT_BYTES", 2**24)
+    monkeypatch.setattr(chain.gpu, "_MOST_WAVES", 2**10)
 
 
 def emulate_warp_groups(monkeypatch, columns):

@@ -50,6 +50,10 @@ class Fence(Capability):
     probe = "fence"
 
 
+class RegisterLimit(Capability):
+    probe = "register_limit"
+
+
 class Prefetch(Capability):
     probe = "prefetch"
 
@@ -89,7 +93,7 @@ class WarpGroups(Capability):
 _NVIDIA, _AMD = "cl_nv_device_attribute_query", "cl_amd_device_attribute_query"
 _PTX, _GCN = "defined(__NV_CL_C_VERSION) || defined(__NVPTX__)", "defined(__AMDGCN__)"
 _DPAS, _XE2 = "cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_subgroup_2d_block_io"
-_LARGE_GRF = "-cl-intel-256-GRF-per-thread"
+_LARGE_GRF, _TWO_GROUPS = "-cl-intel-256-GRF-per-thread", "-cl-nv-maxrregcount=128"
 
 MATRIX_UNITS = (
     MatrixUnit(
@@ -119,8 +123,13 @@ DOTS = (
 )
 VECTOR_DOTS = (VectorDot("VNNI", "cpu.vnni", condition="defined(__x86_64__) && __clang_major__ >= 12"),)
 # OpenCL 1.2 promises no order between work-groups. PTX's memory model does, and so does C11's between threads.
-GPU_FENCES = (Fence("membar.gl", "nvidia.fence", _NVIDIA, _PTX),)
+GPU_FENCES = (
+    Fence("fence.acq_rel", "nvidia.light_fence", _NVIDIA, _PTX),
+    Fence("membar.gl", "nvidia.fence", _NVIDIA, _PTX),
+)
 CPU_FENCES = (Fence("C11", "cpu.fence", condition="defined(__clang__)", is_portable=True),)
+# So that a compute unit has room for two of the largest work-groups.
+REGISTER_LIMITS = (RegisterLimit("maxrregcount", "nvidia.register_limit", _NVIDIA, _PTX, option=_TWO_GROUPS),)
 PREFETCHES = (Prefetch("prefetch.global.L2", "nvidia.prefetch", _NVIDIA, _PTX),)
 # The built-in conversions may flush subnormal halves under the embedded profile, and quantised scales are often such.
 HALVES = (

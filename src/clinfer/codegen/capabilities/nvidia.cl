@@ -20,6 +20,18 @@ HOOK int dot_bytes(int sum, int a, int b) {
 #define DEVICE_FENCE() __asm__ volatile("membar.gl;" ::: "memory")
 {% endmacro %}
 
+{# Both instructions came with Volta. #}
+{% macro light_fence(lanes) %}
+#define DEVICE_FENCE() __asm__ volatile("fence.acq_rel.gpu;" ::: "memory")
+#define BACK_OFF() __asm__ volatile("nanosleep.u32 100;")
+{% endmacro %}
+
+{% macro register_limit(lanes) %}
+// The compiler ignores the option for a kernel that states the size of its work-groups.
+#undef KERNEL
+#define KERNEL kernel void
+{% endmacro %}
+
 {% macro prefetch(lanes) %}
 #define PREFETCH_LINE(address) __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(address))
 {% endmacro %}

@@ -49,12 +49,18 @@ kernel void probe(global int *works) {
 }
 {% endmacro %}
 
-{# With DEVICE_FENCE() on both sides, whoever sees a work-group's atomic also sees the stores before it. #}
+{# With DEVICE_FENCE() on both sides, whoever sees a work-group's atomic also sees the stores before it.
+   A spelling may also define BACK_OFF(), a short rest for a work-item that waits for that atomic. #}
 {% macro fence(lanes) %}
 kernel void probe(global int *works) {
     DEVICE_FENCE();
     *works = 1;
 }
+{% endmacro %}
+
+{# It is a build option, which the compiler must take. #}
+{% macro register_limit(lanes) %}
+KERNEL probe(global int *works) { *works = 1; }
 {% endmacro %}
 
 {% macro prefetch(lanes) %}

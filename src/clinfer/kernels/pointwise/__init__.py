@@ -56,6 +56,6 @@ def _emit(
         groups = ceil_div(rows * vectors, target.group_size)
     launch = group.launch(
         signature, f"pointwise/{target.schedule}.cl", [code], settings,
-        groups=groups, group_size=target.group_size, schedule=f"{lanes} lanes",
+        groups=groups, group_size=target.group_size, schedule=f"{lanes} lanes", local_bytes=0,
     )  # fmt: skip
     return launch, not hook.body.lane_loops

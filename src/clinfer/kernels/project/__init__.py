@@ -147,6 +147,7 @@ class _Projection:
             schedule=f"{self.formats} in tiles of {schedule.vectors * lanes} columns"
             + ", fp16 matrix instructions" * self.has_matrices,
             operations=2 * len(self.sums) * self.sums[0].size * self.terms * self.depth,
+            local_bytes=schedule.local_bytes(self.walk.length, len(self.sums)),
         )  # fmt: skip
 
     def _fitted_walk(self, whole: int) -> Walk:

@@ -50,10 +50,11 @@ HOOK void add_run{{ n }}(OPERAND_LIST, VECTOR *sum, index matrix, index vector, 
 
 KERNEL project(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    local float4 x[STAGED_RUNS * PADDED_RUN], tree[SUMS][GROUP_SIZE];
-    local float square_tree[GROUP_SIZE];
+    LOCAL(float4, x, STAGED_RUNS * PADDED_RUN);
+    LOCAL(float4, tree, SUMS * GROUP_SIZE);
+    LOCAL(float, square_tree, GROUP_SIZE);
     const index tile = DIVIDE(WORK_GROUP, ROWS), row = WORK_GROUP - tile * ROWS, first_matrix = matrix_for(OPERANDS, row * TERMS);
-    const uint item = get_local_id(0), slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
+    const uint item = LOCAL_ID, slice = item / TILE_VECTORS, across = item % TILE_VECTORS;
 
     float4 sum[SUMS];
     float total = 0;  // of x's squares
@@ -98,29 +99,29 @@ KERNEL project(KERNEL_ARGUMENTS) {
     FOLD_SUB_GROUP(total, 1, GROUP_SIZE, ADD, float);
 {% endif %}
 {% endif %}
-    UNROLL for (int n = 0; n < SUMS; n++) tree[n][item] = sum[n];
+    UNROLL for (int n = 0; n < SUMS; n++) tree[n * GROUP_SIZE + item] = sum[n];
     square_tree[item] = total;
     barrier(CLK_LOCAL_MEM_FENCE);
 {% if has_shuffles %}
     if (slice > 0) return;
     const uint gap = max((uint)SUB_GROUP, (uint)TILE_VECTORS);
     for (uint other = gap; other < GROUP_SIZE; other += gap)
-        UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
+        UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n * GROUP_SIZE + item + other];
     total = 0;
     for (uint other = 0; other < GROUP_SIZE; other += SUB_GROUP) total += square_tree[other];
 {% else %}
     if (item < FOLDERS) {
         UNROLL for (int other = FOLDERS; other < GROUP_SIZE; other += FOLDERS) {
-            UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
+            UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n * GROUP_SIZE + item + other];
             total += square_tree[item + other];
         }
-        UNROLL for (int n = 0; n < SUMS; n++) tree[n][item] = sum[n];
+        UNROLL for (int n = 0; n < SUMS; n++) tree[n * GROUP_SIZE + item] = sum[n];
         square_tree[item] = total;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     if (slice > 0) return;
     UNROLL for (int other = TILE_VECTORS; other < FOLDERS; other += TILE_VECTORS)
-        UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n][item + other];
+        UNROLL for (int n = 0; n < SUMS; n++) sum[n] += tree[n * GROUP_SIZE + item + other];
     total = 0;
     UNROLL for (int i = 0; i < FOLDERS; i++) total += square_tree[i];
 {% endif %}

@@ -30,6 +30,10 @@ class Schedule:
     def settings(self) -> dict[str, object]:
         return {}
 
+    def local_bytes(self, run: int, sums: int) -> int | None:
+        """See `Launch`."""
+        return None
+
 
 @dataclass(frozen=True)
 class CpuRow(Schedule):
@@ -61,6 +65,9 @@ class Gpu(Schedule):
 
     def settings(self) -> dict[str, object]:
         return {"SLICES": self.slices, "STAGED_RUNS": self.staged_runs}
+
+    def local_bytes(self, run: int, sums: int) -> int:
+        return self.staged_runs * (4 * run + 16) + self.items * (16 * sums + 4)
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ from clinfer.ir.value import full
 from clinfer.ir.views import base_of
 from clinfer.kernels import pointwise
 from clinfer.kernels.group import Group, scratch
-from clinfer.kernels.launch import Launch
+from clinfer.kernels.launch import COUNTER_GAP, Launch
 from clinfer.kernels.recurrent import schedules
 from clinfer.runtime.target import Target
 
 _OPERANDS = ("projected", "weights", "parameters", "initial", "lengths", "weight_sums")
-_COUNTER_GAP = 32  # keeps counters in cache lines of their own
 
 
 def weights_tag(dtype: DType, target: Target) -> str:
@@ -51,7 +50,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
         signature.sizes["this_tick"] = 0
     if schedule.counters:
         signature.use(capabilities.fence(target))
-        progress = signature.writes["progress"] = scratch(schedule.counters * _COUNTER_GAP, INT32)
+        progress = signature.writes["progress"] = scratch(schedule.counters * COUNTER_GAP, INT32)
         resets.append(pointwise.fill(progress, full(progress.shape, 0, INT32), target))
     if sums and target.is_cpu:
         signature.writes["all_bytes"] = scratch(schedule.groups * rows * (width // 4), INT32)
@@ -64,7 +63,7 @@ def emit(group: Group, target: Target) -> list[Launch]:
         "WORDS": signature.type(weights.dtype, lanes),
         **multiply_add(signature, lanes, layer.is_quantised),
         "LANES": lanes,
-        "COUNTER_GAP": _COUNTER_GAP,
+        "COUNTER_GAP": COUNTER_GAP,
         "STEPS": steps,
         "STAGES": len(op.stages),
         "DIRECTIONS": directions,

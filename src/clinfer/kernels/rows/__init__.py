@@ -115,6 +115,7 @@ class _Rows:
             signature, f"rows/{target.schedule}.cl", hooks, settings,
             groups=ceil_div(rows, per_group), group_size=target.group_size,
             schedule=f"{self.lanes} lanes {direction}" + (f", {team} items a row" if team > 1 else ""),
+            local_bytes=sum(target.group_size * self.row_lanes * max(x.dtype.itemsize, 4) for x in self.reductions),
         )  # fmt: skip
 
     def _team(self, rows: int, steps: int) -> int:

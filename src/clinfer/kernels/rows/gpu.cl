@@ -5,7 +5,7 @@
 {{ combiners(passes) }}
 KERNEL rows(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const int item = get_local_id(0);
+    const int item = LOCAL_ID;
 {% if is_across %}
     const int team = item % ROWS_PER_GROUP, member = item / ROWS_PER_GROUP, member_gap = ROWS_PER_GROUP;
 {% else %}
@@ -24,13 +24,13 @@ KERNEL rows(KERNEL_ARGUMENTS) {
 {% elif pass.is_shuffled %}
     {{ pass.row_type }} reduced{{ n }} = partial{{ n }}{{ ".s0" if step_lanes > 1 }};
     FOLD_SUB_GROUP(reduced{{ n }}, 1, TEAM, COMBINE{{ n }}, {{ pass.row_type }});
-    local {{ pass.row_type }} tree{{ n }}[GROUP_SIZE];
+    LOCAL({{ pass.row_type }}, tree{{ n }}, GROUP_SIZE);
     tree{{ n }}[item] = reduced{{ n }};
     barrier(CLK_LOCAL_MEM_FENCE);
     reduced{{ n }} = tree{{ n }}[item - member];
     for (uint other = SUB_GROUP; other < TEAM; other += SUB_GROUP) reduced{{ n }} = COMBINE{{ n }}(reduced{{ n }}, tree{{ n }}[item - member + other]);
 {% else %}
-    local {{ pass.row_type }} tree{{ n }}[GROUP_SIZE];
+    LOCAL({{ pass.row_type }}, tree{{ n }}, GROUP_SIZE);
     tree{{ n }}[item] = partial{{ n }}{{ ".s0" if step_lanes > 1 }};
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int reach = TEAM / 2; reach > 0; reach /= 2) {

@@ -20,7 +20,8 @@ from clinfer.runtime.target import Target
 
 _SHORTEST_CHUNK = 4096
 _SHRINK = 16  # a chunk is at least this many times k
-_MOST_SORTED_LOCALLY = 1024  # at up to 16 bytes an entry
+_MOST_SORTED_LOCALLY = 1024
+_ENTRY_BYTES, _COUNTS_BYTES = 16, 4 * 276  # in local memory
 _MOST_SELECTED = 2**15  # the last round is one work-group for a row; beyond this, sorting all of it is quicker
 _DIGIT_BITS, _RUN = 8, 8  # of the radix sort; a work-item takes a run of entries
 
@@ -72,9 +73,11 @@ class _Schedule:
     def select_and_sort(self, entries: _List, most: int) -> None:
         selects = not entries.length <= max(most, self.target.group_size)
         capacity = most if selects else _bound(entries.length)
-        group_size = self.target.group_size if selects else min(self.target.group_size, max(capacity, 32))
+        is_whole = selects or self.rows == 1  # a lone work-group keeps no other from starting, and may join a chain
+        group_size = self.target.group_size if is_whole else min(self.target.group_size, max(capacity, 32))
         settings = {"CHUNKS": 1, "CAPACITY": capacity, "selects": selects, "counts_ranks": capacity <= group_size}
-        self._launch("select", self._signature(entries, None), entries, settings, self.rows, group_size)
+        local_bytes = _ENTRY_BYTES * capacity + _COUNTS_BYTES
+        self._launch("select", self._signature(entries, None), entries, settings, self.rows, group_size, local_bytes)
 
     def sort(self, entries: _List) -> None:
         """Lowest digit first. What was selected has lost its order, so its places are the lowest digits."""
@@ -120,6 +123,7 @@ class _Schedule:
         settings: Mapping[str, object],
         groups: Size,
         group_size: int = 0,
+        local_bytes: int | None = None,
     ) -> None:
         settings = {**settings, **key_settings(self.group.result)}
         settings |= {"ROW_LENGTH": self.x.shape[1], "LENGTH": entries.length, "K": self.k}
@@ -128,5 +132,6 @@ class _Schedule:
             signature, f"topk/gpu_{kind}.cl", [], settings,
             groups=groups, group_size=group_size or self.target.group_size,
             schedule=f"radix {kind} {settings.get('phase', '')}".strip(), operations=self.rows * entries.length,
+            local_bytes=local_bytes,
         )  # fmt: skip
         self.launches.append(launch)

@@ -9,11 +9,11 @@
 
 KERNEL topk(KERNEL_ARGUMENTS) {
     FIND_OPERANDS();
-    const int item = get_local_id(0);
+    const int item = LOCAL_ID;
     const index group = WORK_GROUP, row = DIVIDE(group, CHUNKS), chunk = group - row * CHUNKS;
 {% if is_last %}
-    local KEY kept_keys[CAPACITY];
-    local index kept_places[CAPACITY];
+    LOCAL(KEY, kept_keys, CAPACITY);
+    LOCAL(index, kept_places, CAPACITY);
     for (int i = item; i < CAPACITY; i += GROUP_SIZE) {
 {% if selects %}
         if (i >= K) kept_keys[i] = ALL_ONES, kept_places[i] = ROW_LENGTH;
@@ -29,11 +29,14 @@ KERNEL topk(KERNEL_ARGUMENTS) {
     // The first few chunks are one longer than the rest.
     const index shortest = DIVIDE(LENGTH, CHUNKS), longer = LENGTH - shortest * CHUNKS;
     const index start = chunk * shortest + LEAST(chunk, longer), end = start + shortest + (chunk < longer);
-    local uint counts[256], coarse_counts[16], found_byte, found_wanted, found_count, kept;
+    LOCAL(uint, counts, 256);
+    LOCAL(uint, coarse_counts, 16);
+    LOCAL(uint, found, 3);  // the byte, how many with it are wanted, and how many have it
+    LOCAL(uint, kept, 1);
     KEY key_limit = 0, key_mask = 0;
     index place_limit = 0, place_mask = 0;
     uint wanted = K, in_question = end - start;
-    if (item == 0) kept = 0;
+    if (item == 0) *kept = 0;
 
     ROLLED for (int pass = 0; in_question > wanted; pass++) {
         const bool is_on_key = pass < KEY_BYTES;
@@ -67,13 +70,13 @@ KERNEL topk(KERNEL_ARGUMENTS) {
             sum = below;
             UNROLL for (int j = 0; j < 15; j++)
                 if ((sum += counts[coarse_byte + j]) < wanted) below = sum, byte++;
-            found_byte = byte, found_wanted = wanted - below, found_count = counts[byte];
+            found[0] = byte, found[1] = wanted - below, found[2] = counts[byte];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        wanted = found_wanted, in_question = found_count;
-        if (is_on_key) key_limit |= (KEY)found_byte << shift, key_mask |= (KEY)255 << shift;
-        else place_limit |= (index)found_byte << shift, place_mask |= (index)255 << shift;
+        wanted = found[1], in_question = found[2];
+        if (is_on_key) key_limit |= (KEY)found[0] << shift, key_mask |= (KEY)255 << shift;
+        else place_limit |= (index)found[0] << shift, place_mask |= (index)255 << shift;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -85,7 +88,7 @@ KERNEL topk(KERNEL_ARGUMENTS) {
             if (i >= end || (key[j] & key_mask) > key_limit) continue;
             const index place = PLACE_AT(row, i);
             if ((key[j] & key_mask) < key_limit || (place & place_mask) <= place_limit) {
-                const uint slot = atomic_inc(&kept);
+                const uint slot = atomic_inc(kept);
                 kept_keys[slot] = key[j], kept_places[slot] = place;
             }
         }

@@ -19,6 +19,7 @@ from clinfer.frontends.onnx.origin import Origin
 from clinfer.frontends.onnx.running.binding import Binding
 from clinfer.frontends.onnx.running.data import Datum, is_text, on_device, on_host
 from clinfer.frontends.onnx.running.feeds import checked
+from clinfer.frontends.onnx.running.replay import Replay, replay_of
 from clinfer.frontends.onnx.running.runner import Record, Runner
 from clinfer.frontends.onnx.running.trace import Segment
 from clinfer.frontends.pickling import Reopening
@@ -73,6 +74,7 @@ class InferenceSession(Reopening):
         self._runners = Recent[Runner](_MOST_RUNNERS)
         self._lock = threading.Lock()  # a plan's arguments and the arena serve one run at a time
         self._last_run = Record()
+        self._replay: Replay | None = None
         self._drafts: dict[int, Draft] | None = None  # for the tuner: see `Plans`
         self._seed: int | None = None  # drawn at the first run, so that forked workers differ
         self._runs = itertools.count()
@@ -120,6 +122,12 @@ class InferenceSession(Reopening):
         Inputs may be NumPy or pyopencl arrays either way. `out` holds pyopencl arrays to write outputs into, by name.
         One that is an input too, as a decoder's past and present may be, is updated in place.
         """
+        if self._replay and out is None and not on_device and not getattr(run_options, "terminate", False):
+            with self._workspace, self._lock:
+                if self._replay and self._replay.fits(output_names, input_feed):
+                    self._last_run = self._replay.record
+                    next(self._runs)  # so that later random numbers do not depend on what was replayed
+                    return self._replay.run(input_feed)
         with self._using(output_names, input_feed) as (runner, feeds):
             self._last_run = Record(options=run_options)
             if out is not None:
@@ -129,15 +137,21 @@ class InferenceSession(Reopening):
                 return [out[name] if name in out else self._result(each, on_device) for name, each in results]
             if on_device or not self.device.shares_memory:
                 return [self._result(each, on_device) for each in runner.run(feeds, self._last_run)]
-            with SharedMemory(self._workspace) as shared:
-                feeds = {
-                    name: shared.borrow(x) if isinstance(x, np.ndarray) and not is_text(x) else x
-                    for name, x in feeds.items()
-                }
-                record = Record(shared=shared, options=run_options)
-                made = runner.run(feeds, record)
-                self._last_run, record.shared = record, None
-                return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in made]
+            record = Record(options=run_options)
+            arrays = self._run_sharing(runner, feeds, record)
+            self._replay = record.repeat and replay_of(record.repeat, output_names, input_feed, self._workspace)
+            self._last_run, record.shared, record.repeat = record, None, None
+            return arrays
+
+    def _run_sharing(self, runner: Runner, feeds: dict[str, Datum], record: Record) -> list[Any]:
+        with SharedMemory(self._workspace) as shared:
+            record.shared = shared
+            feeds = {
+                name: shared.borrow(x) if isinstance(x, np.ndarray) and not is_text(x) else x
+                for name, x in feeds.items()
+            }
+            made = runner.run(feeds, record)
+            return [shared.take(x) if isinstance(x, Tensor) else self._result(x, False) for x in made]
 
     def _result(self, datum: Datum, stays: bool) -> Any:
         if datum is None or isinstance(datum, dict):
@@ -165,7 +179,7 @@ class InferenceSession(Reopening):
     def close(self) -> None:
         """Frees the model's memory, on the device and on the host."""
         with self._opened or nullcontext(), self._lock:
-            self._is_closed = True
+            self._is_closed, self._replay = True, None
             self._runners.kept.clear()
             self._origin = Origin(None, None, self._model.external)
             self._model.external.arrays.clear()

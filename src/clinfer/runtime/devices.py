@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Literal
 
 import pyopencl as cl
+from pyopencl.characterize import has_fine_grain_buffer_svm
 
 from clinfer.errors import DeviceError, InputError
 from clinfer.runtime import cores, drivers, probes, vendors
@@ -63,6 +64,11 @@ class Device:
             if 2 * limits.memory <= mapped < math.inf and probes.holds(self.queue, limits.memory * 3 // 2):
                 return replace(limits, memory=int(mapped))
         return limits
+
+    @cached_property
+    def has_coherent_memory(self) -> bool:
+        """Fine-grained SVM, on a CPU. A GPU may have to bypass its caches for that."""
+        return self.kind == "cpu" and bool(has_fine_grain_buffer_svm(self._device))  # type: ignore[no-untyped-call]
 
     @property
     def _is_real_gpu(self) -> bool:

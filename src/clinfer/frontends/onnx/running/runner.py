@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -29,10 +29,22 @@ from clinfer.ir.sizes import concrete, evaluator
 from clinfer.ir.value import constant
 from clinfer.passes.strassen import Rates
 from clinfer.runtime import copies
-from clinfer.runtime.executable import Timing
+from clinfer.runtime.executable import Executable, Timing
 from clinfer.runtime.sharing import SharedMemory
 from clinfer.runtime.target import Target
 from clinfer.runtime.workspace import Tensor, Workspace
+
+_STREAK = 10  # equal runs in a row, beside which preparing to replay them costs little
+
+
+class Repeat(NamedTuple):
+    """A run that took just one plan, at the same sizes as several before it."""
+
+    plan: Executable
+    segment: Segment
+    symbols: tuple[int, ...]
+    results: dict[str, Tensor]
+    wanted: Sequence[str]
 
 
 @dataclass
@@ -43,6 +55,7 @@ class Record:
     host_ops: dict[str, None] = field(default_factory=dict)
     timings: list[Timing] | None = None
     shared: SharedMemory | None = None  # for the model's outputs
+    repeat: Repeat | None = None  # noted only where those are shared
     states: tuple[str, ...] = ()  # the inputs that may be changed in place
     observe: compiler.Observer | None = None  # is shown the stages of each segment, once
     observed: set[Rest] = field(default_factory=set)
@@ -75,6 +88,8 @@ class Runner:
         self.outputs = outputs
         self._main = Body(tuple(model.nodes_for(outputs)), (), tuple(outputs))
         self._resumed = WeakKeyDictionary[Segment, _Resumed]()
+        self._last_taken: tuple[Executable, tuple[int, ...]] | None = None
+        self._streak = 0
 
     def run(self, feeds: Mapping[str, Datum], record: Record) -> list[Datum]:
         with nullcontext() if self._resumed else self._plans.first_run():
@@ -108,8 +123,13 @@ class Runner:
         used = plan.used_inputs
         inputs = [on_device(data[name], workspace) if n in used else None for n, name in enumerate(segment.inputs)]
         results = plan.run(symbols, inputs, record.timings, allocate)
-        for (name, dtype), tensor in zip(segment.outputs.items(), results, strict=True):
-            data[name] = Tensor(tensor.buffer, tensor.shape, for_numpy(dtype))
+        made = {
+            name: Tensor(tensor.buffer, tensor.shape, for_numpy(dtype))
+            for (name, dtype), tensor in zip(segment.outputs.items(), results, strict=True)
+        }
+        if allocate and rest == Rest(self._main) and self._ends_streak(plan, symbols):
+            record.repeat = Repeat(plan, segment, symbols, made, self.outputs)
+        data.update(made)
         data.update(segment.constants)
         for name, evaluate, dtype, shape in resumed.sizes:
             data[name] = KnownSizes(np.array(evaluate(*symbols), dtype).reshape(shape))
@@ -117,6 +137,11 @@ class Runner:
         if resumed.host_node:
             _Host(self, data, record).run_node(resumed.host_node)
         return resumed.following
+
+    def _ends_streak(self, plan: Executable, symbols: tuple[int, ...]) -> bool:
+        self._streak = self._streak + 1 if self._last_taken == (plan, symbols) else 1
+        self._last_taken = plan, symbols
+        return self._streak % _STREAK == 0
 
     def datum(self, name: str, data: Mapping[str, Datum]) -> Datum:
         return data[name] if name in data else self.model.weights[name] if name else None

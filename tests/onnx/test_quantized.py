@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import clinfer
+from clinfer.codegen import capabilities
 from clinfer.runtime.weights import Weights
 from tests.cases import assert_close
 from tests.graphs import random_window
@@ -210,3 +211,19 @@ def test_half_precision_scales_do_not_overflow_the_sums(case):
     )
     (found,) = clinfer.InferenceSession(model).run(None, feeds)
     np.testing.assert_array_equal(found, (feeds["x"].astype(int) @ w / 2**14).astype("f2"), strict=True)
+
+
+@pytest.mark.parametrize("channels", [512, 192, 64, 36, 3])
+@pytest.mark.sampled
+def test_bytes_widened_in_stretches(channels, monkeypatch):
+    """As a CPU without VNNI does: several stretches of each tap, one, or none."""
+    monkeypatch.setenv("CLINFER_SCHEDULE", "cpu")
+    monkeypatch.setattr(capabilities, "VECTOR_DOTS", ())
+    generator = np.random.default_rng(channels)
+    x = generator.integers(0, 256, (1, channels, 3, 5)).astype(np.uint8)
+    w = generator.integers(-128, 128, (37, channels, 3, 3)).astype(np.int8)
+    x[:, :, 0], w[0] = 255, -128  # which would saturate sums of 16 bits
+    session = clinfer.InferenceSession(of_node("y = ConvInteger<pads = [1, 1, 1, 1]>(x, w)", {"x": x}, w=w))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+    assert np.array_equal(session.run(None, {"x": x})[0][0], np.einsum("chwij,ocij->ohw", windows, w, dtype=np.int64))
+    assert any("int widened[" in code.source for code in session._workspace._programs.kept) == (channels % 64 == 0)

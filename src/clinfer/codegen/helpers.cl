@@ -171,20 +171,30 @@ HOOK {{ V }} dot_pairs(shorts a, shorts b) {
 #endif
 }
 
-HOOK {{ V }} dot_even_bytes({{ V }} sum, int a, {{ V }} b) {
-    return sum + dot_pairs(__builtin_astype(({{ V }})a, shorts) & (shorts)255, __builtin_astype(b, shorts) << 8 >> 8);
+HOOK {{ V }} odd_bytes({{ V }} a) { return __builtin_astype(__builtin_astype(a, shorts) >> 8 & (shorts)255, {{ V }}); }
+
+HOOK {{ V }} dot_even_bytes({{ V }} sum, {{ V }} widened, {{ V }} b) {
+    return sum + dot_pairs(__builtin_astype(widened, shorts), __builtin_astype(b, shorts) << 8 >> 8);
 }
 
-HOOK {{ V }} dot_odd_bytes({{ V }} sum, int a, {{ V }} b) {
-    return sum + dot_pairs(__builtin_astype(({{ V }})a, shorts) >> 8 & (shorts)255, __builtin_astype(b, shorts) >> 8);
+HOOK {{ V }} dot_odd_bytes({{ V }} sum, {{ V }} widened, {{ V }} b) {
+    return sum + dot_pairs(__builtin_astype(widened, shorts), __builtin_astype(b, shorts) >> 8);
 }
 #else
-{{ dot_by_shifts(element, lanes) }}
-HOOK {{ V }} dot_even_bytes({{ V }} sum, int a, {{ V }} b) { return dot_by_shifts_int{{ lanes }}(sum, a & 0x00ff00ff, b); }
-HOOK {{ V }} dot_odd_bytes({{ V }} sum, int a, {{ V }} b) { return dot_by_shifts_int{{ lanes }}(sum, a & ~0x00ff00ff, b); }
+HOOK {{ V }} odd_bytes({{ V }} a) { return a >> 8 & 0x00ff00ff; }
+
+HOOK {{ V }} dot_even_bytes({{ V }} sum, {{ V }} widened, {{ V }} b) {
+    return sum + (widened & 255) * (b << 24 >> 24) + (widened >> 16) * (b << 8 >> 24);
+}
+
+HOOK {{ V }} dot_odd_bytes({{ V }} sum, {{ V }} widened, {{ V }} b) { return dot_even_bytes(sum, widened, b >> 8); }
 #endif
 
-HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) { return dot_odd_bytes(dot_even_bytes(sum, a, b), a, b); }
+HOOK {{ V }} even_bytes({{ V }} a) { return a & 0x00ff00ff; }
+
+HOOK {{ V }} dot_by_pairs_int{{ lanes }}({{ V }} sum, int a, {{ V }} b) {
+    return dot_odd_bytes(dot_even_bytes(sum, even_bytes(({{ V }})a), b), odd_bytes(({{ V }})a), b);
+}
 {% endmacro %}
 
 {% macro dot_by_lanes(element, lanes) %}

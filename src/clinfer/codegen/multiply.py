@@ -23,13 +23,12 @@ def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, 
     return {"MULTIPLY_ADD": signature.helper(f"dot_by_{way}", "int", lanes), "MULTIPLIER": "HOOK"}
 
 
-def passes(of_bytes: bool, target: Target) -> list[str]:
-    """Functions that together do what MULTIPLY_ADD does, for a tile that fills the registers to loop over in turn.
+def halves_of(of_bytes: bool, target: Target) -> list[str]:
+    """The halves of each word that a tile which fills the registers must loop over in turn, if any.
 
     A CPU without VNNI widens the even bytes and the odd ones apart, and has no room for both.
     """
-    is_by_pairs = of_bytes and target.is_cpu and not capabilities.dot(target)
-    return ["dot_even_bytes", "dot_odd_bytes"] if is_by_pairs else ["MULTIPLY_ADD"]
+    return ["even", "odd"] if of_bytes and target.is_cpu and not capabilities.dot(target) else []
 
 
 def offered_unit(target: Target) -> MatrixUnit | None:

@@ -3,6 +3,17 @@
 // which take the next rows, use them again. After a band of rows comes the next block, which finds those in the cache.
 // Bands are of about equal height, so that cores with equal shares of the items can keep to their own rows.
 #define PANELS CEIL_DIVIDE(VECTORS, TILE_VECTORS)
+{% macro steps(rows, count, place, multiply, a) %}
+ROLLED for (index k = 0; k < {{ count }}; k++) {
+{% if prefetches %}
+    UNROLL for (int j = 0; j < PREFETCHES; j++, coming += pace) PREFETCH(coming);
+{% endif %}
+    VECTOR b[TILE_VECTORS];
+    UNROLL for (int j = 0; j < TILE_VECTORS; j++) b[j] = load_b(OPERANDS, batch, panel, run * RUN_LENGTH + {{ place }}, j);
+    UNROLL for (int i = 0; i < {{ rows }}; i++)
+        UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = {{ multiply }}(sum[i][j], {{ a }}, b[j]);
+}
+{%- endmacro %}
 {% for rows in heights %}
 MULTIPLIER void multiply_{{ rows }}_rows(
     OPERAND_LIST, index batch, index first_row, index panel, index place, index tiles, VECTOR tile[][TILE_VECTORS]
@@ -21,17 +32,23 @@ MULTIPLIER void multiply_{{ rows }}_rows(
         // Rows past the end repeat the last one, and are not stored.
         global const SCALAR *a[{{ rows }}];
         UNROLL for (int i = 0; i < {{ rows }}; i++) a[i] = find_run(OPERANDS, batch, LEAST(first_row + i, ROWS - 1), run);
-{% for multiply in multiplies %}
+{% if not halves %}
 
-        ROLLED for (index k = 0; k < RUN_LENGTH; k++) {
-{% if prefetches %}
-            UNROLL for (int j = 0; j < PREFETCHES; j++, coming += pace) PREFETCH(coming);
+{{ steps(rows, "RUN_LENGTH", "k", "MULTIPLY_ADD", "a[i][k * RUN_STEP]") | indent(8, true) }}
 {% endif %}
-            VECTOR b[TILE_VECTORS];
-            UNROLL for (int j = 0; j < TILE_VECTORS; j++) b[j] = load_b(OPERANDS, batch, panel, run * RUN_LENGTH + k, j);
+{% for half in halves %}
+
+{% if stretch %}
+        // The {{ half }} bytes of `a` are widened a vector at a time, so that the inner loop only loads them.
+        ROLLED for (index start = 0; start < RUN_LENGTH; start += {{ stretch }}) {
+            int widened[{{ rows }}][{{ stretch }}];
             UNROLL for (int i = 0; i < {{ rows }}; i++)
-                UNROLL for (int j = 0; j < TILE_VECTORS; j++) sum[i][j] = {{ multiply }}(sum[i][j], a[i][k * RUN_STEP], b[j]);
+                UNROLL for (int j = 0; j < {{ stretch // lanes }}; j++) vstore{{ lanes }}({{ half }}_bytes(vload{{ lanes }}(j, a[i] + start)), j, widened[i]);
+{{ steps(rows, stretch, "start + k", "dot_%s_bytes" % half, "(VECTOR)widened[i][k]") | indent(12, true) }}
         }
+{% else %}
+{{ steps(rows, "RUN_LENGTH", "k", "dot_%s_bytes" % half, "%s_bytes((VECTOR)a[i][k * RUN_STEP])" % half) | indent(8, true) }}
+{% endif %}
 {% endfor %}
     }
 

@@ -8,7 +8,7 @@ from operator import mul
 import numpy as np
 
 from clinfer.codegen.hooks import Hook
-from clinfer.codegen.multiply import multiply_add, passes
+from clinfer.codegen.multiply import halves_of, multiply_add
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import views
@@ -31,6 +31,7 @@ _MOST_PREFETCHING_TILES = 64  # with more, the weights' way from memory is littl
 _BAND_TILES = 16
 _MOST_TILE_ROWS = 8  # each row takes an address register
 _LEAST_ROWS_FOR_PASSES = 4  # fewer leave registers to spare, and wait for memory
+_MOST_WIDENED = 64  # words of each row
 
 
 def _lanes(dtype: DType, target: Target) -> int:
@@ -112,8 +113,9 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
     hook = Hook(signature, "load_b", axes, vector="column", lanes=lanes)
     matrix, panel, k, column = hook.index
     hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
-    multiplies = passes(product.op.of_bytes, target) if tiling.rows >= _LEAST_ROWS_FOR_PASSES else ["MULTIPLY_ADD"]
-    prefetches = ceil_div(_prefetches(row_tiles, width // lanes), len(multiplies))
+    halves = halves_of(product.op.of_bytes, target) if tiling.rows >= _LEAST_ROWS_FOR_PASSES else []
+    passes = max(1, len(halves))
+    prefetches = ceil_div(_prefetches(row_tiles, width // lanes), passes)
     find_panel = _panel_hook(b, width, signature) if prefetches else None
     hooks += [find_panel] if find_panel else []
 
@@ -131,9 +133,11 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "RUN_LENGTH": run,
         "RUN_STEP": step,
         "PREFETCHES": prefetches,
-        "PASSES": len(multiplies),
+        "PASSES": passes,
         "CACHE_LINE": CACHE_LINE,
-        "multiplies": multiplies,
+        "halves": halves,
+        "stretch": _stretch(run, lanes) if step == 1 else 0,
+        "lanes": lanes,
         "prefetches": find_panel is not None,
         # Rows that vary cannot be fitted, so a last tile that is mostly empty gets a loop of its own.
         "heights": [tiling.rows // 3] * (tiling.rows >= 3 and not isinstance(rows, int)) + [tiling.rows],
@@ -143,6 +147,12 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         groups=batch * row_tiles * (panels // tiling.panels), group_size=1,
         schedule=f"{tiling.rows}x{width} tiles", operations=(8 if product.op.of_bytes else 2) * product.size * depth,
     )  # fmt: skip
+
+
+def _stretch(run: Size, lanes: int) -> int:
+    """How many words of a row are widened at a time: whole vectors that divide a run, or else none."""
+    lengths = range(lanes, _MOST_WIDENED + 1, lanes) if isinstance(run, int) else ()
+    return max((length for length in lengths if run % length == 0), default=0)
 
 
 def _prefetches(row_tiles: Size, vectors: int) -> int:

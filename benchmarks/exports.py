@@ -29,7 +29,8 @@ def _exported(name: str, requirements: tuple[str, ...], *command: str) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent) as temporary:
             variables = packages.environment(*requirements)
-            subprocess.run([sys.executable, "-m", *command, "draft"], env=variables, cwd=temporary, check=True)
+            # Without this Python's own packages, whose torchvision may be for another torch.
+            subprocess.run([sys.executable, "-S", "-m", *command, "draft"], env=variables, cwd=temporary, check=True)
             if not folder.exists():
                 Path(temporary, "draft").rename(folder)
     return folder

@@ -63,6 +63,7 @@ def rapidocr() -> Task:
 def optimum(name: str, is_bound: bool) -> Task:
     folder = exports.by_optimum(name)
     sys.path.insert(0, str(packages.installed(*packages.OPTIMUM)))
+    sys.modules.update(torchvision=None, timm=None)  # ours may be for another torch than the one that came with it
     from benchmarks import generate
 
     model, inputs_of = generate.opened(folder, is_bound)

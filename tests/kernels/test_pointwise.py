@@ -28,6 +28,12 @@ _UNARY = {"neg", "abs", "sqrt", "exp", "log", "log1p", "tanh", "erf", "sin", "co
 _UNARY |= {"expm1", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"}
 
 
+def test_doubles_round_to_even(case, schedule):
+    ties = np.array([0.5, 1.5, 2.5, 3.5, 2**20 + 0.5, 2**20 + 1.5])
+    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [1e-300, 1, 2]])
+    case.check(apply("round", case.fed(np.concatenate([x, -x]))))
+
+
 def _edge_values(dtype):
     if dtype.kind == "f":
         return np.array([0, -0.0, 0.5, 1.5, -2.5, 1, -1, 3, -7.25, np.inf, -np.inf, np.nan], dtype)

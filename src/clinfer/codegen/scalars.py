@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinfer.ir.dtypes import BOOL, FLOAT32, DType, Number, computed_as
+from clinfer.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType, Number, computed_as
 
 _NAMES = {"f2": "half", "f4": "float", "f8": "double", "i1": "char", "i2": "short", "i4": "int", "i8": "long"}
 
@@ -79,6 +79,11 @@ _FLOAT = _ANY | {
     "min": "{0} < {1} || {0} != {0} ? {0} : {1}",
     **{name: name + "({0})" for name in ("sqrt", "exp", "log", "log1p", "tanh", "erf", "sin", "cos", "floor", "ceil")},
 }
+# With only AVX2, Mesa's llvmpipe takes rint(1.5) for 1.
+_DOUBLE = _FLOAT | {
+    "round": "{0} - floor({0}) > 0.5 || ({0} - floor({0}) == 0.5 && floor({0}) != 2 * floor({0} / 2))"
+    " ? ceil({0}) : floor({0})"
+}
 # A CPU traps on x / 0 and on the lowest integer over -1, so neither division may happen at all.
 _TRAPS = "(({1} == ({t})0) | ({1} == ({t})-1))"  # not ||, which compilers warn of beside a constant
 _SHIFT_LEFT = "(({1} < ({t})0) | ({1} >= ({t}){bits})) ? ({t})0 : ({t})({0} << {1})"
@@ -126,7 +131,7 @@ def call(function: str, operands: Sequence[Term], *, of_any_lanes: bool = False)
         return f"convert_uchar{lanes}(-({test}))" if lanes > 1 else test  # vectors compare to -1, scalars to 1
     signed = _WRAPPING if dtype.itemsize >= 4 and not of_any_lanes else _SIGNED  # narrower scalars become ints
     name = c_type(dtype, lanes)
-    spelling = {"f": _FLOAT, "i": signed}.get(dtype.kind, _UNSIGNED)[function]
+    spelling = {"f": _DOUBLE if dtype == FLOAT64 else _FLOAT, "i": signed}.get(dtype.kind, _UNSIGNED)[function]
     return spelling.format(*codes, t=name, u=f"u{name}", bits=8 * dtype.itemsize)
 
 

@@ -23,8 +23,8 @@ def multiply_add(signature: Signature, lanes: int, of_bytes: bool) -> dict[str, 
     return {"MULTIPLY_ADD": signature.helper(f"dot_by_{way}", "int", lanes), "MULTIPLIER": "HOOK"}
 
 
-def halves_of(of_bytes: bool, target: Target) -> list[str]:
-    """The halves of each word that a tile which fills the registers must loop over in turn, if any.
+def byte_parities(of_bytes: bool, target: Target) -> list[str]:
+    """The bytes of each word that a tile which fills the registers must loop over in turn, if any.
 
     A CPU without VNNI widens the even bytes and the odd ones apart, and has no room for both.
     """

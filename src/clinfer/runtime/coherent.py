@@ -6,9 +6,8 @@ import numpy as np
 import pyopencl as cl
 
 from clinfer.ir.dtypes import Array
+from clinfer.runtime.sharing import WIDEST_VECTOR
 from clinfer.runtime.workspace import Tensor, Workspace
-
-_WIDEST_VECTOR = 128
 
 
 class Coherent(NamedTuple):
@@ -22,5 +21,5 @@ def like(other: Array | Tensor, workspace: Workspace) -> Coherent:
     shape, dtype = other.shape, other.dtype
     if not (size := other.size * dtype.itemsize):
         return Coherent(Tensor(None, shape, dtype), np.empty(shape, dtype))
-    memory = cl.fsvm_empty(workspace.queue.context, size, np.dtype(np.uint8), alignment=_WIDEST_VECTOR)
+    memory = cl.fsvm_empty(workspace.queue.context, size, np.dtype(np.uint8), alignment=WIDEST_VECTOR)
     return Coherent(Tensor(cl.SVM(memory), shape, dtype), memory.view(dtype).reshape(shape))

@@ -13,7 +13,8 @@ from clinfer.runtime.workspace import Tensor, Workspace
 
 _SMALLEST = 2**18  # bytes; below this, a copy costs less than making a buffer
 _SMALLEST_COPIED = 2**14  # what is smaller may hold sizes, which the host reads
-_WIDEST_VECTOR, _PAGE = 128, 4096
+WIDEST_VECTOR = 128  # bytes, to which kernels need their tensors aligned
+_PAGE = 4096
 
 
 class SharedMemory:
@@ -36,7 +37,7 @@ class SharedMemory:
         """Its own memory if it lies as kernels need it to, and else a copy that the host does not wait for."""
         if array.nbytes < _SMALLEST_COPIED or not array.flags.c_contiguous:
             return array
-        if array.nbytes < _SMALLEST or array.ctypes.data % _WIDEST_VECTOR:
+        if array.nbytes < _SMALLEST or array.ctypes.data % WIDEST_VECTOR:
             tensor, data = self._workspace.allocate(array.shape, array.dtype), array.reshape(-1).view(np.uint8)
             self._held.append(cl.enqueue_copy(self._workspace.queue, tensor.buffer, data, is_blocking=False))
             return tensor

@@ -32,22 +32,22 @@ MULTIPLIER void multiply_{{ rows }}_rows(
         // Rows past the end repeat the last one, and are not stored.
         global const SCALAR *a[{{ rows }}];
         UNROLL for (int i = 0; i < {{ rows }}; i++) a[i] = find_run(OPERANDS, batch, LEAST(first_row + i, ROWS - 1), run);
-{% if not halves %}
+{% if not parities %}
 
 {{ steps(rows, "RUN_LENGTH", "k", "MULTIPLY_ADD", "a[i][k * RUN_STEP]") | indent(8, true) }}
 {% endif %}
-{% for half in halves %}
+{% for parity in parities %}
 
 {% if stretch %}
-        // The {{ half }} bytes of `a` are widened a vector at a time, so that the inner loop only loads them.
+        // The {{ parity }} bytes of `a` are widened a vector at a time, so that the inner loop only loads them.
         ROLLED for (index start = 0; start < RUN_LENGTH; start += {{ stretch }}) {
             int widened[{{ rows }}][{{ stretch }}];
             UNROLL for (int i = 0; i < {{ rows }}; i++)
-                UNROLL for (int j = 0; j < {{ stretch // lanes }}; j++) vstore{{ lanes }}({{ half }}_bytes(vload{{ lanes }}(j, a[i] + start)), j, widened[i]);
-{{ steps(rows, stretch, "start + k", "dot_%s_bytes" % half, "(VECTOR)widened[i][k]") | indent(12, true) }}
+                UNROLL for (int j = 0; j < {{ stretch // lanes }}; j++) vstore{{ lanes }}({{ parity }}_bytes(vload{{ lanes }}(j, a[i] + start)), j, widened[i]);
+{{ steps(rows, stretch, "start + k", "dot_%s_bytes" % parity, "(VECTOR)widened[i][k]") | indent(12, true) }}
         }
 {% else %}
-{{ steps(rows, "RUN_LENGTH", "k", "dot_%s_bytes" % half, "%s_bytes((VECTOR)a[i][k * RUN_STEP])" % half) | indent(8, true) }}
+{{ steps(rows, "RUN_LENGTH", "k", "dot_%s_bytes" % parity, "%s_bytes((VECTOR)a[i][k * RUN_STEP])" % parity) | indent(8, true) }}
 {% endif %}
 {% endfor %}
     }

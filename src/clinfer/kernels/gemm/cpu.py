@@ -8,7 +8,7 @@ from operator import mul
 import numpy as np
 
 from clinfer.codegen.hooks import Hook
-from clinfer.codegen.multiply import halves_of, multiply_add
+from clinfer.codegen.multiply import byte_parities, multiply_add
 from clinfer.codegen.signature import Signature
 from clinfer.ir import primitives as p
 from clinfer.ir import views
@@ -113,8 +113,8 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
     hook = Hook(signature, "load_b", axes, vector="column", lanes=lanes)
     matrix, panel, k, column = hook.index
     hooks = [find_run, hook.load(b, (matrix, k, panel * width + column)), store_hook(group, signature, lanes)]
-    halves = halves_of(product.op.of_bytes, target) if tiling.rows >= _LEAST_ROWS_FOR_PASSES else []
-    passes = max(1, len(halves))
+    parities = byte_parities(product.op.of_bytes, target) if tiling.rows >= _LEAST_ROWS_FOR_PASSES else []
+    passes = max(1, len(parities))
     prefetches = ceil_div(_prefetches(row_tiles, width // lanes), passes)
     find_panel = _panel_hook(b, width, signature) if prefetches else None
     hooks += [find_panel] if find_panel else []
@@ -135,7 +135,7 @@ def _emit(group: Group, target: Target, tiling: _Tiling) -> Launch:
         "PREFETCHES": prefetches,
         "PASSES": passes,
         "CACHE_LINE": CACHE_LINE,
-        "halves": halves,
+        "parities": parities,
         "stretch": _stretch(run, lanes) if step == 1 else 0,
         "lanes": lanes,
         "prefetches": find_panel is not None,

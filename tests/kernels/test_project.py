@@ -31,6 +31,12 @@ def test_each_format(case, name, rows):
     assert launch.name == "gemm" or "load_part" not in launch.code.source  # which would take minutes to compile
 
 
+@pytest.mark.parametrize("exponent", [-116, -33, 100])
+def test_rows_near_the_ends_of_the_range(case, exponent):
+    x = case.fed(np.ldexp(case.generator.uniform(1, 2, [1, 256]), exponent).astype(np.float32))
+    case.check(project(x, weights(case, "Q4_0", 16, 256), weights(case, "Q8_0", 16, 256)) * 2.0**-exponent)
+
+
 @pytest.mark.seeds(48)
 def test_matrices_side_by_side(case):
     depth = case.choice([32, 40, 96, 160, 256, 768])
@@ -63,6 +69,11 @@ def test_more_rows_than_a_block(case):
 
 def test_more_runs_than_slices(case):
     case.check(project(case.input([1, 32 * 67]), weights(case, "Q4_0", 16, 32 * 67)))
+
+
+def test_a_row_too_long_for_a_stack_is_a_plain_product(case):
+    x, matrix = case.input([1, 2**17 + 32]), weights(case, "Q4_0", 2, 2**17 + 32)
+    assert "project" not in [each.name for each in case.check(project(x, matrix)).launches]
 
 
 def test_a_norm_and_mixed_formats_are_one_launch(case):

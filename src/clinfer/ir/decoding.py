@@ -8,9 +8,9 @@ import numpy as np
 
 from clinfer.ir import build
 from clinfer.ir import primitives as p
-from clinfer.ir.dtypes import FLOAT32, UINT32
+from clinfer.ir.dtypes import FLOAT32, INT32, UINT32
 from clinfer.ir.expr import Size
-from clinfer.ir.formats import Bits, Grid, Numbers, Trits
+from clinfer.ir.formats import Bits, Format, Grid, Numbers, Trits
 from clinfer.ir.indexing import axes_of
 from clinfer.ir.value import Operand, Value, apply, constant, full, iota, where
 
@@ -31,7 +31,25 @@ class Decoded(NamedTuple):
         return scaled + self.offsets if self.offsets else scaled
 
 
-def decode(weights: Value) -> Decoded:
+def heights_of(format: Format) -> tuple[Size, ...]:
+    """The lowest bit of each code of a run, for a format whose codes can be converted where they lie in their words."""
+    codes = format.codes
+    if not (isinstance(codes, Numbers) and codes.are_unsigned_integers):
+        return ()
+    return tuple(_height(codes, i) for i in range(format.run))
+
+
+def _height(codes: Numbers, i: Size) -> Size:
+    """Pieces meet at the foot of a byte, and a code that would reach the word's sign bit is moved down."""
+    at: Size = codes.pieces[0].at(i) % 32
+    return at // 8 * 8 if len(codes.pieces) > 1 else at % (32 - codes.width)
+
+
+def decode(weights: Value, *, in_place: bool = False) -> Decoded:
+    """`in_place` leaves each code too large by 2 to the power of its height, and its zero among the offsets.
+
+    A code then costs a CPU one mask and one conversion, and x can make up for the heights once for all columns.
+    """
     assert isinstance(weights.op, p.Dequantize)
     format, (floats, words), shape = weights.op.format, weights.inputs, weights.shape
     *outer, k = axes_of(shape)
@@ -51,7 +69,13 @@ def decode(weights: Value) -> Decoded:
         scales = scales * factors if scales else factors * format.unit
     if offsets and format.minima:
         offsets = -offsets * block_of.number(format.minima, place // format.group)
-    return Decoded(block_of.code(format.codes, place), scales, offsets)
+    if not in_place:
+        return Decoded(block_of.code(format.codes, place), scales, offsets)
+    assert isinstance(format.codes, Numbers)
+    if zero := format.codes.zero:
+        assert scales and not offsets
+        offsets = scales * -zero
+    return Decoded(block_of.raised(format.codes, place, _height(format.codes, k % format.run)), scales, offsets)
 
 
 class _Block:
@@ -79,6 +103,16 @@ class _Block:
         if kind.is_e4m3:
             return _from_e4m3(self._bits(kind, i), kind.is_signed)
         return self._integer(kind, i) * 2 + 1 if kind.is_odd else self._integer(kind, i)
+
+    def raised(self, kind: Numbers, i: Size, height: Size) -> Value:
+        """Pieces are joined in all four bytes, so that neighbours which lie a byte apart share that work."""
+        joined, below = list[Value](), 0
+        for piece in kind.pieces:
+            mask = (2**piece.width - 1 << below) * 0x01010101
+            joined.append(self._moved(piece, i, height + below) & self._rotated(mask, height))
+            below += piece.width
+        bits = reduce(Value.__or__, joined[1:], joined[0]) & self._rotated(2**kind.width - 1, height)
+        return bits.cast(INT32).cast(FLOAT32)
 
     def _integer(self, kind: Numbers, i: Size) -> Value:
         """An integer in the low bits of a power of two is added to it; GPUs convert at an eighth of that speed.

@@ -36,6 +36,10 @@ class Numbers:
     def width(self) -> int:
         return sum(piece.width for piece in self.pieces)
 
+    @property
+    def are_unsigned_integers(self) -> bool:
+        return not (self.is_signed or self.table or self.levels or self.is_float or self.is_e4m3 or self.is_odd)
+
     def bits(self, words: Array, count: int) -> Array:
         """The first `count` of each block, as they are stored."""
         joined, below = np.zeros((*words.shape[:-1], count), np.uint32), 0

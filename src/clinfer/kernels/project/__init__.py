@@ -13,7 +13,7 @@ from clinfer.codegen.multiply import quads_unit
 from clinfer.ir import primitives as p
 from clinfer.ir import views
 from clinfer.ir.blocking import stored_blocked
-from clinfer.ir.decoding import decode
+from clinfer.ir.decoding import decode, heights_of
 from clinfer.ir.expr import Size, ceil_div, product
 from clinfer.ir.formats import Format
 from clinfer.ir.sizes import estimate
@@ -28,6 +28,7 @@ from clinfer.kernels.staging import HALVES, Operand
 from clinfer.runtime.target import Target
 
 PANEL = 16
+_MOST_DEPTH = 2**17  # a CPU's work-item keeps copies of its row of x on the stack
 
 
 def packed(weights: Value) -> Value:
@@ -64,6 +65,7 @@ class _Matrix:
     walk: Walk
     has_scales: bool
     has_offsets: bool
+    heights: tuple[Size, ...]  # of a run's codes, if they are converted in place
     fields: list[tuple[str, Size]]  # for its floats and its words, the hook that finds a panel, and the bytes of a row
 
 
@@ -168,7 +170,9 @@ class _Projection:
 
     def _add_weight_hooks(self, weights: Value, name: int) -> _Matrix:
         """With `k` a constant of an unrolled loop, the compiler works out every shift, and loads each word once."""
-        decoded, format = decode(weights), format_of(weights)
+        format = format_of(weights)
+        heights = heights_of(format) if self.is_cpu_row else ()
+        decoded = decode(weights, in_place=bool(heights))
         walk = BlockWalk.around(self.walk, weights, format) if self.is_cpu_row else self.walk
         axes = {"matrix": product(weights.shape[:-2]), "column": _rows_to_read(weights, self.target.lanes)}
         axes |= walk.axes(in_fours=self.is_interleaved)  # so that a work-item's shifts are the same in every step
@@ -183,7 +187,7 @@ class _Projection:
         group = walk.neighbours(format.group_length if decoded.scales else self.depth)
         firsts = range(0, self.walk.length, group)
         has_scales, has_offsets = decoded.scales is not None, decoded.offsets is not None
-        return _Matrix(name, group, firsts, walk, has_scales, has_offsets, fields)
+        return _Matrix(name, group, firsts, walk, has_scales, has_offsets, heights, fields)
 
     def _add_panel_hook(self, field: Value, name: str) -> tuple[str, Size]:
         hook = Hook(
@@ -264,4 +268,5 @@ def _rows_to_read(weights: Value, lanes: int) -> int:
 def fits(weights: Sequence[Value]) -> bool:
     """Whether one launch can take these matrices."""
     whole_runs = all(int(each.shape[-1]) % format_of(each).run == 0 for each in weights)
-    return whole_runs and len(weights) <= 8 and all(int(each.shape[-2]) % PANEL == 0 for each in weights[:-1])
+    is_small = len(weights) <= 8 and int(weights[0].shape[-1]) <= _MOST_DEPTH
+    return whole_runs and is_small and all(int(each.shape[-2]) % PANEL == 0 for each in weights[:-1])

@@ -66,11 +66,23 @@ KERNEL project(KERNEL_ARGUMENTS) {
         x[k] = raw{{ " * load_gain(OPERANDS, k)" if epsilon is not none }};
         squares += raw * raw;
     }
-{% if epsilon is none %}
-    const float factor = 1;
-{% else %}
-    const float factor = 1 / sqrt((squares.s{{ "0123456789abcdef"[:lanes] | join(" + squares.s") }}) / DEPTH + {{ "%e" % epsilon }}f);
+    const float square = squares.s{{ "0123456789abcdef"[:lanes] | join(" + squares.s") }};
+    float factor = {{ 1 if epsilon is none else "1 / sqrt(square / DEPTH + %ef)" % epsilon }};
+{% set patterns = parts | sum("matrices", []) | map(attribute="heights") | select | unique | list %}
+{% if patterns %}
+
+    // Codes are converted where they lie in their words, so x is lowered by their heights. A tiny x would underflow.
+    if (square < 0x1p-64f) {
+        ROLLED for (index k = 0; k < DEPTH / LANES; k++) x[k] *= 0x1p32f;
+        factor *= 0x1p-32f;
+    }
 {% endif %}
+{% for heights in patterns %}
+{% set n = loop.index0 %}
+    const float units{{ n }}[] = {0x1p-{{ heights | join("f, 0x1p-") }}f};
+    VECTOR lowered{{ n }}[DEPTH / LANES];
+    ROLLED for (index k = 0; k < DEPTH / LANES; k++) lowered{{ n }}[k] = x[k] * vload{{ lanes }}(k % ({{ heights | length }} / LANES), units{{ n }});
+{% endfor %}
 {% for group in parts | sum("matrices", []) | selectattr("has_offsets") | map(attribute="group") | unique %}
 
     float totals{{ group }}[DEPTH / {{ group }}];
@@ -90,7 +102,7 @@ KERNEL project(KERNEL_ARGUMENTS) {
             const index first_vector = (tile - {{ part.first_tile }}) * TILE_VECTORS;
 {% for matrix in part.matrices %}
             ROLLED for (index block = 0; block < DEPTH / RUN / {{ matrix.walk.runs }}; block++)
-                add_block{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], matrix, first_vector, block, (const float *)x, {{ "totals%d" % matrix.group if matrix.has_offsets else 0 }});
+                add_block{{ matrix.name }}(OPERANDS, sum[{{ loop.index0 }}], matrix, first_vector, block, (const float *){{ "lowered%d" % patterns.index(matrix.heights) if matrix.heights else "x" }}, {{ "totals%d" % matrix.group if matrix.has_offsets else 0 }});
 {% endfor %}
             UNROLL for (int j = 0; j < TILE_VECTORS; j++)
                 if (first_vector + j < {{ part.vectors }})

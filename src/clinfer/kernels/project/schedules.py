@@ -12,7 +12,7 @@ from clinfer.kernels.vectors import power_of_two_from
 from clinfer.runtime.target import Target
 
 _WARPS_A_UNIT, _LEAST_WARPS = 12, 4
-_STRIPS_A_CORE, _LONGEST_STRIP = 16, 8
+_STRIPS_A_CORE, _LONGEST_STRIP = 8, 32
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def cpu_row() -> list[Schedule]:
 
 
 def strip_of(tiles: int, rows: int, target: Target) -> int:
-    """The tiles of a work-item, which prepares x once for them all. Cores finish up to a strip apart."""
+    """The tiles of a work-item, which prepares x once and prefetches all but one. Cores finish up to a strip apart."""
     return max(1, min(tiles * rows // (_STRIPS_A_CORE * target.limits.compute_units), tiles, _LONGEST_STRIP))
 
 

@@ -1,7 +1,9 @@
 import json
 import runpy
+import signal
 import subprocess
 import sys
+import threading
 
 import pyopencl as cl
 import pytest
@@ -58,6 +60,19 @@ def test_a_helper_starts_no_helpers_of_its_own(compiled, monkeypatch):
     monkeypatch.delattr(compile_ahead, "compilers")
     runpy.run_module("clinfer.runtime.compile_worker", run_name="__main__")
     assert len(list(disk.cache_folder().iterdir())) == 1
+
+
+def test_a_signal_does_not_cut_a_long_source_short(tmp_path, monkeypatch):
+    builder, code = programs.Builder(devices.choose(None).queue.context), Code(CODE.source + " " * 2**20)
+    monkeypatch.setenv("CLINFER_CACHE", str(tmp_path))
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    with compile_ahead.compilers(builder._identity, 1) as cache_program:
+        (writer := threading.Thread(target=cache_program, args=[code])).start()
+        writer.join(0.05)  # the pipe is full by now, since the helper is still starting
+        signal.pthread_kill(writer.ident, signal.SIGUSR1)
+        writer.join(60)
+    signal.signal(signal.SIGUSR1, before)
+    assert builder._load(code) is not None
 
 
 def test_a_cpu_compiles_in_a_helper_if_asked(compiled):

@@ -23,6 +23,11 @@ def can_start_python() -> bool:
     return Path(sys.executable or "").name.lower().startswith("python")
 
 
+def end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:  # closing its input fails if some is still buffered
+        process.kill()
+
+
 def processes_for(codes: Sequence[Code]) -> int:
     kernels = sum(max(1, x.source.count("FIND_OPERANDS();")) for x in codes)  # a chain's source holds several
     return min(cores.count(), len(codes), kernels // 3, _MOST_PROCESSES) if kernels >= _LEAST_KERNELS else 0
@@ -39,6 +44,7 @@ def compilers(identity: str, count: int) -> Iterator[Callable[[Code], None]]:
         assert helper.stdin and helper.stdout
         with suppress(OSError, ValueError):  # it has ended, or its pipes are closed
             helper.stdin.write(f"{json.dumps([identity, *code])}\n".encode())
+            helper.stdin.flush()
             helper.stdout.readline()
         idle.put(helper)
 
@@ -46,8 +52,7 @@ def compilers(identity: str, count: int) -> Iterator[Callable[[Code], None]]:
         with suppress(OSError):
             for _ in range(count if can_start_python() else 0):
                 pipe = subprocess.PIPE
-                helper = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-                stack.enter_context(helper)
-                stack.callback(helper.kill)
+                helper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+                stack.callback(end, helper)
                 idle.put(helper)
         yield (lambda _: None) if idle.empty() else cache_program

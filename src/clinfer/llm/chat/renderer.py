@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from clinfer.llm.chat import rendering
-from clinfer.runtime.compile_ahead import can_start_python
+from clinfer.runtime.compile_ahead import can_start_python, end
 
 
 class Renderer:
@@ -47,10 +47,5 @@ class Renderer:
             self._process = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment
             )
-            self.close = weakref.finalize(self, _end, self._process)
+            self.close = weakref.finalize(self, end, self._process)
         return self._process
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError), process:
-        process.kill()

@@ -219,7 +219,8 @@ class Body:
         if positions.lanes > 1 and value.op == p.Gather(value.rank - 1, clamps=True) and _is_table(value.inputs[0]):
             # Spelled out, so that the compiler sees when it has looked up the same positions before.
             kept = self._define(f"convert_uint{self._lanes}({positions.code})", UINT32, self._lanes)
-            kept = self._define(f"min({kept.code}, {table.size - 1}u)", UINT32, self._lanes)
+            last = f"(uint{self._lanes}){table.size - 1}"  # Oclgrind's min reads past a scalar beside a vector
+            kept = self._define(f"min({kept.code}, {last})", UINT32, self._lanes)
             reads = ", ".join(f"{self.signature.buffer(table)}[{kept.code}.s{n:x}]" for n in range(self._lanes))
             return self._define(f"({self.signature.type(value.dtype, self._lanes)})({reads})", value.dtype, self._lanes)
         if positions.lanes > 1:

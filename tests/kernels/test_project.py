@@ -34,7 +34,14 @@ def test_each_format(case, name, rows):
 @pytest.mark.parametrize("exponent", [-116, -33, 100])
 def test_rows_near_the_ends_of_the_range(case, exponent):
     x = case.fed(np.ldexp(case.generator.uniform(1, 2, [1, 256]), exponent).astype(np.float32))
-    case.check(project(x, weights(case, "Q4_0", 16, 256), weights(case, "Q8_0", 16, 256)) * 2.0**-exponent)
+    case.check(project(x, *(weights(case, name, 16, 256) for name in ("Q4_0", "Q4_1", "Q8_0"))) * 2.0**-exponent)
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q6_K"])
+def test_an_infinity_keeps_its_sign(case, name):
+    x = np.ones([1, 256], np.float32)
+    x[0, 3] = np.inf
+    case.check(project(case.fed(x), weights(case, name, 16, 256)))
 
 
 @pytest.mark.seeds(48)

@@ -32,9 +32,12 @@ class Decoded(NamedTuple):
 
 
 def heights_of(format: Format) -> tuple[Size, ...]:
-    """The lowest bit of each code of a run, for a format whose codes can be converted where they lie in their words."""
+    """The lowest bit of each code of a run, for a format whose codes can be converted where they lie in their words.
+
+    Codes with a zero cannot. As an offset it would cancel against them, and turn an infinite result into NaN.
+    """
     codes = format.codes
-    if not (isinstance(codes, Numbers) and codes.are_unsigned_integers):
+    if not isinstance(codes, Numbers) or not codes.are_unsigned_integers or codes.zero:
         return ()
     return tuple(_height(codes, i) for i in range(format.run))
 
@@ -46,7 +49,7 @@ def _height(codes: Numbers, i: Size) -> Size:
 
 
 def decode(weights: Value, *, in_place: bool = False) -> Decoded:
-    """`in_place` leaves each code too large by 2 to the power of its height, and its zero among the offsets.
+    """`in_place` leaves each code too large by 2 to the power of its height.
 
     A code then costs a CPU one mask and one conversion, and x can make up for the heights once for all columns.
     """
@@ -72,9 +75,6 @@ def decode(weights: Value, *, in_place: bool = False) -> Decoded:
     if not in_place:
         return Decoded(block_of.code(format.codes, place), scales, offsets)
     assert isinstance(format.codes, Numbers)
-    if zero := format.codes.zero:
-        assert scales and not offsets
-        offsets = scales * -zero
     return Decoded(block_of.raised(format.codes, place, _height(format.codes, k % format.run)), scales, offsets)
 
 
